@@ -1,0 +1,149 @@
+"""When two points, or two histories, are the same."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bridge.model.series import Precision, Series
+
+History = Mapping[str, Series]
+Mask = NDArray[np.bool_]
+Column = NDArray[np.float64]
+
+# A text log that kept about five digits is shown as its reader sees it, in preference to a float32 copy.
+_FINE_ENOUGH = 1e-4
+
+
+def comparable(values: Column) -> Column:
+    """Makes `==` usable: an infinity becomes the largest float, as MLflow stores it, and NaN takes its place."""
+    clipped = np.clip(values, -sys.float_info.max, sys.float_info.max)
+    return np.where(np.isnan(values), np.inf, clipped)
+
+
+def as_float32(values: Column) -> Column:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32).astype(np.float64)
+
+
+def same_values(left: Column, right: Column, precision: Precision) -> Mask:
+    """Compares `comparable` values at the coarser side's precision."""
+    same: Mask = left == right
+    if same.all():
+        return same
+    finite = np.isfinite(left) & np.isfinite(right)
+    left32, right32 = (np.clip(as_float32(side), -sys.float_info.max, sys.float_info.max) for side in (left, right))
+    same |= finite & ((left32 == right) | (right32 == left))
+    if precision.absolute or precision.relative:
+        with np.errstate(over="ignore", invalid="ignore"):
+            # The other side may be float32 on top of the rounding.
+            slack = precision.absolute + (precision.relative + 2**-23) * np.maximum(np.abs(left), np.abs(right))
+            same |= finite & (np.abs(left - right) <= slack)
+    return same
+
+
+def _pairs(series: Series) -> NDArray[np.complex128]:
+    """Complex numbers sort by step and then by value, so one binary search finds a point."""
+    pairs = np.empty(len(series), dtype=np.complex128)
+    pairs.real, pairs.imag = series.steps, comparable(series.values)
+    return pairs
+
+
+def positions(wanted: Series, within: Series) -> NDArray[np.int64]:
+    """For each wanted point, where `within` has the same point, or -1."""
+    found = np.full(len(wanted), -1, dtype=np.int64)
+    if not len(wanted) or not len(within):
+        return found
+    needles, stock = _pairs(wanted), _pairs(within)
+    order = np.argsort(stock, kind="stable")
+    stock = stock[order]
+    above = np.searchsorted(stock, needles)
+    precision = wanted.precision.coarser(within.precision)
+    # The nearest values lie on both sides of that place. The upper one goes last, as it may be the equal one.
+    for near in (np.maximum(above - 1, 0), np.minimum(above, len(stock) - 1)):
+        at_step = np.flatnonzero(stock.real[near] == needles.real)
+        hits = at_step[same_values(stock.imag[near[at_step]], needles.imag[at_step], precision)]
+        found[hits] = order[near[hits]]
+    return found
+
+
+def held(wanted: Series, within: Series | None) -> Mask:
+    return np.zeros(len(wanted), dtype=bool) if within is None else positions(wanted, within) >= 0
+
+
+def distinct(series: Series) -> Series:
+    """Equal repeats are one point; the first keeps its time."""
+    if (series.steps[1:] > series.steps[:-1]).all():
+        return series
+    return series.take(np.sort(np.unique(_pairs(series), return_index=True)[1]))
+
+
+def merged(copies: Sequence[Series]) -> Series:
+    """One key from several files: each point once, with the most exact value and the real wall time."""
+    whole = distinct(copies[0])
+    if len(copies) == 1:
+        return whole
+    lost = _rounding(whole)
+    for copy in map(distinct, copies[1:]):
+        where, copy_lost = positions(copy, whole), _rounding(copy)
+        shared = where >= 0
+        values, times = whole.values.copy(), whole.times.copy()
+        better = np.flatnonzero(shared)[copy_lost[shared] < lost[where[shared]]]
+        values[where[better]], lost[where[better]] = copy.values[better], copy_lost[better]
+        dated = np.flatnonzero(shared)[np.isnan(times[where[shared]])]
+        times[where[dated]] = copy.times[dated]
+        order = np.argsort(np.concatenate([whole.steps, copy.steps[~shared]]), kind="stable")
+        lost = np.concatenate([lost, copy_lost[~shared]])[order]
+        whole = whole.but(values=values, times=times).followed_by([copy.take(~shared)])
+    return whole
+
+
+def _rounding(series: Series) -> NDArray[np.int64]:
+    """Ranks what each value has lost: 0 nothing, 1 little, 2 all beyond float32, 3 most of its digits."""
+    precision = series.precision
+    if precision.absolute or precision.relative:
+        coarse = (precision.absolute > _FINE_ENOUGH * np.abs(series.values)) | (precision.relative > _FINE_ENOUGH)
+        return np.where(coarse, 3, 1)
+    return np.full(len(series), 2 if precision.float32 else 0)
+
+
+class Overlap(NamedTuple):
+    """How two histories compare where both have a key at a step."""
+
+    shared: NDArray[np.int64]
+    """The steps with a common point."""
+    conflicts: NDArray[np.int64]
+    """The steps at which a key has no common value."""
+
+    @property
+    def agrees(self) -> bool:
+        return len(self.shared) > 0 and len(self.conflicts) == 0
+
+
+def overlap(mine: History, theirs: History, abandoned: History | None = None) -> Overlap:
+    """Where `theirs` has one of my abandoned points, that is neither shared nor a conflict."""
+    shared, conflicts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for key in mine.keys() & theirs.keys():
+        other = theirs[key]
+        equal = other.steps[held(other, mine[key])]
+        excused = other.steps[held(other, (abandoned or {}).get(key))]
+        shared.append(equal)
+        doubtful = other.steps[~np.isin(other.steps, equal)]
+        conflicts.append(doubtful[np.isin(doubtful, mine[key].steps) & ~np.isin(doubtful, excused)])
+    return Overlap(np.unique(np.concatenate(shared)), np.unique(np.concatenate(conflicts)))
+
+
+def first_step(history: Iterable[Series]) -> int | None:
+    return min((int(series.steps[0]) for series in history if len(series)), default=None)
+
+
+def last_step(history: Iterable[Series]) -> int | None:
+    return max((int(series.steps[-1]) for series in history if len(series)), default=None)
+
+
+def count(history: Iterable[Series]) -> int:
+    return sum(map(len, history))

@@ -1,0 +1,137 @@
+"""What one file says, and the run that many files add up to."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from bridge.model.series import Series
+from bridge.model.sharding import Sharding
+
+Status = Literal["running", "finished", "killed"]
+Param = Any
+"""None, a bool, a number, a string, or a list of such values."""
+Tag = str | int | float
+
+
+class Hardware(BaseModel):
+    """The training's machines, as far as a file recorded them."""
+
+    accelerator: str | None = None
+    gpu_name: str | None = None
+    gpu_count: int | None = None
+    """Per node."""
+    gpu_memory_bytes: int | None = None
+    """Per GPU."""
+    world_size: int | None = None
+    nodes: int | None = None
+
+    def tags(self) -> dict[str, Tag]:
+        return {f"hardware.{name.replace('gpu_', 'gpu.')}": value for name, value in self if value is not None}
+
+
+class Facts(BaseModel):
+    """What an adapter found in one file. Only `format` is required."""
+
+    format: str
+    series: list[Series] = []
+    abandoned: list[Series] = []
+    """Points that a restart within this file trained over."""
+    scores: list[Series] = []
+    """Final results without a step: one point each, whose step is ignored."""
+    best: Series | None = None
+    """The best value that the framework recorded, at its step."""
+
+    snapshot: bool = False
+    """The file holds the whole history up to a checkpoint. Otherwise it is a piece of a log."""
+    stream: str | None = None
+    """Pieces of one stream follow each other, and a later one may be a restart. By default a file is its own."""
+    session: str | None = None
+    """Streams of one session, such as `train/` and `validation/`, belong to one run. By default, the stream."""
+    restarts_at: int | None = None
+    """The file declares void what its stream logged earlier from this step on."""
+
+    params: dict[str, Param] = {}
+    derived_params: dict[str, Param] = {}
+    """Arguments as the training resolved them, used where no file has them as they were given."""
+    tags: dict[str, Tag] = {}
+    hardware: Hardware = Hardware()
+    software: dict[str, str] = {}
+    sharding: Sharding | None = None
+    item: str = ""
+    """Which of a checkpoint's several trees the arrays belong to."""
+    rank: int = 0
+    """Where files contradict each other, the higher rank wins."""
+
+    name: str | None = None
+    step: int | None = None
+    """How far the training had come, where that is beyond the last point."""
+    finished: bool | None = None
+    """None where the format has no notion of an end."""
+    started: float | None = None
+    ended: float | None = None
+    runtime: float | None = None
+
+    makes_run: bool = True
+    """False where this file turns out to be no evidence of a run, whatever its role."""
+    uncommitted: bool = False
+    """The checkpoint that holds this file is incomplete, and is left out."""
+    growing: bool = False
+    """The file's end was held back, as it may be half-written."""
+    alternative: bool = False
+    """One of several settings files of its format that a folder may hold; used only where it is alone."""
+    logged_to: list[str] = []
+    """The trackers that the framework's own logger wrote to."""
+    logged_under: dict[str, str] = {}
+    """Params by which such a logger's run is recognised."""
+    destination: dict[str, str] = {}
+    """The `experiment` and `project` that the training asked for."""
+
+    warnings: list[str] = []
+    notes: list[str] = []
+    """Things left out by rule, which are no fault."""
+
+
+class Run(BaseModel):
+    """One training, assembled from its files and redacted. An unreadable one has an `error` and no status."""
+
+    name: str
+    path: str
+    """The run's root, resolved."""
+    status: Status | None = None
+    error: str | None = None
+    warnings: list[str] = []
+    notes: list[str] = []
+    formats: list[str] = []
+
+    metrics: dict[str, Series] = {}
+    abandoned: dict[str, Series] = {}
+    scores: dict[str, int] = {}
+    """For each key, how many of its last points come from a results file, which a later evaluation may replace."""
+    params: dict[str, Param] = {}
+    derived_params: list[str] = []
+    """The params that come from `Facts.derived_params`."""
+    tags: dict[str, Tag] = {}
+    """Every tag but runbridge's own, those of `hardware` and `sharding` included."""
+    hardware: Hardware = Hardware()
+    sharding: Sharding | None = None
+
+    checkpoint: str | None = None
+    """The latest checkpoint's folder."""
+    checkpoint_step: int | None = None
+    saved_step: int | None = None
+    """The step of the latest checkpoint that holds the history."""
+    started: float = 0.0
+    ended: float = 0.0
+    times_estimated: bool = True
+    first_logged: dict[str, tuple[int, float]] = {}
+    """For each format with wall times, the step and time of its first point."""
+    modified: float = 0.0
+    growing: bool = False
+    """Something half-written was held back, so the same files may read differently in a minute."""
+    owner: str | None = None
+
+    logged_to: list[str] = []
+    logged_under: dict[str, str] = {}
+    destination: dict[str, str] = {}

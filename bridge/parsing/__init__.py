@@ -1,0 +1,1 @@
+"""Reads bytes safely. Knows no framework."""

@@ -1,0 +1,131 @@
+"""A file that an adapter can open, on a local disk or behind an fsspec URL."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+import time
+from dataclasses import dataclass, field
+from typing import IO, Any, cast
+
+from bridge.errors import CutShortError, FormatError, UsageError
+from bridge.parsing import limits
+
+SETTLE_SECONDS = 60
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "hf": "hf"}
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """The fsspec file system for a URL, and the path within it."""
+    scheme = url.partition("://")[0]
+    try:
+        import fsspec
+
+        return cast(tuple[Any, str], fsspec.core.url_to_fs(url))
+    except ImportError:
+        extra = _EXTRAS.get(scheme, "remote")
+        raise UsageError(f"reading {scheme}:// needs the extra `{extra}`: install runbridge[{extra}]") from None
+    except ValueError as error:
+        raise UsageError(f"{url}: {error}") from None
+
+
+def parent_of(path: str) -> str:
+    """The top of a disk or a bucket is its own parent."""
+    if is_url(path) and "/" not in path.partition("://")[2].strip("/"):
+        return path
+    return posixpath.dirname(path)
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """A folder's place and what it lists."""
+
+    path: str
+    names: frozenset[str] = field(default=frozenset(), repr=False)
+    above: Folder | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> Folder:
+        return self.above or Folder(parent_of(self.path))
+
+    def file(self, relative: str) -> File:
+        """Looks a file up. Raises OSError where there is none."""
+        path = posixpath.join(self.path, relative)
+        folder = self if "/" not in relative else Folder(parent_of(path))
+        if is_url(path):
+            system, inner = filesystem(path)
+            return File(path, folder, system.size(inner))
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise FileNotFoundError(f"{path} is not a regular file")
+        return File(path, folder, status.st_size, status.st_mtime)
+
+
+@dataclass(slots=True)
+class File:
+    """A regular file as a walk found it. `path` may be a URL, so read it through the methods."""
+
+    path: str
+    folder: Folder
+    size: int
+    modified: float = 0.0
+    stamp: str = ""
+    """Changes whenever the content may have."""
+    included: bool = False
+    """The user named it with `--include`."""
+    patient: bool = False
+    """Another sync will follow, so what may be half-written can wait for it."""
+    cached_head: bytes | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def fresh(self) -> bool:
+        return abs(time.time() - self.modified) < SETTLE_SECONDS
+
+    def open(self) -> IO[bytes]:
+        if not is_url(self.path):
+            return open(self.path, "rb")
+        system, inner = filesystem(self.path)
+        # Without a cache, a request fetches just the bytes asked for: weights are read for their headers only.
+        return cast(IO[bytes], system.open(inner, "rb", cache_type="none"))
+
+    def part(self, start: int, length: int) -> bytes:
+        with self.open() as stream:
+            stream.seek(start)
+            return stream.read(length)
+
+    def head(self) -> bytes:
+        """The first few kilobytes."""
+        if self.cached_head is None:
+            self.cached_head = self.part(0, limits.HEAD_BYTES) if self.size else b""
+        return self.cached_head
+
+    def read(self, limit: int = limits.SETTINGS_BYTES) -> bytes:
+        """The whole content. Refuses a file that is too large, empty, or a Git LFS pointer."""
+        limits.check(self.size, limit, "file size")
+        with self.open() as stream:
+            data = stream.read(self.size + 1)
+            if len(data) > self.size:  # it grew since the walk
+                data += stream.read(limit - self.size)
+        check_present(data)
+        return data
+
+
+def check_present(start: bytes) -> None:
+    if not start:
+        raise CutShortError("the file is empty")
+    if start.startswith(_LFS_POINTER):
+        raise FormatError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")

@@ -1,0 +1,110 @@
+"""Turns nested settings into dotted params."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Any
+
+from bridge.model import Param
+from bridge.parsing import limits
+from bridge.parsing.inert import Inert
+
+_PLAIN = (str, int, float, bool, type(None))
+_SEQUENCES = {"list", "tuple", "Size", "deque", ""}
+_SETS = {"set", "frozenset"}
+_MAPPINGS = {"dict", "OrderedDict", "defaultdict", "AttributeDict", "Namespace", "SimpleNamespace", "EasyDict"}
+
+
+def flatten(tree: Any, prefix: str = "") -> dict[str, Param]:
+    """A list of plain values stays one param; other lists are numbered. An object's class is its `_target_`."""
+    walk = _Walk()
+    walk.add(prefix, tree, 0)
+    walk.params.pop("", None)
+    return walk.params
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.params: dict[str, Param] = {}
+        self.values = 0
+        self.characters = 0
+        self.open: set[int] = set()
+
+    def add(self, path: str, value: Any, depth: int) -> None:
+        if id(value) in self.open:
+            self.put(path, "<cycle>")
+            return
+        self.open.add(identity := id(value))
+        value = self.plain(value, depth)
+        if isinstance(value, list):
+            value = [self.plain(element, depth + 1) for element in value]
+            if not all(isinstance(element, _PLAIN) for element in value):
+                value = dict(enumerate(value))
+        if isinstance(value, dict) and value:
+            for key, child in value.items():
+                name = self.text(key, depth)
+                self.add(f"{path}.{name}" if path else name, child, depth + 1)
+        else:
+            self.put(path, "{}" if isinstance(value, dict) else value)
+        self.open.discard(identity)
+
+    def put(self, path: str, value: Param) -> None:
+        while path in self.params and self.params[path] != value:  # "a.b" beside {"a": {"b": ...}}
+            path += "_"
+        self.params[path] = value
+        self.count_text(len(path))
+        limits.check(len(self.params), limits.PARAMS, "flattened params")
+
+    def count_text(self, length: int) -> None:
+        self.characters += length
+        limits.check(self.characters, limits.PARAM_TEXT_BYTES, "the flattened params' size")
+
+    def text(self, value: Any, depth: int) -> str:
+        value = self.plain(value, depth + 1)
+        if isinstance(value, list):
+            return ",".join(self.text(element, depth + 1) for element in value)
+        return "<object>" if isinstance(value, dict) else str(value)
+
+    def plain(self, value: Any, depth: int) -> Any:
+        """One level of a value, as a scalar, a list or a dict."""
+        self.values += 1
+        limits.check(depth, limits.NESTING, "nesting")
+        limits.check(self.values, limits.VALUES, "values, with shared nodes expanded")
+        if isinstance(value, str):
+            self.count_text(len(value))
+        if isinstance(value, int) and value.bit_length() > 1024:
+            return f"<an integer of {value.bit_length()} bits>"
+        if isinstance(value, (*_PLAIN, list, dict)):
+            return value
+        if isinstance(value, tuple):
+            return list(value)
+        if isinstance(value, set | frozenset):
+            return sorted(self.text(element, depth) for element in value)
+        if isinstance(value, bytes | bytearray):
+            return f"<{len(value)} bytes>"
+        return self.inert(value, depth) if isinstance(value, Inert) else str(value)
+
+    def inert(self, value: Inert, depth: int) -> Any:
+        kind, fields = value.short_name, value.fields
+        if value.args is None and not fields:
+            return value.name
+        args = list(value.args or ())
+        if len(args) == 1 and isinstance(args[0], list | tuple):
+            args = list(args[0])
+        if kind in _SEQUENCES:
+            return args + value.elements
+        if kind in _SETS:
+            return sorted(self.text(element, depth) for element in args + value.elements)
+        if kind in _MAPPINGS:
+            pairs = [pair for pair in args if isinstance(pair, list | tuple) and len(pair) == 2]
+            return {self.text(key, depth): child for key, child in pairs} | fields
+        if value.name.startswith(("numpy.", "torch._utils.", "pandas.")):
+            return f"<{value.name.partition('.')[0]} data>"
+        if args and all(isinstance(arg, _PLAIN) for arg in args) and not fields:
+            if kind.endswith("Path"):
+                return posixpath.join(*(self.text(arg, depth) for arg in args))
+            if kind == "device":
+                return ":".join(self.text(arg, depth) for arg in args)
+            if len(args) == 1:  # an enum member arrives as a call with its value
+                return self.plain(args[0], depth + 1)
+        return {"_target_": value.name} | dict(enumerate(args + value.elements)) | fields
