@@ -1,0 +1,58 @@
+"""The Adapter protocol."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol
+
+from bridge.model import Facts
+from bridge.parsing.files import File
+
+
+class Role(str, Enum):
+    """What a file means for a run, which also decides whether it is read."""
+
+    HISTORY = "history"
+    """Metrics or progress. Makes a run. Every such file is read."""
+    JOB = "job"
+    """Makes a run even without metrics. Of one name in several checkpoints, the newest readable file is read."""
+    WEIGHTS = "weights"
+    """Like JOB, but joins a run that lies just above it."""
+    SETTINGS = "settings"
+    """Only adds to a run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Where a file belongs."""
+
+    root: str
+    """The run's folder; for a file that is a run of its own, the file."""
+    role: Role = Role.HISTORY
+    checkpoint: str | None = None
+    """The folder of the checkpoint that the file is part of."""
+    step: int | None = None
+
+
+class Adapter(Protocol):
+    """Reads one format. Subclass it and register the class under the entry point `runbridge.adapters`."""
+
+    patterns: tuple[str, ...]
+    """Globs for the names of the files to be asked about."""
+
+    def claim(self, file: File) -> Claim | None:
+        """Decides by the file's name and the names around it, without opening it."""
+        return None
+
+    def recognise(self, file: File) -> Claim | None:
+        """Decides by `file.head()`. Asked only about files that no adapter claims by name."""
+        return None
+
+    def read(self, file: File) -> Facts:
+        """Raises FormatError for a damaged file."""
+        ...
+
+    def covers(self, newer: File, older: File) -> bool:
+        """Whether a cheap look shows that a snapshot holds all of an older one, which then is not parsed."""
+        return False

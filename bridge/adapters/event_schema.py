@@ -1,0 +1,51 @@
+"""The few fields of TensorBoard's protobuf messages that matter here, declared at run time."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+# Text is declared as bytes, so that invalid UTF-8 does not fail a whole event. `*` marks a repeated field.
+_MESSAGES = {
+    "Event": {1: "double wall_time", 2: "int64 step", 5: "Summary summary", 7: "SessionLog session_log"},
+    "SessionLog": {1: "int32 status"},
+    "Summary": {1: "*Value value"},
+    "Value": {1: "bytes tag", 2: "float simple_value", 8: "Tensor tensor", 9: "Metadata metadata"},
+    "Metadata": {1: "PluginData plugin_data"},
+    "PluginData": {1: "bytes plugin_name", 2: "bytes content"},
+    "Tensor": {
+        1: "int32 dtype",
+        4: "bytes tensor_content",
+        5: "*float float_val",
+        6: "*double double_val",
+        7: "*int32 int_val",
+        8: "*bytes string_val",
+        10: "*int64 int64_val",
+        13: "*int32 half_val",
+    },
+    "Hparams": {3: "SessionStart session_start_info"},
+    "SessionStart": {1: "*Hparam hparams"},
+    "Hparam": {1: "bytes name", 2: "HparamValue value"},
+    "HparamValue": {2: "double number", 3: "bytes text", 4: "bool flag"},
+}
+
+
+@cache
+def message_class(name: str) -> Any:
+    field_type = descriptor_pb2.FieldDescriptorProto
+    schema = descriptor_pb2.FileDescriptorProto(name="events.proto", package="events", syntax="proto2")
+    for message_name, fields in _MESSAGES.items():
+        message = schema.message_type.add(name=message_name)
+        for field_number, declaration in fields.items():
+            kind, field_name = declaration.lstrip("*").split()
+            label = field_type.LABEL_REPEATED if declaration.startswith("*") else field_type.LABEL_OPTIONAL
+            field = message.field.add(name=field_name, number=field_number, label=label)
+            if kind in _MESSAGES:
+                field.type, field.type_name = field_type.TYPE_MESSAGE, f".events.{kind}"
+            else:
+                field.type = getattr(field_type, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(schema.SerializeToString())
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"events.{name}"))

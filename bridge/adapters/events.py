@@ -1,0 +1,137 @@
+"""Decodes one TensorBoard event file, knowing nothing of who wrote it."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from bridge.adapters.event_schema import message_class
+from bridge.errors import FormatError
+from bridge.model import Param, Precision, Series
+from bridge.parsing import limits
+from bridge.parsing.files import File, check_present
+from bridge.parsing.records import records
+
+_SESSION_START = 1
+_DOUBLE, _BFLOAT16, _HALF = 2, 14, 19
+_RAW_TYPES = {1: "<f4", _DOUBLE: "<f8", 3: "<i4", 9: "<i8", _HALF: "<f2"}
+
+
+@dataclass
+class Events:
+    scalars: list[Series] = field(default_factory=list)
+    purged: list[Series] = field(default_factory=list)
+    texts: dict[str, bytes] = field(default_factory=dict)
+    hparams: dict[str, Param] | None = None
+    other_tags: set[str] = field(default_factory=set)
+    restarts_at: int | None = None
+    started: float | None = None
+    damage: str | None = None
+
+
+def read_events(file: File) -> Events:
+    """Keeps what comes before any damage; raises FormatError where nothing does."""
+    decoder = _Decoder()
+    with file.open() as stream:
+        start = stream.read(64)
+        if start:  # a writer's file is empty until its first flush
+            check_present(start)
+        stream.seek(0)
+        try:
+            decoder.decode(stream)
+        except (FormatError, DecodeError) as error:
+            cause = str(error) if isinstance(error, FormatError) else "a record is not an event"
+            if decoder.events.started is None or "limit" in cause:
+                raise FormatError(f"not a readable event file: {cause}") from None
+            decoder.events.damage = f"{cause}; read what comes before it"
+    return decoder.result()
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+class _Decoder:
+    def __init__(self) -> None:
+        self.events = Events()
+        self.columns: dict[bytes, array[float]] = {}  # step, value and time of each point, in a row
+        self.plugins: dict[bytes, bytes] = {}  # only a tag's first value need name its plugin
+        self.doubles: set[bytes] = set()
+        self.purges: list[tuple[int, dict[bytes, int]]] = []
+
+    def decode(self, stream: Any) -> None:
+        event, columns = message_class("Event"), self.columns
+        for record in records(stream):
+            decoded = event.FromString(record)
+            if self.events.started is None:
+                self.events.started = decoded.wall_time
+            values = decoded.summary.value
+            if not values and decoded.session_log.status == _SESSION_START:
+                self.purges.append((decoded.step, {tag: len(column) // 3 for tag, column in columns.items()}))
+            for value in values:
+                scalar = value.simple_value
+                if not scalar and not value.HasField("simple_value") and (scalar := self.other(value)) is None:
+                    continue
+                column = columns.get(value.tag)
+                if column is None:
+                    limits.check(len(columns) + 1, limits.METRIC_KEYS, "metric keys")
+                    column = columns[value.tag] = array("d")
+                column.extend((decoded.step, scalar, decoded.wall_time))
+
+    def other(self, value: Any) -> float | None:
+        """Takes note of a value that is not a `simple_value`, and returns it if it is a scalar all the same."""
+        data = value.metadata.plugin_data
+        if data.plugin_name:
+            self.plugins[value.tag] = data.plugin_name
+        plugin = self.plugins.get(value.tag)
+        if plugin == b"scalars" and (scalar := _scalar(value.tensor)) is not None:
+            if value.tensor.dtype == _DOUBLE:
+                self.doubles.add(value.tag)
+            return scalar
+        if plugin == b"text" and value.tensor.string_val:
+            self.events.texts[_text(value.tag)] = value.tensor.string_val[0]
+        elif value.tag == b"_hparams_/session_start_info":
+            start = message_class("Hparams").FromString(data.content).session_start_info
+            self.events.hparams = (self.events.hparams or {}) | {_text(h.name): _hparam(h.value) for h in start.hparams}
+        elif plugin != b"hparams":
+            self.events.other_tags.add(_text(value.tag))
+        return None
+
+    def result(self) -> Events:
+        events = self.events
+        events.restarts_at = min((step for step, _ in self.purges), default=None)
+        for tag, column in self.columns.items():
+            steps, values, times = np.frombuffer(column).reshape(-1, 3).T
+            limits.check(int(np.abs(steps).max()), limits.STEP, "a step")
+            void = np.zeros(len(steps), dtype=bool)
+            for step, logged in self.purges:
+                before = logged.get(tag, 0)
+                void[:before] |= steps[:before] >= step
+            precision = Precision(float32=tag not in self.doubles)
+            for target, which in ((events.scalars, ~void), (events.purged, void)):
+                if which.any():
+                    target.append(Series.of(_text(tag), steps[which], values[which], times[which], precision=precision))
+        return events
+
+
+def _scalar(tensor: Any) -> float | None:
+    for listed in (tensor.float_val, tensor.double_val, tensor.int_val, tensor.int64_val):
+        if listed:
+            return float(listed[0])
+    raw = (tensor.half_val[0] & 0xFFFF).to_bytes(2, "little") if tensor.half_val else tensor.tensor_content
+    if tensor.dtype == _BFLOAT16 and len(raw) == 2:
+        return float(np.frombuffer(b"\0\0" + raw, "<f4")[0])
+    kind = _RAW_TYPES.get(tensor.dtype)
+    return float(np.frombuffer(raw, kind)[0]) if kind and len(raw) == np.dtype(kind).itemsize else None
+
+
+def _hparam(value: Any) -> Param:
+    if value.HasField("number"):  # every number is a double here
+        return int(value.number) if value.number.is_integer() and abs(value.number) < 2**53 else value.number
+    if value.HasField("text"):
+        return _text(value.text)
+    return value.flag if value.HasField("flag") else None

@@ -1,0 +1,53 @@
+"""Finds a run's root by climbing over the inner folders that frameworks make."""
+
+from __future__ import annotations
+
+import re
+
+from bridge.adapters.base import Claim, Role
+from bridge.parsing.files import File, Folder
+
+_TRAINER_CHECKPOINT = re.compile(
+    r"(?:tmp-)?checkpoint[-_](?:(\d{1,15})|final|best|last|latest)|(?:final|best|last|latest)[-_]checkpoint"
+)
+_STEP_FOLDER = re.compile(
+    r"(?:checkpoint|ckpt|chkpt|step|global_step|iter|epoch)[-_=]?(\d{1,15})|.*\bstep=(\d{1,15}).*", re.IGNORECASE
+)
+_CONTAINER = re.compile(r"checkpoints?|ckpts?")
+_NEMO_PARTS = ("context", "weights")
+
+
+def step_in(name: str) -> int | None:
+    if name.isascii() and name.isdigit() and len(name) <= 15:
+        return int(name)
+    match = _STEP_FOLDER.fullmatch(name)
+    return int(match[1] or match[2]) if match else None
+
+
+def above_container(folder: Folder) -> Folder:
+    return folder.parent if _CONTAINER.fullmatch(folder.name) else folder
+
+
+def in_trainer_folder(file: File, role: Role = Role.HISTORY) -> Claim:
+    """For a file at the top of an output folder, or in one of its `checkpoint-N`."""
+    folder = file.folder
+    match = _TRAINER_CHECKPOINT.fullmatch(folder.name)
+    if match and not any(map(_TRAINER_CHECKPOINT.fullmatch, folder.names)):
+        return Claim(folder.parent.path, role, folder.path, int(match[1]) if match[1] else None)
+    return Claim(folder.path, role)
+
+
+def in_any_checkpoint(file: File, role: Role) -> Claim | None:
+    """For a file that may lie in a checkpoint folder of any framework, or one folder further down."""
+    inner = file.folder.parent if file.folder.name in _NEMO_PARTS else file.folder
+    for folder in (inner, inner.parent):
+        numbered = step_in(folder.name) is not None
+        if folder.name.isdigit():  # a bare number is as often a job or a seed
+            numbered = numbered and bool(_CONTAINER.fullmatch(folder.parent.name))
+        if numbered or _TRAINER_CHECKPOINT.fullmatch(folder.name):
+            if f"{folder.name}-unfinished" in folder.parent.names:  # NeMo is writing or removing it
+                return None
+            return Claim(above_container(folder.parent).path, role, folder.path, step_in(folder.name))
+    if f"{inner.name}-unfinished" in inner.parent.names:
+        return None
+    return Claim(above_container(inner).path, role)

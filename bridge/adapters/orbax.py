@@ -1,0 +1,117 @@
+"""Orbax checkpoints: their folders, times, metrics and custom metadata."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any
+
+from bridge.adapters import orbax_arrays
+from bridge.adapters.base import Adapter, Claim, Role
+from bridge.adapters.folders import above_container, step_in
+from bridge.errors import FormatError
+from bridge.model import Facts
+from bridge.parsing import jsons
+from bridge.parsing.columns import listed, number, to_columns
+from bridge.parsing.files import File, Folder
+from bridge.parsing.flatten import flatten
+from bridge.parsing.inert import fields_of
+
+FORMAT = "orbax"
+_STAMP = "_CHECKPOINT_METADATA"
+_TEMPORARY = ".orbax-checkpoint-tmp"
+_ARRAYS = ("_sharding", "_METADATA")
+_JSON_ITEMS = ("metadata", "data.json")
+
+
+class Orbax(Adapter):
+    patterns = (_STAMP, *_ARRAYS, *_JSON_ITEMS, "_ROOT_METADATA", "_strings.json", "metrics", "*.json", "*.txt")
+
+    def claim(self, file: File) -> Claim | None:
+        folder, name = file.folder, file.name
+        if _TEMPORARY in file.path:
+            # One file stands for the step, so that the run can say what it left out.
+            stands_for_it = name == _STAMP and _TEMPORARY in folder.name
+            return Claim(above_container(folder.parent).path, checkpoint=folder.path) if stands_for_it else None
+        is_item = _STAMP in folder.parent.names
+        if folder.name == "metadata" and not is_item:  # the manager's own folder, which is no step
+            ours = name in ("_ROOT_METADATA", "metadata")
+            return Claim(above_container(folder.parent).path, Role.SETTINGS) if ours else None
+        if name == _STAMP:
+            return _in(folder, Role.HISTORY)
+        if name in _ARRAYS:
+            return _in(_checkpoint_of(folder), Role.JOB)
+        if name == "_strings.json" or (name in _JSON_ITEMS and is_item):
+            return _in(_checkpoint_of(folder), Role.SETTINGS)
+        if name == folder.name == "metrics" and step_in(folder.parent.name) is not None:
+            return _in(folder.parent, Role.HISTORY)
+        return None
+
+    def recognise(self, file: File) -> Claim | None:
+        known = re.match(r'\{\s*"[\w=-]+"\s*:\s*"\{\\"sharding_type\\"', jsons.head(file))
+        return Claim(file.path, Role.JOB) if known and _TEMPORARY not in file.path else None
+
+    def read(self, file: File) -> Facts:
+        if _TEMPORARY in file.path:
+            return Facts(format=FORMAT, makes_run=False, uncommitted=True)
+        if file.name == _STAMP:
+            return _stamp(file)
+        if file.name == "metrics":
+            return _metrics(file)
+        if file.name in ("_ROOT_METADATA", "_strings.json", *_JSON_ITEMS):
+            document = jsons.load(file)
+            custom = fields_of(document).get("custom_metadata") if file.name == "_ROOT_METADATA" else document
+            return Facts(format=FORMAT, params=flatten(custom) if fields_of(custom) else {})
+        facts = orbax_arrays.read_tree(file) if file.name == "_METADATA" else orbax_arrays.read_sharding(file)
+        facts.item = file.folder.name
+        return facts
+
+
+def _checkpoint_of(item: Folder) -> Folder:
+    """A manager puts an item below its step; a bare checkpointer writes into the checkpoint itself."""
+    if _STAMP in item.names or step_in(item.name) is not None:
+        return item
+    nested = item.name == "default" or _STAMP in item.parent.names or step_in(item.parent.name) is not None
+    return item.parent if nested else item
+
+
+def _in(checkpoint: Folder, role: Role) -> Claim:
+    step = step_in(checkpoint.name)
+    if step is None:
+        return Claim(above_container(checkpoint).path, role)
+    return Claim(above_container(checkpoint.parent).path, role, checkpoint.path, step)
+
+
+def _seconds(stamp: dict[str, Any], event: str) -> float | None:
+    nanoseconds = number(stamp.get(f"{event}_timestamp_nsecs"))
+    return nanoseconds and nanoseconds / 1e9
+
+
+def _stamp(file: File) -> Facts:
+    stamp = jsons.load_object(file)
+    custom = stamp.get("custom_metadata") or stamp.get("custom")
+    # Google Cloud Storage has no atomic rename, so a marker file commits a step there.
+    unmarked = file.path.startswith(("gs://", "gcs://")) and "commit_success.txt" not in file.folder.names
+    return Facts(
+        format=FORMAT,
+        makes_run=False,
+        uncommitted=unmarked or stamp.get("commit_timestamp_nsecs", 0) is None,
+        started=_seconds(stamp, "init"),
+        ended=_seconds(stamp, "commit"),
+        params=flatten(custom) if fields_of(custom) else {},
+    )
+
+
+def _metrics(file: File) -> Facts:
+    checkpoint, saved = file.folder.parent, None
+    with contextlib.suppress(OSError, FormatError):  # the stamp's own reading reports its damage
+        saved = _seconds(jsons.load_object(checkpoint.file(_STAMP)), "commit")
+    columns = to_columns([jsons.load_object(file)], [step_in(checkpoint.name) or 0], [saved] if saved else None)
+    skipped = sorted(columns.not_numbers)
+    return Facts(
+        format=FORMAT,
+        series=columns.series,
+        stream=checkpoint.parent.path,
+        started=saved,
+        warnings=[f"left out values that are not numbers, under {listed(skipped)}"] if skipped else [],
+    )

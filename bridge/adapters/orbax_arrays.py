@@ -1,0 +1,155 @@
+"""The arrays of an Orbax item: placement from `_sharding`, names from `_METADATA`, shapes from the store."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from bridge.adapters.devices import accelerator, dtype_name, shape_of, size_in_bytes
+from bridge.errors import FormatError
+from bridge.model import Array, Facts, Hardware, Sharding
+from bridge.parsing import jsons, limits
+from bridge.parsing.files import File, Folder, is_url
+from bridge.parsing.inert import fields_of
+
+FORMAT = "orbax"
+
+
+class _Placement(NamedTuple):
+    devices: tuple[str, ...] = ()
+    mesh: tuple[tuple[str, int], ...] = ()
+    partition: tuple[tuple[str, ...], ...] | None = None
+    splits: tuple[int, ...] | None = None
+
+
+def read_sharding(file: File) -> Facts:
+    document = jsons.load_object(file, limits.METADATA_BYTES)
+    if not document or not all(isinstance(text, str) for text in document.values()):
+        raise FormatError("not Orbax's sharding: expected an object of array names and JSON strings")
+    placements = {text: _placement(fields_of(jsons.parse(text))) for text in set(document.values())}
+    arrays = [
+        Array(name=_decoded(name), devices=place.devices, partition=place.partition, splits=place.splits)
+        for name, text in document.items()
+        for place in [placements[text]]
+    ]
+    meshes = Counter(placements[text] for text in document.values() if placements[text].mesh)
+    main = max(meshes, key=lambda place: (len(place.devices), meshes[place]), default=_Placement())
+    groups = {place.devices for place in placements.values()}
+    # A mesh gives its devices' numbers and a single device its name, so the two cannot be counted together.
+    devices = len(main.devices) or len(set().union(*groups))
+    kinds = {accelerator(device) for group in groups for device in group} - {None}
+    return Facts(
+        format=FORMAT,
+        sharding=Sharding(
+            arrays=arrays, mesh=dict(main.mesh), mesh_devices=list(main.devices), devices=devices or None
+        ),
+        hardware=Hardware(accelerator=kinds.pop() if len(kinds) == 1 and not main.mesh else None),
+    )
+
+
+def _decoded(name: str) -> str:
+    try:
+        return base64.b64decode(name, altchars=b"-_", validate=True).decode()
+    except ValueError:
+        return name  # early versions wrote names as they are
+
+
+def _placement(sharding: dict[str, Any]) -> _Placement:
+    kind = sharding.get("sharding_type")
+    if kind == "SingleDeviceSharding":
+        return _Placement((str(sharding.get("device_str")),), splits=())
+    if kind not in ("NamedSharding", "PositionalSharding"):
+        return _Placement()
+    shape = shape_of(sharding.get("shape"))
+    limits.check(math.prod(shape), limits.DEVICES, "devices")
+    devices = _devices(tuple(_device_ids(fields_of(sharding.get("device_mesh")).get("mesh"))), math.prod(shape))
+    if kind == "PositionalSharding":
+        # Its shape does not tell a split dimension from a replicated one.
+        return _Placement(devices, splits=() if len(devices) == 1 else None)
+    axes, spec = sharding.get("axis_names"), sharding.get("partition_spec") or []
+    if not isinstance(axes, list) or len(axes) != len(shape) or not isinstance(spec, list):
+        raise FormatError("a mesh's axes do not fit its shape")
+    mesh = dict(zip(map(str, axes), shape, strict=True))
+    partition = tuple(tuple(map(str, entry if isinstance(entry, list) else [entry] if entry else [])) for entry in spec)
+    if any(not mesh.get(axis) for entry in partition for axis in entry):
+        raise FormatError("a partition names an axis that the mesh does not have")
+    splits = tuple(math.prod(mesh[axis] for axis in entry) for entry in partition)
+    return _Placement(devices, tuple(mesh.items()), partition, splits)
+
+
+def _device_ids(mesh: Any) -> list[str]:
+    if isinstance(mesh, list):
+        return [device for part in mesh for device in _device_ids(part)]
+    return [str(mesh.get("id"))] if isinstance(mesh, dict) else []
+
+
+@functools.lru_cache(maxsize=16)
+def _devices(recorded: tuple[str, ...], count: int) -> tuple[str, ...]:
+    return recorded if len(set(recorded)) == len(recorded) == count else tuple(map(str, range(count)))
+
+
+def read_tree(file: File) -> Facts:
+    document = jsons.load_object(file, limits.METADATA_BYTES)
+    tree = document.get("tree_metadata")
+    if not isinstance(tree, dict):
+        raise FormatError("not Orbax's metadata: it has no `tree_metadata` object")
+    names = [
+        ".".join(str(fields_of(key).get("key")) for key in leaf["key_metadata"])
+        for leaf in map(fields_of, tree.values())
+        if fields_of(leaf.get("value_metadata")).get("value_type") == "jax.Array"
+        and isinstance(leaf.get("key_metadata"), list)
+    ]
+    facts = Facts(format=FORMAT, makes_run=bool(tree))
+    keys = [f"{name}/{'zarr.json' if document.get('use_zarr3') else '.zarray'}" for name in names]
+    try:
+        headers = _store(file.folder)(keys)
+        arrays = [_array(name, header) for name, header in zip(names, headers, strict=True)]
+    except FormatError as error:
+        facts.warnings.append(f"the arrays' shapes and sizes are unknown: {error}")
+        arrays = [Array(name=name) for name in names]
+    facts.sharding = Sharding(arrays=arrays)
+    return facts
+
+
+def _array(name: str, header: bytes | None) -> Array:
+    if not header:
+        return Array(name=name)
+    zarr = fields_of(jsons.parse(header))
+    shape, dtype = shape_of(zarr.get("shape")), dtype_name(str(zarr.get("dtype") or zarr.get("data_type")))
+    return Array(name=name, shape=shape, dtype=dtype, bytes=size_in_bytes(shape, dtype))
+
+
+def _store(item: Folder) -> Callable[[list[str]], list[bytes | None]]:
+    if "manifest.ocdbt" not in item.names:
+        return lambda keys: [_plain_file(item, key) for key in keys]
+    # tensorstore would reach a bucket with its own credentials and endpoints, not with fsspec's.
+    if is_url(item.path) or not any(name == "d" or name.startswith("ocdbt.") for name in item.names):
+        return lambda keys: [None] * len(keys)
+    return functools.partial(_from_ocdbt, item)
+
+
+def _plain_file(item: Folder, key: str) -> bytes | None:
+    name = key.rpartition("/")[0]
+    if "/" in name or name.startswith("."):
+        return None
+    try:
+        return item.file(key).read()
+    except (OSError, ValueError):
+        return None
+
+
+def _from_ocdbt(item: Folder, keys: list[str]) -> list[bytes | None]:
+    try:
+        import tensorstore
+    except ImportError:
+        raise FormatError("they are in an OCDBT store; install runbridge[orbax] to read it") from None
+    try:
+        base = {"driver": "file", "path": f"{item.path}/"}
+        store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
+        return [read.result().value for read in [store.read(key) for key in keys]]
+    except ValueError as error:
+        raise FormatError(f"its OCDBT store cannot be read ({str(error).partition(' [')[0][:160]})") from None

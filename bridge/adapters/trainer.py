@@ -1,0 +1,133 @@
+"""The Hugging Face Trainer's conventions, which its state, its event files and the tools on top of it share."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from bridge.adapters.devices import accelerator, positive
+from bridge.model import Facts, Hardware, Param, Series, Sharding, Tag
+from bridge.parsing.columns import whole
+from bridge.parsing.flatten import flatten
+from bridge.parsing.inert import fields_of
+
+STEP_KEY = "train/global_step"
+TOTALS = frozenset({"train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos"})
+_NOT_ARGUMENTS = frozenset({"distributed_state", "deepspeed_plugin", "hf_deepspeed_config"})
+_MASKED = re.compile(r"<[A-Z_]*TOKEN>")  # what the Trainer writes for any `*_token`, set or not
+
+
+def chart_key(key: str) -> str:
+    split, _, rest = key.partition("_")
+    return f"{split}/{rest}" if split in ("eval", "test") and rest else f"train/{key}"
+
+
+def logged_key(tag: str) -> str:
+    """Undoes `chart_key`, which the Trainer also applies to TensorBoard's tags."""
+    split, _, rest = tag.partition("/")
+    if rest and split in ("eval", "test"):
+        return f"{split}_{rest}"
+    return rest if rest and split == "train" else tag
+
+
+def charted(series: Series) -> Series:
+    """Names a series as the Trainer's W&B callback does, which keeps the closing totals out of the charts."""
+    total = series.key in TOTALS
+    return series.but(chart_key=series.key if total else chart_key(series.key), step_key=STEP_KEY, summary=total)
+
+
+def has_closing_row(history: list[Series]) -> bool:
+    """Whether training ended after the last logged loss."""
+    last = {series.key: series.steps[-1] for series in history if len(series)}
+    return "train_runtime" in last and bool(last["train_runtime"] >= last.get("loss", 0))
+
+
+def runtime(history: list[Series]) -> float | None:
+    return next((float(series.values[-1]) for series in history if series.key == "train_runtime"), None)
+
+
+def argument_facts(arguments: dict[Any, Any], format: str, rank: int) -> Facts:
+    """From the attributes of a `TrainingArguments`, or a tool's settings with the same names."""
+    params = flatten(
+        {
+            key: value
+            for key, value in arguments.items()
+            if key not in _NOT_ARGUMENTS
+            and not (isinstance(key, str) and key.startswith("_"))
+            and not (isinstance(value, str) and _MASKED.fullmatch(value))
+        }
+    )
+    resolved = fields_of(fields_of(arguments.get("deepspeed_plugin")).get("hf_ds_config")).get("config")
+    if isinstance(resolved, dict):
+        params = flatten(resolved, "deepspeed") | params
+    state = flatten({key: fields_of(arguments.get("distributed_state")).get(key) for key in _STATE_FIELDS})
+    processes, per_process = positive(state.get("num_processes")), positive(arguments.get("_n_gpu")) or 1
+    name, report_to = params.get("run_name"), params.get("report_to")
+    return Facts(
+        format=format,
+        rank=rank,
+        params=params,
+        tags=_tags(params, processes and processes * per_process),
+        hardware=Hardware(accelerator=accelerator(state.get("device")), world_size=processes),
+        sharding=_sharding(params, state.get("distributed_type"), processes, per_process),
+        name=name if isinstance(name, str) and name and name != params.get("output_dir") else None,
+        logged_to=[str(tracker) for tracker in (report_to if isinstance(report_to, list) else [report_to]) if tracker],
+        logged_under={"output_dir": str(params["output_dir"])} if "output_dir" in params else {},
+    )
+
+
+_STATE_FIELDS = ("num_processes", "distributed_type", "device")
+
+
+def comparison_tags(params: dict[str, Param], **candidates: tuple[str, ...]) -> dict[str, Tag]:
+    """For each tag, the first of its candidate params that names something."""
+    tags: dict[str, Tag] = {}
+    for tag, keys in candidates.items():
+        value = next((params[key] for key in keys if params.get(key) and isinstance(params[key], str | list)), None)
+        if value:
+            tags[tag] = value if isinstance(value, str) else ",".join(map(str, value))
+    return tags
+
+
+def batch_size_tag(params: dict[str, Param], devices: int | None) -> dict[str, Tag]:
+    batch = positive(params.get("per_device_train_batch_size"))
+    accumulation = positive(params.get("gradient_accumulation_steps"))
+    return {"global_batch_size": batch * accumulation * devices} if batch and accumulation and devices else {}
+
+
+def _tags(params: dict[str, Param], devices: int | None) -> dict[str, Tag]:
+    named = comparison_tags(params, base_model=("model_name_or_path", "model"), dataset=("dataset", "dataset_name"))
+    if any(key.startswith("parallelism_config.") for key in params):
+        return named  # some of the devices share a batch
+    return named | batch_size_tag(params, devices)
+
+
+def _sharding(params: dict[str, Param], kind: Any, processes: int | None, per_process: int) -> Sharding | None:
+    strategy = None
+    if kind == "DEEPSPEED" or params.get("deepspeed") or any(key.startswith("deepspeed.") for key in params):
+        strategy = "deepspeed"
+    elif kind == "FSDP" or params.get("fsdp"):
+        strategy = "fsdp"
+    elif processes and processes * per_process > 1:
+        strategy = "ddp" if processes > 1 else "dp"
+    if strategy is None:
+        return None
+    return Sharding(
+        strategy=strategy,
+        devices=processes and processes * per_process,
+        zero_stage=whole(params.get("deepspeed.zero_optimization.stage")),
+        tensor_parallel=positive(params.get("parallelism_config.tp_size")),
+        context_parallel=positive(params.get("parallelism_config.cp_size")),
+    )
+
+
+def model_facts(config: dict[str, Any], format: str) -> Facts:
+    """From a model's config."""
+    params = flatten(config, "model")
+    version = config.get("transformers_version")
+    return Facts(
+        format=format,
+        params=params,
+        tags=comparison_tags(params, base_model=("model._name_or_path",)),
+        software={"transformers": version} if isinstance(version, str) else {},
+    )

@@ -1,0 +1,1 @@
+"""From folders to whole, redacted runs. Knows no format."""

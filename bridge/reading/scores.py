@@ -1,0 +1,51 @@
+"""Places final results, which have no step, in a run's history."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bridge.model import Run, Series
+from bridge.model.points import comparable, last_step, same_values
+from bridge.reading.sources import Source, shown
+from bridge.reading.threads import Thread
+
+_EPOCH_ROUNDING = 0.01
+
+
+def is_logged(score: Series, series: Series | None) -> bool:
+    if series is None:
+        return False
+    wanted = np.full(len(series), comparable(score.values)[0])
+    return bool(same_values(wanted, comparable(series.values), series.precision).any())
+
+
+def is_stale(source: Source, thread: Thread) -> bool:
+    """Whether the training went on after these results were written."""
+    epoch = next((score.values[0] for score in source.facts.scores if score.key == "epoch"), None)
+    if source.checkpoint or not thread.history:
+        return False
+    if epoch is not None and "epoch" in thread.history:
+        return bool(epoch < thread.history["epoch"].values[-1] - _EPOCH_ROUNDING)
+    written = max(other.entry.file.modified for other in thread.sources)
+    return thread.finished is False and source.entry.file.modified < written
+
+
+def add_scores(run: Run, sources: list[Source], end: int) -> None:
+    """A score that the history lacks becomes a point at the last step."""
+    end = max(end, last_step(run.metrics.values()) or 0)
+    # A file that gathers the others is updated key by key, and so may mix trainings.
+    placed: set[tuple[str, int]] = set()
+    for source in sorted(sources, key=lambda source: len(source.facts.scores)):
+        step = end if source.entry.claim.step is None else source.entry.claim.step
+        for score in source.facts.scores:
+            known = run.metrics.get(score.key)
+            repeated = is_logged(score, known) or is_logged(score, run.abandoned.get(score.key))
+            if (score.key, step) not in placed and not repeated and not (known and score.key == "epoch"):
+                point = score.but(steps=np.array([step], dtype=np.int64))
+                run.metrics[score.key] = known.followed_by([point]) if known else point
+                run.scores[score.key] = run.scores.get(score.key, 0) + (step == end)
+            placed.add((score.key, step))
+
+
+def stale_note(source: Source) -> str:
+    return f"{shown(source.entry)}: left out, as the training went on after it was written"

@@ -1,0 +1,120 @@
+"""Reads a root's files, each at most once, and keeps account of the damaged ones."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from bridge import plugins
+from bridge.adapters import Role
+from bridge.errors import CutShortError, FormatError
+from bridge.model import Facts
+from bridge.reading.discovery import Entry, Root
+
+_RECENT_SNAPSHOTS = 8
+
+
+class Source(NamedTuple):
+    entry: Entry
+    facts: Facts
+
+    @property
+    def checkpoint(self) -> str | None:
+        return self.entry.claim.checkpoint
+
+
+class Damage(NamedTuple):
+    entry: Entry
+    cause: str
+    half_written: bool
+
+
+def recency(entry: Entry) -> float:
+    """A checkpoint without a number, such as `checkpoint-final`, is the latest."""
+    return math.inf if entry.claim.step is None else entry.claim.step
+
+
+def shown(entry: Entry) -> str:
+    """A file's name in a message about its run."""
+    return (
+        entry.file.path.removeprefix(f"{entry.claim.root}/") if entry.claim.root != entry.file.path else entry.file.name
+    )
+
+
+class Sources:
+    def __init__(self, root: Root) -> None:
+        self.root = root
+        self.damaged: list[Damage] = []
+        self.uncommitted: set[str | None] = set()
+        self.covered: dict[str, list[Entry]] = defaultdict(list)
+        """For a snapshot's path, the older snapshots that it was seen to hold."""
+        self._read: dict[str, Source | None] = {}
+
+    def read(self, entry: Entry) -> Source | None:
+        if entry.file.path not in self._read:
+            self._read[entry.file.path] = None
+            try:
+                self._read[entry.file.path] = Source(entry, plugins.adapters()[entry.adapter].read(entry.file))
+            except FileNotFoundError:
+                self.damaged.append(Damage(entry, "it was removed while being read", True))
+            except (FormatError, OSError) as error:
+                cause = getattr(error, "strerror", None) or str(error)
+                self.damaged.append(Damage(entry, cause, isinstance(error, CutShortError) and entry.file.fresh))
+        return self._read[entry.file.path]
+
+    def histories(self) -> list[Source]:
+        """Every file with a history, but for snapshots that a later one holds, and uncommitted checkpoints."""
+        found: list[Source] = []
+        snapshots: list[Entry] = []
+        entries = (entry for entry in self.root.entries if entry.claim.role is Role.HISTORY)
+        for entry in sorted(entries, key=lambda entry: (-recency(entry), entry.file.path)):
+            if newer := next((newer for newer in snapshots[-_RECENT_SNAPSHOTS:] if _covers(newer, entry)), None):
+                self.covered[newer.file.path].append(entry)
+            elif source := self.read(entry):
+                found.append(source)
+                if source.facts.snapshot and source.facts.series:
+                    snapshots.append(entry)
+        self.uncommitted = {source.checkpoint for source in found if source.facts.uncommitted}
+        return [source for source in found if source.checkpoint not in self.uncommitted]
+
+    def others(self, preference: Callable[[Entry], tuple[float, ...] | None]) -> list[Source]:
+        """Settings and arrays, the most preferred first. Of a name in several checkpoints, one file is read.
+
+        `preference` gives None for a file that is another run's.
+        """
+        ranked = [
+            (rank, entry)
+            for entry in self.root.entries
+            if entry.claim.role is not Role.HISTORY
+            and entry.claim.checkpoint not in self.uncommitted
+            and (rank := preference(entry)) is not None
+        ]
+        chosen: dict[str, Source] = {}
+        arrays_from: set[str | None] = set()
+        for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True):
+            slot = entry.file.path.removeprefix(entry.claim.checkpoint or entry.claim.root)
+            # Two checkpoints' arrays are never added up.
+            second_layout = bool(arrays_from) and entry.claim.checkpoint not in arrays_from
+            if slot in chosen or (second_layout and entry.claim.role is Role.WEIGHTS):
+                continue
+            if source := self.read(entry):
+                if source.facts.sharding and source.facts.sharding.arrays:
+                    if second_layout:
+                        continue
+                    arrays_from.add(entry.claim.checkpoint)
+                chosen[slot] = source
+        return list(chosen.values())
+
+
+def _covers(newer: Entry, older: Entry) -> bool:
+    try:
+        return newer.adapter == older.adapter and plugins.adapters()[newer.adapter].covers(newer.file, older.file)
+    except OSError:
+        return False
+
+
+def checkpoint_names(checkpoints: Iterable[str | None]) -> list[str]:
+    return sorted(posixpath.basename(path) for path in checkpoints if path)

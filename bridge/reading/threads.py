@@ -1,0 +1,100 @@
+"""A thread is one training's history, gathered from the files that hold parts of it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from bridge.model import Param, Series
+from bridge.model.points import History, first_step, last_step, merged
+from bridge.model.settings import settings_of
+from bridge.reading.sources import Source
+
+
+def by_key(series: Iterable[Series]) -> dict[str, Series]:
+    """Joins what has the same key, as parts of one log."""
+    grouped: dict[str, list[Series]] = defaultdict(list)
+    for one in series:
+        if len(one):
+            grouped[one.key].append(one)
+    return {key: parts[0].followed_by(parts[1:]) for key, parts in grouped.items()}
+
+
+def is_curve(key: str) -> bool:
+    """Every kind of row logs the epoch, so it tells nothing about which training or process wrote a file."""
+    return key.rpartition("/")[2].lower() != "epoch"
+
+
+@dataclass(eq=False)
+class Thread:
+    sources: list[Source] = field(default_factory=list)
+    history: dict[str, Series] = field(default_factory=dict)
+    abandoned: list[Series] = field(default_factory=list)
+    _copies: list[History] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, source: Source) -> Thread:
+        return cls([source], by_key(source.facts.series), list(source.facts.abandoned))
+
+    @property
+    def first_step(self) -> int:
+        return first_step(self.history.values()) or 0
+
+    @property
+    def last_step(self) -> int:
+        return last_step(self.history.values()) or 0
+
+    @property
+    def started(self) -> float:
+        return min((source.facts.started for source in self.sources if source.facts.started), default=math.inf)
+
+    @property
+    def age_order(self) -> tuple[float, int]:
+        recorded = [source.facts.started for source in self.sources if source.facts.started]
+        return max(recorded or [source.entry.file.modified for source in self.sources] or [0]), self.last_step
+
+    @property
+    def log_formats(self) -> set[str]:
+        return {source.facts.format for source in self.sources if source.facts.series and not source.facts.snapshot}
+
+    @property
+    def settings(self) -> dict[str, Param]:
+        """As the latest file that has any gives them."""
+        given = (source.facts.params or source.facts.derived_params for source in reversed(self.sources))
+        return settings_of(next(filter(None, given), {}))
+
+    @property
+    def finished(self) -> bool | None:
+        """What the files that reach furthest say."""
+        end = self.last_step
+        said = []
+        for facts in (source.facts for source in self.sources):
+            if facts.finished is not None:
+                # A piece may reach further than the history, by points that were abandoned.
+                reached = min(last_step(facts.series) or 0, end)
+                said.append((max(reached, facts.step or 0), facts.finished))
+        return max(said)[1] if said else None
+
+    def abandon(self, steps: dict[str, int]) -> None:
+        """Gives up each key's points from its step on."""
+        for key, step in steps.items():
+            series = self.history.pop(key)
+            self.abandoned.append(series.take(series.steps >= step))
+            if series.steps[0] < step:
+                self.history[key] = series.take(series.steps < step)
+
+    def extend(self, later: Thread) -> None:
+        """Adds a further piece of the same log."""
+        self.sources += later.sources
+        self.abandoned += later.abandoned
+        self.history = by_key([*self.history.values(), *later.history.values()])
+
+    def merge(self, other: Thread) -> None:
+        """Adds another record of the same training."""
+        self._copies = [*(self._copies or [self.history]), other.history]
+        self.sources += other.sources
+        self.abandoned += other.abandoned
+        keys = dict.fromkeys(key for copy in self._copies for key in copy)
+        self.history = {key: merged([copy[key] for copy in self._copies if key in copy]) for key in keys}
