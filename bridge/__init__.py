@@ -1,0 +1,55 @@
+"""Sync training output folders into MLflow or Weights & Biases, exactly once.
+
+What this module exports is public, with `bridge.callbacks` and `bridge.testing`. Nothing else is.
+"""
+
+from bridge.adapters import Adapter, Claim, Role
+from bridge.api import read, sync, verify
+from bridge.errors import (
+    CutShortError,
+    FormatError,
+    KeyDeletedError,
+    KeyTakenError,
+    RunbridgeError,
+    TerminalError,
+    TransientError,
+    UsageError,
+)
+from bridge.model import Array, Facts, Hardware, Precision, Run, Series, Sharding
+from bridge.parsing.files import File
+from bridge.sinks import Destination, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.syncing.results import Report, SyncResult, VerifyResult
+
+__all__ = [
+    "Adapter",
+    "Array",
+    "Claim",
+    "CutShortError",
+    "Destination",
+    "Facts",
+    "File",
+    "FormatError",
+    "Hardware",
+    "KeyDeletedError",
+    "KeyTakenError",
+    "Limits",
+    "NewRun",
+    "Precision",
+    "RemoteRun",
+    "Report",
+    "Role",
+    "Run",
+    "RunbridgeError",
+    "Series",
+    "Sharding",
+    "Sink",
+    "SyncResult",
+    "TerminalError",
+    "TransientError",
+    "Update",
+    "UsageError",
+    "VerifyResult",
+    "read",
+    "sync",
+    "verify",
+]

@@ -1,0 +1,41 @@
+"""File locks, which the system releases when their holder is killed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from bridge.errors import TerminalError
+
+WAIT_SECONDS = 3600
+
+
+def machine_lock_file(name: str) -> str:
+    """Not under TMPDIR or the cache, which differ between a shell, cron and a batch job."""
+    base = "/tmp" if os.name == "posix" and os.access("/tmp", os.W_OK) else tempfile.gettempdir()
+    return os.path.join(base, f"runbridge-locks-{getattr(os, 'getuid', str)()}", name)
+
+
+@contextlib.contextmanager
+def locked(path: str, check_stop: Callable[[], None] = lambda: None) -> Iterator[None]:
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path, thread_local=False)
+        for _ in range(WAIT_SECONDS):
+            check_stop()
+            with contextlib.suppress(filelock.Timeout):
+                lock.acquire(timeout=1, poll_interval=0.02)
+                break
+        else:
+            raise TerminalError(f"another sync has held {path} for an hour")
+    except (OSError, NotImplementedError) as error:
+        raise TerminalError(f"cannot write {path} ({getattr(error, 'strerror', None) or error})") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,31 @@
+"""The documents of `--json`."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from bridge.model import Run, Series
+from bridge.reading.redaction import non_finite_text
+from bridge.syncing.results import Report
+
+
+def as_json(report: Report[Any], indent: int | None = 2) -> str:
+    runs = [_inspected(run) if isinstance(run, Run) else run.model_dump() for run in report.runs]
+    return json.dumps({"runs": runs}, indent=indent, allow_nan=False)
+
+
+def _inspected(run: Run) -> dict[str, Any]:
+    fields = run.model_dump(include={"name", "path", "status", "warnings", "error", "params", "tags"})
+    return fields | {"metrics": {key: _metric(series) for key, series in sorted(run.metrics.items())}}
+
+
+def _metric(series: Series) -> dict[str, Any]:
+    value = float(series.values[-1])
+    return {
+        "points": len(series),
+        "first_step": int(series.steps[0]),
+        "last_step": int(series.steps[-1]),
+        "last_value": value if math.isfinite(value) else non_finite_text(value),
+    }

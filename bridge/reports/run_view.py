@@ -1,0 +1,118 @@
+"""One run at a glance."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from bridge.model import Run, Series
+from bridge.model.points import count, first_step, last_step
+from bridge.model.sharding import PARALLEL_SIZES
+from bridge.reports.units import counted, size_text
+
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BARS = "▁▂▃▄▅▆▇█"
+_ASCII_BARS = "_.-~=+*#"
+_SPARK_WIDTH = 24
+_MOST_METRICS = 16
+_STATUS_STYLES = {"finished": "green", "running": "cyan", "killed": "yellow"}
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text from files stays text: neither markup nor escape sequences take effect."""
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
+
+
+def sparkline(series: Series, bars: str = _BARS) -> str:
+    if len(series) < 2:
+        return ""
+    parts = np.array_split(series.values, min(_SPARK_WIDTH, len(series)))
+    with np.errstate(all="ignore"):
+        means = np.array([part.mean() for part in parts])
+        finite = means[np.isfinite(means)]
+        low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+        flat = high - low <= 1e-12 * abs(high)
+        levels = np.nan_to_num((means - low) / (high - low) * (len(bars) - 1)) * (not flat)
+    return "".join(bars[round(level)] if np.isfinite(mean) else "!" for mean, level in zip(means, levels, strict=True))
+
+
+def run_view(run: Run, unicode: bool) -> Iterator[RenderableType]:
+    status = plain(run.status or "unreadable", _STATUS_STYLES.get(run.status or "", "red"))
+    yield Text("  ").join([plain(run.name, "bold"), status, plain(", ".join(run.formats), "dim")])
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim")
+    facts.add_column(overflow="fold")
+    for label, text in _facts(run):
+        if text:
+            facts.add_row(label, plain(text))
+    yield Padding(facts, (0, 2), expand=False)
+    if run.metrics:
+        yield Padding(_metrics(run, _BARS if unicode else _ASCII_BARS), (0, 2), expand=False)
+    yield Text()
+
+
+def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
+    history = run.metrics.values()
+    yield "path", run.path
+    if history:
+        yield "steps", f"{first_step(history):,} to {last_step(history):,}, {counted(count(history), 'point')}"
+    yield "checkpoint", run.checkpoint
+    yield "params", str(len(run.params) or "")
+    for label, tag in (("model", "base_model"), ("dataset", "dataset")):
+        yield label, str(run.tags.get(tag, ""))[:200]
+    yield "hardware", _hardware(run)
+    yield "sharding", _sharding(run)
+    for note in run.notes:
+        yield "note", note
+
+
+def _hardware(run: Run) -> str:
+    hardware = run.hardware
+    device = hardware.gpu_name or hardware.accelerator
+    parts = [
+        f"{hardware.gpu_count} x {device or 'gpu'}" if hardware.gpu_count else device,
+        hardware.gpu_memory_bytes and f"{size_text(hardware.gpu_memory_bytes)} each",
+        hardware.nodes and counted(hardware.nodes, "node"),
+        hardware.world_size and f"world size {hardware.world_size}",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _sharding(run: Run) -> str | None:
+    if run.sharding is None:
+        return None
+    tags = {key.removeprefix("sharding."): value for key, value in run.sharding.tags().items()}
+    patterns = {
+        "strategy": "{}",
+        "zero_stage": "ZeRO stage {}",
+        "devices": "{} device(s)",
+        "mesh": "mesh {}",
+        **{name: name.replace("_", " ") + " {}" for name in PARALLEL_SIZES},
+        "arrays": "{} arrays",
+        "arrays_sharded": "{} sharded",
+    }
+    parts = [pattern.format(tags[name]) for name, pattern in patterns.items() if name in tags]
+    sizes = {"bytes": "", "bytes_per_device": " per device"}
+    return ", ".join(parts + [size_text(int(tags[name])) + suffix for name, suffix in sizes.items() if name in tags])
+
+
+def _metrics(run: Run, bars: str) -> Table:
+    table = Table("metric", box=None, padding=(0, 2, 0, 0), header_style="dim")
+    table.columns[0].overflow = "fold"
+    for heading in ("points", "last"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("", style="cyan", no_wrap=True, overflow="crop")
+    ordered = sorted(
+        run.metrics.values(), key=lambda one: (one.summary, "loss" not in one.key.lower(), -len(one), one.key)
+    )
+    for series in ordered[:_MOST_METRICS]:
+        table.add_row(plain(series.key), f"{len(series):,}", f"{series.values[-1]:.5g}", Text(sparkline(series, bars)))
+    if len(ordered) > _MOST_METRICS:
+        table.add_row(Text(f"and {len(ordered) - _MOST_METRICS} more (see --json)", "dim"))
+    return table

@@ -1,0 +1,163 @@
+"""The Sink protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from bridge.model import Param, Series, Status
+
+OWN_PREFIX = "runbridge."
+LOCATION_TAG = "runbridge.location"
+"""Holds hex digits only, so it is safe in any search filter."""
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The options that say where runs go. Each sink uses those that it knows."""
+
+    tracking_uri: str | None = None
+    experiment: str | None = None
+    project: str | None = None
+    entity: str | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a tracker can hold. Shared code plans by these and never asks which tracker it has."""
+
+    param_chars: int | None = None
+    tag_chars: int | None = None
+    """At least 5,000, where there is a limit."""
+    typed_values: bool = True
+    """Otherwise params and tags are sent as text."""
+    params_can_change: bool = True
+    tags_are_params: bool = False
+    """Both live in one mapping, where a param wins."""
+    chart_names: bool = False
+    """Metrics go by `Series.chart_key`, and totals into a summary that has no steps."""
+    key_is_id: bool = False
+    """`create` takes the key as the run's id, and raises KeyTakenError for one that was used before."""
+    lock_file: str | None = None
+    """Set where one process writes at a time. It is locked for the whole sync."""
+
+
+@dataclass
+class RemoteRun:
+    """A run on the tracker. A listing need only fill `tags` with runbridge's own, and `params` as it was asked."""
+
+    id: str
+    collection: str
+    url: str | None = None
+    deleted: bool = False
+    name: str | None = None
+    status: Status | None = None
+    tags: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Param] = field(default_factory=dict)
+    metric_keys: frozenset[str] = frozenset()
+    summary: dict[str, Any] = field(default_factory=dict)
+    handle: Any = None
+    """For the sink's own use."""
+
+
+@dataclass(frozen=True)
+class NewRun:
+    key: str
+    """Derived from the run's location, first points and settings; hex digits."""
+    name: str
+    started: float
+    tags: dict[str, str]
+    """They identify the run, so they must be stored by the very call that creates it."""
+    source: str
+    user: str | None = None
+    status: Status = "running"
+    points: int = 0
+    """With `status`, a preview of the first Update."""
+
+
+@dataclass
+class Update:
+    """What the tracker lacks, under names that it accepts."""
+
+    status: Status
+    started: float
+    ended: float
+    series: list[Series] = field(default_factory=list)
+    """Each point has a time."""
+    step_keys: dict[str, str] = field(default_factory=dict)
+    """For every metric of the run, sent now or earlier, the name of its step."""
+    summary: dict[str, float] = field(default_factory=dict)
+    params: dict[str, Param] = field(default_factory=dict)
+    tags: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    tables: list[str] = field(default_factory=list)
+    """The files that are JSON tables, with `columns` and `data`."""
+    name: str | None = None
+    """Set to rename the run."""
+
+
+class Sink(Protocol):
+    """One tracker's API. Subclass it and register the class under the entry point `runbridge.sinks`.
+
+    The class is called with a Destination, which should be quick. Methods are called from several threads, though
+    for one run at a time. They raise TransientError or TerminalError, and leave retrying to the caller.
+    """
+
+    name: str
+    address: str
+    """Tells this tracker from others of its kind. It is shown, so it holds no secret."""
+    limits: Limits
+
+    def collection(self, wanted: Destination) -> str:
+        """The experiment or project that a run goes into."""
+        return wanted.project or wanted.experiment or "runbridge"
+
+    def legal_key(self, key: str) -> str:
+        """The nearest name that the tracker accepts."""
+        return key
+
+    def open(self) -> None:
+        """Does the slow part of starting. Creates nothing. May be called again after `close`."""
+
+    def find_runs(
+        self, collection: str, location: str | None = None, params: Sequence[str] = ()
+    ) -> Iterable[RemoteRun]:
+        """Every run, deleted ones too where the tracker can; or those whose LOCATION_TAG is `location`."""
+        ...
+
+    def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
+        """The run with all its fields."""
+        ...
+
+    def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
+        """Every stored point of those metrics, repeats included. Times need not be read."""
+        ...
+
+    def read_file(self, run: RemoteRun, name: str) -> bytes | None: ...
+
+    def create(self, collection: str, new: NewRun) -> RemoteRun:
+        """Creates the collection too, where it is missing."""
+        ...
+
+    def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
+        """Returns only once the tracker holds all of it. Tells `progress` how many more points have arrived."""
+        ...
+
+    def set_tags(self, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
+        """None removes a tag."""
+        ...
+
+    def delete(self, run: RemoteRun) -> None:
+        """A sync deletes nothing but an empty run that it has just made."""
+        ...
+
+    def directions(self, collection: str) -> list[str]:
+        """Lines that tell a person where to see the runs."""
+        return []
+
+    def announcements(self) -> list[str]:
+        """What even a quiet sync should say. Each line is returned once."""
+        return []
+
+    def close(self) -> None: ...

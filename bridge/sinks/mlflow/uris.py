@@ -1,0 +1,30 @@
+"""What kind of store a tracking URI names."""
+
+from __future__ import annotations
+
+import os
+import re
+
+_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(\?.*)?")
+
+
+def tracking_uri(given: str | None = None) -> str:
+    """With MLflow's own default, and a database's path made absolute."""
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+    match = _SQLITE.fullmatch(uri)
+    if match and not match[2].startswith((":memory:", "file:")):
+        return match[1] + os.path.realpath(os.path.expanduser(match[2])) + (match[3] or "")
+    return uri
+
+
+def sqlite_path(uri: str) -> str | None:
+    match = _SQLITE.fullmatch(uri)
+    return match[2] if match and os.path.isabs(match[2]) else None
+
+
+def is_database(uri: str) -> bool:
+    return bool(re.match(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?://", uri))
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))

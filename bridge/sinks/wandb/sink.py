@@ -1,0 +1,167 @@
+"""The Sink for W&B, which hands each call to a helper process.
+
+The SDK reads its environment once, would join a surrounding sweep or run, and can block for days. A process of its own
+gets a clean environment, and can be ended.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from bridge.child import Child, ChildError
+from bridge.errors import KeyDeletedError, SinkError, TerminalError, TransientError
+from bridge.model import Series
+from bridge.model.points import count
+from bridge.reading.redaction import redacted_text
+from bridge.sinks.base import Destination, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.wandb import sdk
+
+T = TypeVar("T")
+
+# Who logs in, and where. Anything else that starts with WANDB_ describes another run.
+_KEPT = ("API_KEY", "BASE_URL", "APP_URL", "ENTITY", "IDENTITY_TOKEN_FILE", "CREDENTIALS_FILE", "CONFIG_DIR")
+_KEPT_FOR_NETWORK = ("INSECURE_DISABLE_SSL", "HTTP_PROXY", "HTTPS_PROXY", "_EXTRA_HTTP_HEADERS", "X_EXTRA_HTTP_HEADERS")
+_RESERVED = ("", "_step", "_timestamp", "_runtime", "_wandb", "wandb_version", sdk.LOCATION_KEY)
+_CALL_SECONDS = 120
+_LISTING_SECONDS = 3600
+
+
+class WandbSink(Sink):
+    name = "wandb"
+    limits = Limits(param_chars=100_000, tag_chars=100_000, tags_are_params=True, chart_names=True, key_is_id=True)
+
+    def __init__(self, destination: Destination) -> None:
+        self._entity = destination.entity or os.environ.get("WANDB_ENTITY") or None
+        host = os.environ.get("WANDB_BASE_URL", "W&B").rstrip("/")
+        self.address = redacted_text(f"{host}/{self._entity}" if self._entity else host)
+        self._lock = threading.Lock()
+        self._helper: Child | None = None
+        self._callers: Counter[Child] = Counter()
+        self._opened_by: dict[str, Child] = {}
+        self._deleted: set[tuple[str, str]] = set()
+        self._pages: dict[str, str] = {}
+
+    def collection(self, wanted: Destination) -> str:
+        return re.sub(r"[/\\#?%:]", "-", wanted.project or os.environ.get("WANDB_PROJECT") or "runbridge")
+
+    def legal_key(self, key: str) -> str:
+        return f"{key}_" if key in _RESERVED else key
+
+    def open(self) -> None:
+        mode = os.environ.get("WANDB_MODE", "").lower()
+        if mode in ("offline", "dryrun", "disabled"):
+            raise TerminalError(
+                f"WANDB_MODE={mode} is refused, since nothing could be confirmed as delivered; unset it"
+            )
+        self._entity = self._call(sdk.log_in, self._entity)
+
+    def _enter(self) -> Child:
+        with self._lock:
+            if self._helper is None:
+                scratch = tempfile.mkdtemp(prefix="runbridge-wandb-")
+                self._helper = Child(_environment(scratch), scratch)
+            self._callers[self._helper] += 1
+            return self._helper
+
+    def _leave(self, helper: Child, spoiled: bool) -> None:
+        """After a failure the SDK may hold a run's id for good, so later calls get a new helper."""
+        with self._lock:
+            if spoiled and helper is self._helper:
+                self._helper = None
+            self._callers[helper] -= 1
+            if helper is not self._helper and self._callers[helper] <= 0:
+                del self._callers[helper]
+                helper.close()
+
+    def _call(
+        self, function: Callable[..., T], *args: Any, seconds: float = _CALL_SECONDS, on: Child | None = None
+    ) -> T:
+        helper, spoiled = on or self._enter(), False
+        try:
+            return helper.call(function, *args, timeout=seconds)
+        except ChildError as error:
+            spoiled = True
+            raise TransientError(f"the W&B SDK failed: {error}") from None
+        except SinkError as error:
+            spoiled = function in (sdk.create, sdk.append) and not isinstance(error, KeyDeletedError)
+            raise
+        finally:
+            self._leave(helper, spoiled)
+
+    def close(self) -> None:
+        with self._lock:
+            helpers, self._helper = list(self._callers), None
+            self._callers.clear()
+            self._opened_by.clear()
+            self._deleted.clear()
+        for helper in helpers:
+            helper.close()
+
+    def _path(self, run: RemoteRun) -> sdk.RunPath:
+        return sdk.RunPath(str(self._entity), run.collection, run.id)
+
+    def _noted(self, run: RemoteRun) -> RemoteRun:
+        self._pages[run.collection] = str(run.url).rpartition("/runs/")[0]
+        return run
+
+    def find_runs(
+        self, collection: str, location: str | None = None, params: Sequence[str] = ()
+    ) -> Iterable[RemoteRun]:
+        found = self._call(sdk.find_runs, self._entity, collection, location, params, seconds=_LISTING_SECONDS)
+        return [self._noted(run) for run in found]
+
+    def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
+        return self._call(sdk.get_run, sdk.RunPath(str(self._entity), collection, run_id))
+
+    def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
+        return self._call(sdk.read_points, self._path(run), dict(step_keys), seconds=_LISTING_SECONDS)
+
+    def read_file(self, run: RemoteRun, name: str) -> bytes | None:
+        return self._call(sdk.read_file, self._path(run), name)
+
+    def create(self, collection: str, new: NewRun) -> RemoteRun:
+        if (collection, new.key) in self._deleted:
+            raise KeyDeletedError(f"the run {new.key} was deleted")
+        # The run stays open in this helper until `append`, which saves a resume.
+        helper = self._enter()
+        with self._lock:
+            self._callers[helper] += 1
+        try:
+            run = self._call(sdk.create, sdk.RunPath(str(self._entity), collection, new.key), new, on=helper)
+        except BaseException as error:
+            if isinstance(error, KeyDeletedError):
+                self._deleted.add((collection, new.key))
+            self._leave(helper, spoiled=False)
+            raise
+        self._opened_by[run.id] = helper
+        return self._noted(run)
+
+    def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
+        points = count(update.series)
+        seconds = 2 * _CALL_SECONDS + points / 200
+        self._call(sdk.append, self._path(run), update, seconds=seconds, on=self._opened_by.pop(run.id, None))
+        progress(points)
+
+    def set_tags(self, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
+        self._call(sdk.set_config, self._path(run), dict(tags))
+
+    def delete(self, run: RemoteRun) -> None:
+        self._call(sdk.delete, self._path(run))
+
+    def directions(self, collection: str) -> list[str]:
+        return [f"See the runs: {self._pages[collection]}"] if collection in self._pages else []
+
+
+def _environment(scratch: str) -> dict[str, str]:
+    kept = {f"WANDB_{name}" for name in (*_KEPT, *_KEPT_FOR_NETWORK)}
+    env = {
+        name: value for name, value in os.environ.items() if name in kept or not name.lstrip("_").startswith("WANDB_")
+    }
+    folders = dict.fromkeys(("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_ARTIFACT_DIR"), scratch)
+    return env | folders | {"WANDB_ERROR_REPORTING": "false", "WANDB_X_DISABLE_STATS": "true", "WANDB_SILENT": "true"}

@@ -1,0 +1,1 @@
+"""Decides what a tracker lacks, and delivers it. Knows no format and no tracker."""

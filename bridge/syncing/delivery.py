@@ -1,0 +1,71 @@
+"""Carries a plan out, in the order that makes an interruption at any moment harmless."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from bridge.errors import KeyDeletedError, KeyTakenError, TerminalError, TransientError
+from bridge.sinks import NewRun, RemoteRun, Sink
+from bridge.sinks.base import LOCATION_TAG
+from bridge.syncing.local import Local
+from bridge.syncing.plan import Plan
+from bridge.syncing.state import FORMAT_TAG, PATH_TAG, STATE_TAG, state_of
+
+_IDENTITY_TAGS = (STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG)
+_MOST_KEYS = 200
+
+
+def create(sink: Sink, collection: str, local: Local, plan: Plan, known: Collection[str], force: bool) -> RemoteRun:
+    """`known` are the ids of runs that are not this one. Raises KeyDeletedError for a deleted run, unless forced."""
+    assert plan.update
+    for counter in itertools.count():
+        key = plan.before.key = plan.after.key = local.key(counter)
+        if counter == _MOST_KEYS:
+            raise TerminalError(f"the first {_MOST_KEYS} ids for this run are all taken")
+        if sink.limits.key_is_id and key in known:
+            continue
+        tags = {name: value for name, value in plan.opening_tags().items() if name in _IDENTITY_TAGS and value}
+        run = local.run
+        new = NewRun(key, run.name, plan.update.started, tags, run.path, run.owner, plan.update.status, plan.points)
+        try:
+            created = sink.create(collection, new)
+            break
+        except KeyDeletedError:
+            if not force:
+                raise
+        except KeyTakenError:
+            if any(other.id == key for other in sink.find_runs(collection, local.location)):
+                raise TransientError("another sync has just created this run") from None
+    if not sink.limits.key_is_id and not sink.limits.lock_file:
+        _yield_to_rival(sink, created, local, known)
+    # Sent ahead of the points, like any other record of a renamed key.
+    if records := {name: value for name, value in plan.marks.items() if name not in _IDENTITY_TAGS}:
+        if sink.limits.tags_are_params:
+            plan.update.tags |= records
+        else:
+            sink.set_tags(created, records)
+    return created
+
+
+def _yield_to_rival(sink: Sink, created: RemoteRun, local: Local, known: Collection[str]) -> None:
+    """Another machine may have created the same run meanwhile. Neither can tell who was first, so both withdraw."""
+    mine = state_of(created)
+    for other in sink.find_runs(created.collection, local.location):
+        theirs = None if other.id == created.id or other.id in known or other.deleted else state_of(other)
+        if mine and theirs and theirs.key == mine.key:
+            sink.set_tags(created, dict.fromkeys(_IDENTITY_TAGS))
+            sink.delete(created)
+            raise TransientError("another machine is creating the same run")
+
+
+def write(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], None], is_new: bool) -> RemoteRun:
+    """Returns the run with its final state."""
+    if not is_new and (plan.marks or plan.update):
+        sink.set_tags(run, plan.opening_tags())
+    if plan.update:
+        sink.append(run, plan.update, progress)
+    final = {STATE_TAG: plan.after.text()}
+    sink.set_tags(run, final)
+    return replace(run, tags=final)

@@ -1,0 +1,150 @@
+"""Where files are parsed: in this process, in helper processes, or on a Dask cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from bridge.adapters import Role
+from bridge.child import Child, ChildError
+from bridge.errors import UsageError
+from bridge.parsing.files import is_url
+from bridge.reading.assembly import Reading, failed_run, read_root
+from bridge.reading.discovery import Root
+from bridge.reading.redaction import redact, redacted_text
+from bridge.syncing.target import Stopped
+
+T = TypeVar("T")
+
+DEFAULT_JOBS = 8
+_WORTH_A_PROCESS_BYTES = 8 << 20
+_DASK_POLL_SECONDS = 5
+_DASK_POLLS_WITHOUT_WORKERS = 6
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Reader:
+    """Parses in the calling thread until there is enough work to pay for starting processes."""
+
+    def __init__(self, jobs: int | None, stop: threading.Event) -> None:
+        self.jobs, self._stop = jobs or DEFAULT_JOBS, stop
+        self._bytes = 0
+        self._started: list[Child] = []
+        self._idle: queue.LifoQueue[Child | None] = queue.LifoQueue()
+        # One core is left to the sending threads.
+        for _ in range(max(1, min(self.jobs, _cores() - 1))):
+            self._idle.put(None)
+
+    def read(self, root: Root) -> Reading:
+        self._bytes += sum(entry.file.size for entry in root.entries if entry.claim.role is Role.HISTORY)
+        # Remote reading mostly waits, and its credentials may live in this process.
+        if self.jobs == 1 or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
+            return read_root(root)
+        child = self._idle.get()
+        try:
+            if self._stop.is_set():
+                raise Stopped
+            if child is None:
+                self._started.append(child := Child())
+            return child.call(read_root, root)
+        except ChildError:
+            child = None
+            return _failure(root, "the process that read it died, perhaps for lack of memory")
+        finally:
+            self._idle.put(child)
+
+    def close(self) -> None:
+        for child in self._started:
+            child.close()
+
+
+class DaskReader(Reader):
+    """The workers parse and this process sends, so a worker that dies cannot have written anything."""
+
+    def __init__(self, jobs: int | None, stop: threading.Event, scheduler: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise UsageError("--scheduler needs the extra `dask`: install runbridge[dask]") from None
+        try:
+            self._client: Any = Client(scheduler, set_as_default=False, timeout=15)
+        except (OSError, ValueError) as error:
+            raise UsageError(redacted_text(f"the Dask scheduler {scheduler} cannot be reached ({error})")) from None
+        super().__init__(jobs or max(DEFAULT_JOBS, min(2 * sum(self._client.nthreads().values()), 128)), stop)
+        self._deserted = False
+
+    def read(self, root: Root) -> Reading:
+        if self._deserted:
+            return super().read(root)
+        try:
+            future, alone = self._client.submit(read_root, root, pure=False, retries=2), 0
+            while alone < _DASK_POLLS_WITHOUT_WORKERS:
+                if self._stop.is_set():
+                    raise Stopped
+                with contextlib.suppress(TimeoutError):
+                    return future.result(_DASK_POLL_SECONDS)  # type: ignore[no-any-return]
+                alone = 0 if self._client.nthreads() else alone + 1
+            self._deserted = True
+        except Exception as error:
+            if type(error).__name__ == "KilledWorker":
+                return _failure(root, "each Dask worker that read it died")
+            self._deserted = self._client.status != "running"
+        return super().read(root)
+
+    def close(self) -> None:
+        super().close()
+        self._client.close()
+
+
+def _failure(root: Root, cause: str) -> Reading:
+    return Reading([redact(failed_run(root, f"{root.path}: {cause}"))])
+
+
+def open_reader(jobs: int | None, scheduler: str | None, stop: threading.Event) -> Reader:
+    return DaskReader(jobs, stop, scheduler) if scheduler else Reader(jobs, stop)
+
+
+def in_threads(
+    work: Callable[[T], None],
+    items: Iterable[T],
+    jobs: int,
+    stop: threading.Event,
+    meanwhile: Callable[[], None] | None = None,
+) -> None:
+    """Takes items one at a time, so that memory follows those in flight. An interrupt ends the threads too."""
+    pending, taking = iter(items), threading.Lock()
+    failures: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            while not stop.is_set() and not failures:
+                with taking:
+                    item = next(pending, None)
+                if item is None:
+                    return
+                work(item)
+        except BaseException as error:
+            failures.append(error)
+
+    threads = [threading.Thread(target=run, daemon=True, name="runbridge") for _ in range(jobs)]
+    try:
+        for thread in threads:
+            thread.start()
+        if meanwhile:
+            meanwhile()
+        for thread in threads:
+            thread.join()
+    except BaseException:
+        stop.set()
+        for thread in (thread for thread in threads if thread.is_alive()):
+            thread.join(timeout=5 / jobs)
+        raise
+    if failures:
+        raise failures[0]

@@ -1,0 +1,66 @@
+"""What a call returns. The fields of the results are those of `--json`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar
+
+from pydantic import BaseModel
+
+from bridge.model import Run, Status
+
+Action = Literal["created", "updated", "unchanged", "skipped", "failed"]
+
+
+class Result(BaseModel):
+    """One run on one tracker."""
+
+    name: str
+    path: str
+    status: Status | None = None
+    warnings: list[str] = []
+    error: str | None = None
+    to: str
+    run_id: str | None = None
+
+
+class SyncResult(Result):
+    action: Action = "failed"
+    url: str | None = None
+    points_sent: int = 0
+
+
+class VerifyResult(Result):
+    differences: list[str] = []
+
+
+R = TypeVar("R", Run, SyncResult, VerifyResult)
+
+
+@dataclass
+class Report(Generic[R]):
+    """The results, ordered by path. It can be iterated and indexed like `runs`."""
+
+    runs: list[R] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Those that concern no single run, such as a folder that cannot be listed."""
+    announcements: list[str] = field(default_factory=list)
+    directions: list[str] = field(default_factory=list)
+    """Where to see the runs."""
+    strict: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """Whether the command would exit with status 0."""
+        failed = any(run.error or getattr(run, "differences", None) for run in self.runs)
+        return not failed and not (self.strict and (self.warnings or any(run.warnings for run in self.runs)))
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(self.runs)
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __getitem__(self, index: int) -> R:
+        return self.runs[index]

@@ -1,0 +1,24 @@
+"""Syncs again and again."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Iterator, Sequence
+
+from bridge.sinks import Sink
+from bridge.syncing.engine import Pass
+from bridge.syncing.options import Options
+from bridge.syncing.results import Report, SyncResult
+from bridge.syncing.survey import NoRunError
+
+
+def watch(options: Options, sinks: Sequence[Sink], interval: float) -> Iterator[Report[SyncResult]]:
+    """Each pass starts afresh, so an outage is over when the tracker is back, and nothing piles up."""
+    while True:
+        try:
+            yield Pass(options, sinks, verifying=False).run()
+        except NoRunError as error:  # the training may not have begun
+            yield Report(warnings=[str(error)])
+        gc.collect()
+        time.sleep(interval)
