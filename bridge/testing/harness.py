@@ -1,0 +1,81 @@
+"""Syncs a folder into a collection of its own, and looks at the tracker through the sink."""
+
+from __future__ import annotations
+
+import uuid
+from pathlib import Path
+from typing import Any, cast
+
+import bridge
+from bridge import Destination, RemoteRun, Report, Series, Sink, SyncResult, Update, VerifyResult
+from bridge.syncing.state import STATE_TAG
+from bridge.testing.faults import WRITES, FaultySink
+
+
+class Harness:
+    def __init__(self, sink: Sink, folder: Path) -> None:
+        self.sink, self.folder = sink, folder
+        self.renew()
+
+    def renew(self) -> None:
+        """From now on, the tracker is as good as empty."""
+        name = f"contract-{uuid.uuid4().hex[:12]}"
+        self.where: dict[str, Any] = {"experiment": name, "project": name}
+        self.collection = self.sink.collection(Destination(**self.where))
+
+    def sync(self, path: Path | None = None, through: FaultySink | None = None, **options: Any) -> Report[SyncResult]:
+        return bridge.sync(path or self.folder, cast(Sink, through or FaultySink(self.sink)), **self.where | options)
+
+    def verify(self, path: Path | None = None, **options: Any) -> Report[VerifyResult]:
+        return bridge.verify(path or self.folder, cast(Sink, FaultySink(self.sink)), **self.where | options)
+
+    def actions(self, path: Path | None = None, **options: Any) -> list[str]:
+        report = self.sync(path, **options)
+        assert report.ok, report.runs
+        return [result.action for result in report]
+
+    def one(self, path: Path | None = None, **options: Any) -> SyncResult:
+        (result,) = self.sync(path, **options)
+        assert result.error is None
+        return result
+
+    def assert_settled(self, path: Path | None = None) -> None:
+        """`verify` passes, and another sync writes nothing."""
+        report = self.verify(path)
+        assert report.ok, report.runs
+        counter = FaultySink(self.sink)
+        assert {result.action for result in self.sync(path, counter)} == {"unchanged"}
+        assert not any(counter.calls[name] for name in WRITES)
+
+    def runs(self) -> list[RemoteRun]:
+        return [run for run in self.sink.find_runs(self.collection) if not run.deleted]
+
+    def run(self, run_id: str | None) -> RemoteRun:
+        run = self.sink.get_run(self.collection, str(run_id))
+        assert run is not None
+        return run
+
+    def name(self, key: str) -> str:
+        """What this tracker calls one of a Trainer's training metrics."""
+        return f"train/{key}" if self.sink.limits.chart_names else key
+
+    def points(self, run_id: str | None, key: str = "loss") -> list[tuple[int, float]]:
+        series = self.sink.read_points(self.run(run_id), {self.name(key): "train/global_step"}).get(self.name(key))
+        return sorted(zip(series.steps.tolist(), series.values.tolist(), strict=True)) if series else []
+
+    def add(self, run_id: str | None, points: list[tuple[int, float]], key: str = "loss", **edits: Any) -> None:
+        """Writes to a run as a person, or a framework's own logger, would."""
+        run, steps, values = self.run(run_id), [step for step, _ in points], [value for _, value in points]
+        series = Series.of(
+            self.name(key), steps, values, [1.7e9 + step for step in steps], step_key="train/global_step"
+        )
+        update = Update(run.status or "finished", 1.7e9, 1.8e9, [series] * bool(points), **edits)
+        update.step_keys = {series.key: series.step_key}
+        self.sink.append(run, update, lambda _: None)
+
+    def log_live(self, points: list[tuple[int, float]], **params: str) -> str:
+        """Makes a run that is not runbridge's."""
+        run = self.sink.create(self.collection, bridge.NewRun(uuid.uuid4().hex[:20], "live", 1.7e9, {}, "train.py"))
+        self.add(run.id, points, params=params)
+        assert STATE_TAG not in self.run(run.id).tags
+        return run.id

@@ -1,0 +1,90 @@
+"""A tracker in memory."""
+
+from __future__ import annotations
+
+import copy
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bridge.errors import KeyDeletedError, KeyTakenError, TerminalError
+from bridge.model import Series
+from bridge.sinks import Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.base import LOCATION_TAG
+
+
+@dataclass
+class _Stored:
+    run: RemoteRun
+    points: dict[str, Series] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class MemorySink(Sink):
+    """Behaves as its limits say. It keeps every point that it is given, so that a repeat shows."""
+
+    name = "memory"
+
+    def __init__(self, limits: Limits | None = None) -> None:
+        self.limits = limits or Limits()
+        self.address = uuid.uuid4().hex
+        self._runs: dict[tuple[str, str], _Stored] = {}
+
+    def _stored(self, run: RemoteRun) -> _Stored:
+        return self._runs[run.collection, run.id]
+
+    def find_runs(
+        self, collection: str, location: str | None = None, params: Sequence[str] = ()
+    ) -> Iterable[RemoteRun]:
+        runs = (self.get_run(*place) for place in list(self._runs) if place[0] == collection)
+        return [run for run in runs if run and location in (None, run.tags.get(LOCATION_TAG))]
+
+    def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
+        stored = self._runs.get((collection, run_id))
+        hidden = stored is None or (stored.run.deleted and self.limits.key_is_id)
+        return None if stored is None or hidden else copy.deepcopy(stored.run)
+
+    def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
+        return {key: series for key, series in self._stored(run).points.items() if key in step_keys}
+
+    def read_file(self, run: RemoteRun, name: str) -> bytes | None:
+        return self._stored(run).files.get(name)
+
+    def create(self, collection: str, new: NewRun) -> RemoteRun:
+        run = RemoteRun(new.key if self.limits.key_is_id else uuid.uuid4().hex, collection, name=new.name)
+        if taken := self._runs.get((collection, run.id)):
+            raise (KeyDeletedError if taken.run.deleted else KeyTakenError)(run.id)
+        run.url, run.status, run.tags = f"memory://{collection}/{run.id}", "running", dict(new.tags)
+        if self.limits.tags_are_params:
+            run.params = run.tags
+        self._runs[collection, run.id] = _Stored(run)
+        return copy.deepcopy(run)
+
+    def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
+        stored = self._stored(run)
+        run = stored.run
+        changed = [key for key, value in update.params.items() if run.params.get(key, value) != value]
+        if changed and not self.limits.params_can_change:
+            raise TerminalError(f"the param {changed[0]} cannot change")
+        run.tags.update(update.tags)
+        run.params.update(update.params)
+        run.summary.update(update.summary)
+        stored.files.update(update.files)
+        for series in update.series:
+            points = Series.of(series.key, series.steps, series.values, series.times)
+            stored.points[series.key] = stored.points.get(series.key, points.take(slice(0))).followed_by([points])
+            run.metric_keys |= {series.key}
+            progress(len(series))
+        run.status, run.name = update.status, update.name or run.name
+
+    def set_tags(self, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
+        stored = self._stored(run).run.tags
+        stored.update(tags)
+        for key in [key for key, value in tags.items() if value is None]:
+            del stored[key]
+
+    def delete(self, run: RemoteRun) -> None:
+        self._stored(run).run.deleted = True
+
+    def close(self) -> None:
+        pass

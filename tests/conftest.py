@@ -1,0 +1,78 @@
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import services
+
+for name in [name for name in os.environ if name.startswith(("MLFLOW_", "WANDB_"))]:
+    del os.environ[name]
+os.environ.update(services.OFFLINE)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("RUNBRIDGE_CACHE_DIR", str(home / "cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    monkeypatch.chdir(home)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's run folders, which are not part of the project."""
+    folder = os.environ.get("RUNBRIDGE_CORPUS")
+    if not folder:
+        pytest.skip("RUNBRIDGE_CORPUS is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def _blank_database(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("blank") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def database(_blank_database, tmp_path_factory):
+    """The URI of an empty database, copied because creating one takes seconds."""
+    return f"sqlite:///{shutil.copy(_blank_database, tmp_path_factory.mktemp('database'))}"
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with services.mlflow_server(tmp_path_factory.mktemp("server")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def postgres_uri():
+    if not services.postgres_programs():
+        assert not os.environ.get("CI"), "CI must have PostgreSQL"
+        pytest.skip("PostgreSQL is not installed")
+    with services.postgres() as uri:
+        yield uri
+
+
+@pytest.fixture
+def standin(monkeypatch):
+    with services.wandb_standin() as standin:
+        monkeypatch.setenv("WANDB_BASE_URL", standin.url)
+        yield standin
+
+
+@pytest.fixture
+def unique():
+    """A name for an experiment on a shared server."""
+    return uuid.uuid4().hex
