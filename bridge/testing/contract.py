@@ -50,10 +50,10 @@ class SinkContract:
         tracker.assert_settled()
 
     def test_two_keys_never_merge_and_a_sent_name_stays(self, tracker):
-        training = Training(tracker.folder / "out").train(2, **{"recall@5": 0.5})
+        training = Training(tracker.folder / "out").train(2, {"recall@5": 0.5})
         run_id = tracker.one().run_id
         before = tracker.run(run_id).metric_keys
-        training.train(2, **{"recall@5": 0.5, "recall_5": 0.25})
+        training.train(2, {"recall@5": 0.5, "recall_5": 0.25})
         assert tracker.one().points_sent == 8
         after = tracker.run(run_id).metric_keys
         assert (before <= after, len(after - before)) == (True, 1)

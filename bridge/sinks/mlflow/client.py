@@ -13,9 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
-from mlflow.exceptions import MlflowException
 
 from bridge.errors import SinkError, TerminalError, TransientError
 from bridge.model import Series, Status
@@ -71,10 +68,17 @@ def brief(error: BaseException) -> str:
 def translated() -> Iterator[None]:
     try:
         yield
-    except MlflowException as error:
-        raise error_for(error.get_http_status_code(), brief(error)) from None
     except OSError as error:
         raise TerminalError(brief(error)) from None
+    except Exception as error:
+        if not hasattr(error, "get_http_status_code"):  # an MlflowException, told without importing MLflow
+            raise
+        raise error_for(error.get_http_status_code(), brief(error)) from None
+
+
+def quiet_mlflow() -> None:
+    """It logs each migration, and the traceback of each error that it raises anyway."""
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -122,21 +126,27 @@ def location_filter(location: str | None) -> str:
 class ClientStore:
     def __init__(self, uri: str) -> None:
         self.uri = uri
-        self.made_database = False
         self.batch_points = _BATCH_POINTS
-        # It logs each migration, and the traceback of each error that it raises anyway.
-        logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
     @cached_property
     def client(self) -> Any:
-        with translated():
-            try:
-                return MlflowClient(self.uri, registry_uri=self.uri)
-            except MlflowException as error:
-                raise TerminalError(brief(error)) from None
+        from mlflow import MlflowClient
+        from mlflow.exceptions import MlflowException
+
+        quiet_mlflow()
+        try:
+            return MlflowClient(self.uri, registry_uri=self.uri)
+        except (MlflowException, OSError) as error:
+            raise TerminalError(brief(error)) from None
+
+    def exists(self) -> bool:
+        """False for a database that the first run will create."""
+        return True
 
     def close(self) -> None:
-        pass
+        """MLflow keeps its connections for good, and they would go on reading a file that was deleted or replaced."""
+        with contextlib.suppress(AttributeError, KeyError):
+            self.__dict__["client"]._tracking_client.store.engine.dispose()
 
     @translated()
     def experiment(self, name: str) -> Experiment | None:
@@ -154,6 +164,8 @@ class ClientStore:
 
     @translated()
     def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
+        from mlflow.entities import ViewType
+
         found, token = [], None
         while True:
             page = self.client.search_runs(
@@ -220,6 +232,8 @@ class ClientStore:
 
     @translated()
     def log_batch(self, run_id: str, points: list[Point], params: Mapping[str, str], tags: Mapping[str, str]) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
         self.client.log_batch(
             run_id,
             metrics=[Metric(*point) for point in points],

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import repeat
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import platformdirs
 import sqlalchemy as sql
 
-from bridge.errors import TerminalError, TransientError
+from bridge.errors import TerminalError
 from bridge.model import Series
-from bridge.model.points import comparable
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import schema
 from bridge.sinks.mlflow.client import (
@@ -27,23 +20,15 @@ from bridge.sinks.mlflow.client import (
     Experiment,
     NotFoundError,
     Progress,
-    batches,
-    brief,
-    milliseconds,
     points_of,
     remote_run,
     translated,
 )
 from bridge.sinks.mlflow.uris import sqlite_path
 
-_TRANSACTION_POINTS = 50_000
-_HOPELESS = re.compile(
-    r"authentication failed|Access denied|does not exist|not a database|readonly|unable to open|full"
-)
 
-
-def _table(name: str, *columns: str) -> sql.TableClause:
-    return sql.table(name, *map(sql.column, columns))
+def _table(name: str, *columns: str) -> sql.Table:
+    return sql.Table(name, sql.MetaData(), *map(sql.Column, columns))
 
 
 _METRICS = _table("metrics", "key", "value", "timestamp", "step", "is_nan", "run_uuid")
@@ -60,34 +45,29 @@ def _database_errors() -> Iterator[None]:
     except ImportError as error:
         raise TerminalError(f"the database's driver is not installed ({error})") from None
     except sql.exc.SQLAlchemyError as error:
-        passing = isinstance(error, sql.exc.OperationalError | sql.exc.IntegrityError) and not _HOPELESS.search(
-            str(error)
-        )
-        raise (TransientError if passing else TerminalError)(brief(error)) from None
+        raise schema.database_error(error) from None
 
 
 class DatabaseStore(ClientStore):
     @_database_errors()
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
-        self._path = sqlite_path(uri)
-        self._engine = sql.create_engine(uri, pool_pre_ping=not self._path)
-        if self._path:
-            sql.event.listen(self._engine, "connect", _tune_sqlite)
+        self._engine = sql.create_engine(uri, pool_pre_ping=True)
         self._exists = False
-        if self._ready():
-            self.client  # noqa: B018 - opening it is slow, and happens while files are being read
+        # Slow, so best done now, while files are being read.
+        self.client if self.exists() else schema.store_class()
 
     def close(self) -> None:
+        super().close()
         self._engine.dispose()
-        if "client" in self.__dict__:
-            schema.disconnect(self.client)
 
     @_database_errors()
-    def _ready(self) -> bool:
-        """The client would create or migrate the database on first contact, so it is asked only where this holds."""
-        if not self._exists and (not self._path or (os.path.exists(self._path) and os.path.getsize(self._path))):
-            self._exists = schema.is_current(self._engine)
+    def exists(self) -> bool:
+        path = sqlite_path(self.uri)
+        if not self._exists and (not path or os.path.exists(path)):  # connecting would create the file
+            with schema.creation_lock(self.uri), self._engine.connect() as db:
+                tables = sql.inspect(db).get_table_names()
+                self._exists = schema.is_current(tables, lambda query: db.execute(sql.text(query)).first(), bool(path))
         return self._exists
 
     @cached_property
@@ -99,26 +79,19 @@ class DatabaseStore(ClientStore):
         )
 
     def experiment(self, name: str) -> Experiment | None:
-        return super().experiment(name) if self._ready() else None
+        return super().experiment(name) if self.exists() else None
 
     def experiment_by_id(self, number: str) -> Experiment:
-        if not self._ready():
+        if not self.exists():
             raise NotFoundError(f"there is no experiment with the id {number} (from MLFLOW_EXPERIMENT_ID)")
         return super().experiment_by_id(number)
 
     def get(self, run_id: str) -> RemoteRun | None:
-        return super().get(run_id) if self._ready() else None
+        return super().get(run_id) if self.exists() else None
 
     @_database_errors()
     def create_experiment(self, name: str) -> None:
-        # MLflow's default lies under the current directory, which under cron is anywhere.
-        home = Path(self._path).parent if self._path else Path(platformdirs.user_data_dir("runbridge"))
-        artifacts = home / "mlartifacts"
-        if not self._ready():
-            self._engine.dispose()
-            schema.create(self.uri, artifacts.as_uri())
-            self.made_database = self._exists = True
-        self.client.create_experiment(name, (artifacts / uuid.uuid4().hex[:8]).as_uri())
+        self.client.create_experiment(name, schema.new_artifact_location(self.uri))
 
     @_database_errors()
     def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
@@ -129,7 +102,7 @@ class DatabaseStore(ClientStore):
             tagged = _TAGS.alias()
             here = sql.select(tagged.c.run_uuid).where(tagged.c.key == LOCATION_TAG, tagged.c.value == location)
             chosen &= _RUNS.c.run_uuid.in_(here)
-        found: dict[sql.TableClause, dict[str, dict[str, str]]] = {_TAGS: defaultdict(dict), _PARAMS: defaultdict(dict)}
+        found: dict[sql.Table, dict[str, dict[str, str]]] = {_TAGS: defaultdict(dict), _PARAMS: defaultdict(dict)}
         with self._engine.connect() as db:
             runs = db.execute(sql.select(_RUNS).where(chosen)).mappings().all()
             for table, wanted in ((_TAGS, _TAGS.c.key.like(f"{OWN_PREFIX}%")), (_PARAMS, _PARAMS.c.key.in_(params))):
@@ -165,33 +138,22 @@ class DatabaseStore(ClientStore):
             super().log(run_id, history, params, tags, progress)
             return
         self.log_pairs(run_id, params, tags)
-        for rows in batches(_rows(run_id, history), _TRANSACTION_POINTS):
+        for parts in schema.transactions([series.take(slice(-1)) for series in history]):
+            rows = [
+                {
+                    "key": part.key,
+                    "value": value,
+                    "timestamp": ms,
+                    "step": step,
+                    "is_nan": bool(nan),
+                    "run_uuid": run_id,
+                }
+                for part in parts
+                for value, ms, step, nan in schema.stored_points(part)
+            ]
             with self._engine.begin() as db:
-                if self._path:
-                    db.exec_driver_sql(
-                        f"INSERT INTO metrics ({', '.join(_METRICS.c.keys())}) VALUES (?,?,?,?,?,?)", rows
-                    )
-                else:
-                    db.execute(_METRICS.insert(), [dict(zip(_METRICS.c.keys(), row, strict=True)) for row in rows])
+                db.execute(_METRICS.insert(), rows)
             progress(len(rows))
         # Each key's latest point goes last and through the client, which then keeps `latest_metrics` right.
         self.log_points(run_id, list(points_of(series.take(slice(-1, None)) for series in history)))
         progress(len(history))
-
-
-def _rows(run_id: str, history: list[Series]) -> Iterator[tuple[Any, ...]]:
-    """As MLflow stores them: NaN as 0 with a flag, and an infinity as the largest float."""
-    for series in history:
-        for start in range(0, len(series) - 1, _TRANSACTION_POINTS):
-            part = series.take(slice(start, min(start + _TRANSACTION_POINTS, len(series) - 1)))
-            nan = np.isnan(part.values)
-            values = np.where(nan, 0.0, comparable(part.values)).tolist()
-            yield from zip(
-                repeat(part.key), values, milliseconds(part), part.steps.tolist(), nan.tolist(), repeat(run_id)
-            )
-
-
-def _tune_sqlite(connection: Any, _record: Any) -> None:
-    """For this connection only; nothing is stored in the user's database."""
-    for pragma in ("busy_timeout = 20000", "cache_size = -65536", "foreign_keys = ON"):
-        connection.execute(f"PRAGMA {pragma}")

@@ -1,60 +1,110 @@
-"""Creates an MLflow database safely, and never lets one be migrated."""
+"""What MLflow's database looks like, how one is created safely, and why none is ever migrated."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import mlflow
-import sqlalchemy as sql
-from alembic.script import ScriptDirectory
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+import numpy as np
+import platformdirs
 
 from bridge.cache import digest
-from bridge.errors import TerminalError
+from bridge.errors import SinkError, TerminalError, TransientError
 from bridge.locks import locked, machine_lock_file
+from bridge.model import Series
+from bridge.model.points import comparable
+from bridge.sinks.mlflow.client import brief, milliseconds, quiet_mlflow
 from bridge.sinks.mlflow.uris import sqlite_path
 
+_TRANSACTION_POINTS = 100_000
+_PASSING = re.compile(
+    r"locked|busy|deadlock|UNIQUE|duplicate|connect|timeout|timed out|starting up|shutting down", re.I
+)
+_REFUSED = re.compile(r"authentication failed|Access denied|does not exist|no password")
 
-def is_current(engine: sql.Engine) -> bool:
-    """False for a database without MLflow's tables. Raises for one that another version of MLflow made."""
-    with contextlib.nullcontext() if engine.name == "sqlite" else _creation_lock(engine.url):
-        tables = sql.inspect(engine).get_table_names()
-        if not {"experiments", "alembic_version"}.intersection(tables):
-            if tables and engine.name == "sqlite":
-                raise TerminalError("this database is not MLflow's; name another with --tracking-uri")
-            return False
-        found = None
-        if "alembic_version" in tables:
-            with engine.connect() as db:
-                found = db.execute(sql.text("SELECT version_num FROM alembic_version")).scalar()
-    expected = ScriptDirectory(str(Path(mlflow.__file__).parent / "store" / "db_migrations")).get_current_head()
-    if found != expected:
+
+@cache
+def installed_revision() -> str:
+    """Read off the migrations' text, which is a hundred times quicker than loading them."""
+    spec = find_spec("mlflow")
+    assert spec and spec.origin
+    folder = Path(spec.origin).parent / "store" / "db_migrations"
+    found: dict[str, set[str]] = {"": set(), "down_": set()}
+    for file in (folder / "versions").glob("*.py"):
+        for kind, value in re.findall(r"^(down_|)revision\b[^=\n]*=(.*)", file.read_text("utf-8"), re.MULTILINE):
+            found[kind].update(re.findall(r"""["'](\w+)["']""", value))
+    if len(heads := found[""] - found["down_"]) == 1:
+        return heads.pop()
+    from alembic.script import ScriptDirectory
+
+    return str(ScriptDirectory(str(folder)).get_current_head())
+
+
+def is_current(tables: Sequence[str], first_row: Callable[[str], Any], exclusive: bool) -> bool:
+    """False for a database without MLflow's tables. Raises for one that another version of MLflow made.
+
+    The client would create or migrate a database on first contact, so it is used only where this is true.
+    `exclusive` says that a database of this kind is never shared with another program.
+    """
+    if not {"experiments", "alembic_version"}.intersection(tables):
+        if tables and exclusive:
+            raise TerminalError("this database is not MLflow's; name another with --tracking-uri")
+        return False
+    row = first_row("SELECT version_num FROM alembic_version") if "alembic_version" in tables else None
+    if (found := row and row[0]) != installed_revision():
         raise TerminalError(
-            f"the database has schema revision {found}, but MLflow {mlflow.__version__} needs {expected}. runbridge "
-            "never migrates a database: install the MLflow version that made it, or back it up and run "
+            f"the database has schema revision {found}, but the installed MLflow needs {installed_revision()}. "
+            "runbridge never migrates a database: install the MLflow version that made it, or back it up and run "
             "`mlflow db upgrade`"
         )
     return True
 
 
-def _creation_lock(url: sql.URL) -> contextlib.AbstractContextManager[None]:
-    return locked(machine_lock_file(f"create-{digest(str(url))}"))
+def database_error(error: Exception) -> SinkError:
+    text = brief(error)
+    return (TransientError if _PASSING.search(text) and not _REFUSED.search(text) else TerminalError)(text)
 
 
-def create(uri: str, artifact_root: str) -> None:
+def creation_lock(uri: str) -> contextlib.AbstractContextManager[None]:
+    """A SQLite database needs none: the sync holds its lock, and it appears whole."""
+    return contextlib.nullcontext() if sqlite_path(uri) else locked(machine_lock_file(f"create-{digest(uri)}"))
+
+
+def _artifact_root(uri: str) -> Path:
+    """MLflow's default lies under the current directory, which under cron is anywhere."""
     path = sqlite_path(uri)
+    return (Path(path).parent if path else Path(platformdirs.user_data_dir("runbridge"))) / "mlartifacts"
+
+
+def new_artifact_location(uri: str) -> str:
+    return (_artifact_root(uri) / uuid.uuid4().hex[:8]).as_uri()
+
+
+def store_class() -> Any:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    quiet_mlflow()
+    return SqlAlchemyStore
+
+
+def create(uri: str) -> None:
+    path, artifacts = sqlite_path(uri), _artifact_root(uri).as_uri()
     if path is None:
-        with _creation_lock(sql.make_url(uri)):
-            SqlAlchemyStore(uri, artifact_root)
+        with creation_lock(uri):
+            store_class()(uri, artifacts)
         return
     # The migrations survive neither a kill nor a second process, so the file gets its name only once it is whole.
     draft = Path(f"{path}.draft")
     for leftover in (draft, Path(f"{draft}-journal")):
         leftover.unlink(missing_ok=True)
-    SqlAlchemyStore(f"sqlite:///{draft}", artifact_root).engine.dispose()
+    store_class()(f"sqlite:///{draft}", artifacts).engine.dispose()
     try:
         os.link(draft, path)
     except OSError:
@@ -64,7 +114,23 @@ def create(uri: str, artifact_root: str) -> None:
     draft.unlink(missing_ok=True)
 
 
-def disconnect(client: Any) -> None:
-    """MLflow keeps its connections for good, and they would go on reading a file that was deleted or replaced."""
-    with contextlib.suppress(AttributeError):
-        client._tracking_client.store.engine.dispose()
+def transactions(history: list[Series]) -> list[list[Series]]:
+    """Bounded, so that a kill loses little and other writers get their turn."""
+    groups: list[list[Series]] = []
+    room = 0
+    for series in history:
+        for start in range(0, len(series), _TRANSACTION_POINTS):
+            part = series.take(slice(start, start + _TRANSACTION_POINTS))
+            if len(part) > room:
+                groups.append([])
+                room = _TRANSACTION_POINTS
+            groups[-1].append(part)
+            room -= len(part)
+    return groups
+
+
+def stored_points(series: Series) -> Iterator[tuple[float, int, int, int]]:
+    """Value, time, step and NaN flag as MLflow stores them: NaN as 0, and an infinity as the largest float."""
+    nan = np.isnan(series.values)
+    values = np.where(nan, 0.0, comparable(series.values)).tolist()
+    return zip(values, milliseconds(series), series.steps.tolist(), nan.astype(int).tolist(), strict=True)

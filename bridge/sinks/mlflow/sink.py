@@ -1,4 +1,4 @@
-"""The Sink for MLflow: names, limits and links, over one of three ways to reach a store."""
+"""The Sink for MLflow: names, limits and links, over one of several ways to reach a store."""
 
 from __future__ import annotations
 
@@ -14,16 +14,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from bridge.errors import SinkError, TerminalError, TransientError
 from bridge.model import Series
 from bridge.reading.redaction import redacted_text
 from bridge.sinks.base import Destination, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.mlflow import schema
+from bridge.sinks.mlflow.client import ClientStore, Experiment, translated
+from bridge.sinks.mlflow.sqlite import SqliteStore
 from bridge.sinks.mlflow.uris import is_database, is_server, sqlite_path, tracking_uri
-
-if TYPE_CHECKING:
-    from bridge.sinks.mlflow.client import ClientStore, Experiment
 
 _KEY_CHARS = 250
 _TABLES_TAG = "mlflow.loggedArtifacts"
@@ -47,6 +46,7 @@ class MlflowSink(Sink):
         )
         self._opened: ClientStore | None = None
         self._experiments: dict[str, Experiment] = {}
+        self._news: list[str] = []
         self._creating = threading.Lock()
 
     @property
@@ -56,15 +56,7 @@ class MlflowSink(Sink):
 
     def open(self) -> None:
         self._experiments.clear()
-        if is_database(self._uri):
-            from bridge.sinks.mlflow.database import DatabaseStore
-
-            self._opened = DatabaseStore(self._uri)
-        else:
-            from bridge.sinks.mlflow.client import ClientStore
-            from bridge.sinks.mlflow.server import ServerStore, can_call_directly
-
-            self._opened = (ServerStore if is_server(self._uri) and can_call_directly() else ClientStore)(self._uri)
+        self._opened = _store_for(self._uri)
 
     def close(self) -> None:
         if self._opened:
@@ -129,6 +121,12 @@ class MlflowSink(Sink):
         return self._placed(run, collection)
 
     def _new_experiment(self, name: str) -> Experiment:
+        if not self._store.exists():
+            self._store.close()
+            with translated():
+                schema.create(self._uri)
+            self._news.append(f"Made a new MLflow database: {sqlite_path(self._uri) or self.address}")
+            self._opened = _store_for(self._uri)
         try:
             self._store.create_experiment(name)
         except TerminalError:
@@ -172,10 +170,8 @@ class MlflowSink(Sink):
         self._store.delete(run.id)
 
     def announcements(self) -> list[str]:
-        made = self._opened is not None and self._opened.made_database
-        if self._opened:
-            self._opened.made_database = False
-        return [f"Made a new MLflow database: {sqlite_path(self._uri) or self.address}"] if made else []
+        news, self._news = self._news, []
+        return news
 
     def directions(self, collection: str) -> list[str]:
         experiment = self._experiments.get(f"name:{collection}")
@@ -185,6 +181,19 @@ class MlflowSink(Sink):
             return []
         start = [f"Start the UI: {_ui_command(self.address)}"] if is_database(self._uri) else []
         return [*start, f"See the runs: {link}"]
+
+
+def _store_for(uri: str) -> ClientStore:
+    """The quickest way that is safe. The imports wait, since each takes a second or more."""
+    if (path := sqlite_path(uri)) and (store := SqliteStore.where_possible(uri, path)):
+        return store
+    if is_database(uri):
+        from bridge.sinks.mlflow.database import DatabaseStore
+
+        return DatabaseStore(uri)
+    from bridge.sinks.mlflow.server import ServerStore, can_call_directly
+
+    return ServerStore(uri) if is_server(uri) and can_call_directly() else ClientStore(uri)
 
 
 def _tables_tag(run: RemoteRun, tables: list[str]) -> dict[str, str]:

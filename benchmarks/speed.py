@@ -1,0 +1,153 @@
+"""Prints the table in docs/performance.md: python -m benchmarks.speed [GROUP...] [--scale 0.1]."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.delay import delayed
+from benchmarks.measure import Cost, baseline, make_runs, sync, timed, to_mlflow
+from tests import services
+from tests.events import scalar, write_events
+
+OPEN_DATABASE = "import sys, mlflow; mlflow.MlflowClient(sys.argv[1]).search_experiments()"
+READ_WITH_TENSORBOARD = """
+import sys
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+read = EventAccumulator(sys.argv[1], size_guidance={"scalars": 0}).Reload()
+assert sum(len(read.Scalars(tag)) for tag in read.Tags()["scalars"]) == int(sys.argv[2])
+"""
+READ_WITH_RUNBRIDGE = """
+import sys, bridge
+assert sum(map(len, bridge.read(sys.argv[1])[0].metrics.values())) == int(sys.argv[2])
+"""
+
+
+class Row(NamedTuple):
+    work: str
+    ours: Cost
+    against: str
+    theirs: float
+    speedup: float | None = None
+    """The target, as a least speed-up or as a greatest share of the other's time."""
+    share: float | None = None
+    megabytes: float | None = None
+
+    def __str__(self) -> str:
+        ratio = self.ours.seconds / self.theirs
+        if self.speedup:
+            result, target, met = f"{1 / ratio:.1f} times as fast", f"{self.speedup}", 1 / ratio >= self.speedup
+        else:
+            result, target, met = f"{ratio:.2f} of the time", f"{self.share:.3g}", ratio <= (self.share or 0)
+        if self.megabytes:
+            target, met = f"{target}; {self.megabytes} MB", met and self.ours.megabytes <= self.megabytes
+        ours = f"{self.ours.seconds:.1f} s, {self.ours.megabytes:.0f} MB"
+        cells = self.work, ours, f"{self.against}: {self.theirs:.1f} s", result, target, "met" if met else "**missed**"
+        return f"| {' | '.join(cells)} |"
+
+
+def database(name: str) -> str:
+    return f"sqlite:///{Path(name).resolve()}.db"
+
+
+def points(scale: float) -> Iterator[Row]:
+    rows = int(100_000 * scale)
+    folder, where = make_runs("long", rows), to_mlflow(database("long"))
+    first = sync(folder, *where)
+    theirs = baseline("batch", folder, database("long-baseline"))
+    yield Row(f"{rows * 10:,} points into SQLite", first, "`batch`", theirs.seconds, speedup=8, megabytes=500)
+
+    (file,) = Path(folder).rglob("trainer_state.json")
+    state = json.loads(file.read_text())
+    state["log_history"] += [state["log_history"][n] | {"step": rows + n + 1} for n in range(100)]
+    state["global_step"] = state["max_steps"] = rows + 100
+    (checkpoint := file.parent.with_name(f"checkpoint-{rows + 100}")).mkdir()
+    (checkpoint / file.name).write_text(json.dumps(state, indent=2, sort_keys=True))
+    yield Row("100 new rows on that run", sync(folder, *where), "its first sync", first.seconds, share=1 / 3)
+
+    tenth = sync(make_runs("short", rows // 10), *to_mlflow(database("short")))
+    yield Row(f"ten times the points ({rows * 10:,})", first, "a tenth", tenth.seconds, share=12)
+
+
+def server(scale: float) -> Iterator[Row]:
+    rows = int(20_000 * scale)
+    folder = make_runs("served", rows)
+
+    def on_new_server(work: Callable[[str], Cost], delay: float = 0) -> Cost:
+        with services.mlflow_server(tempfile.mkdtemp(dir=os.getcwd()), workers=2) as url, delayed(url, delay) as far:
+            return work(far if delay else url)
+
+    work, ours = f"{rows * 10:,} points into `mlflow server`", on_new_server(lambda url: sync(folder, *to_mlflow(url)))
+    yield Row(work, ours, "`batch`", on_new_server(lambda url: baseline("batch", folder, url)).seconds, speedup=1.5)
+
+    def per_step(url: str) -> Cost:
+        one, part = (baseline("per-step", make_runs(f"part-{n}", n), url).seconds for n in (1, 501))
+        return Cost(one + (part - one) / 500 * rows, 0)
+
+    yield Row("the same", ours, "`per-step`, scaled up from 500 rows", on_new_server(per_step).seconds, speedup=25)
+    ours = on_new_server(lambda url: sync(folder, *to_mlflow(url)), 0.03)
+    theirs = on_new_server(lambda url: baseline("batch", folder, url), 0.03)
+    yield Row("the same, 30 ms away", ours, "`batch`", theirs.seconds, speedup=2)
+
+
+def wandb(scale: float) -> Iterator[Row]:
+    def both(folder: str, delay: float) -> tuple[Cost, str, float]:
+        with services.wandb_standin() as standin:
+            standin.faults({"match": "*", "delay": delay, "times": -1})
+            ours = sync(folder, "--to", "wandb", WANDB_BASE_URL=standin.url)
+            return ours, "`wandb`", baseline("wandb", folder, WANDB_BASE_URL=standin.url).seconds
+
+    rows, runs = int(100_000 * scale), max(2, int(50 * scale))
+    yield Row(f"{rows:,} rows into the W&B stand-in", *both(make_runs("rows", rows), 0), share=1.35)
+    yield Row(f"{runs} runs of 200 rows into it, 30 ms away", *both(make_runs("few", 200, runs), 0.03), share=0.6)
+
+
+def runs(scale: float) -> Iterator[Row]:
+    number = int(1000 * scale)
+    folder, uri = make_runs("many", 200, number), database("many")
+    first = sync(folder, *to_mlflow(uri))
+    theirs = baseline("batch", folder, database("many-baseline"))
+    yield Row(f"{number:,} runs of 200 rows into SQLite", first, "`batch`", theirs.seconds, speedup=4)
+    again, opening = sync(folder, *to_mlflow(uri)), timed("-c", OPEN_DATABASE, uri)
+    yield Row("those again, unchanged", again, "importing MLflow and opening the database", opening.seconds, share=2)
+
+
+def tree(scale: float) -> Iterator[Row]:
+    number = int(1000 * scale)
+    tenth, whole = (
+        sync(make_runs(f"tree-{n}", 200, n), *to_mlflow(database(f"tree-{n}"))) for n in (number, number * 10)
+    )
+    yield Row(
+        f"ten times the runs ({number * 10:,} of 200 rows)", whole, "a tenth", tenth.seconds, share=12, megabytes=500
+    )
+
+
+def events(scale: float) -> Iterator[Row]:
+    number = int(100_000 * scale) * 10
+    write_events(Path("events"), (scalar(f"key_{n % 10}", n // 10, 1 / (n + 1), 1.7e9 + n) for n in range(number)))
+    ours, theirs = (timed("-c", script, "events", number) for script in (READ_WITH_RUNBRIDGE, READ_WITH_TENSORBOARD))
+    yield Row(f"reading {number:,} TensorBoard scalars", ours, "`EventAccumulator`", theirs.seconds, speedup=5)
+
+
+def main() -> None:
+    groups = {group.__name__: group for group in (points, server, wandb, runs, tree, events)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")
+    parser.add_argument("--scale", type=float, default=1, help="shrinks the inputs; the targets are for 1")
+    options = parser.parse_args()
+    print("| work | runbridge | against | result | target | |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory(prefix="runbridge-speed-") as folder:
+        os.chdir(folder)
+        os.environ.update(services.OFFLINE, RUNBRIDGE_CACHE_DIR=f"{folder}/cache")
+        for name in options.groups or groups:
+            for row in groups[name](options.scale):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,250 @@
+"""Reads and writes a SQLite store directly, leaving the rows that MLflow's client would.
+
+It serves only a database whose revision is the installed MLflow's and whose tables have exactly the columns below.
+Loading MLflow alone takes seconds, and its client then spends some 60 ms on each run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import threading
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import numpy as np
+
+from bridge.errors import TerminalError
+from bridge.model import Series
+from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
+from bridge.sinks.mlflow import schema
+from bridge.sinks.mlflow.client import ClientStore, Experiment, Progress, remote_run, translated
+
+_POINT = "key value timestamp step is_nan run_uuid"
+_LAYOUT = {
+    "metrics": _POINT,
+    "latest_metrics": _POINT,
+    "params": "key value run_uuid",
+    "tags": "key value run_uuid",
+    "runs": "run_uuid name source_type source_name entry_point_name user_id status start_time end_time "
+    "source_version lifecycle_stage artifact_uri experiment_id deleted_time",
+}
+_RUN_FIELDS = "run_uuid AS run_id, name AS run_name, experiment_id, status, lifecycle_stage, artifact_uri"
+_KEEP_LATEST = """
+    INSERT INTO latest_metrics (key, run_uuid, value, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (key, run_uuid) DO UPDATE
+    SET value = excluded.value, timestamp = excluded.timestamp, step = excluded.step, is_nan = excluded.is_nan
+    WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)
+"""
+_NAME_TAG = "mlflow.runName"
+_STATEMENT_POINTS = 50
+
+
+@lru_cache(maxsize=2)
+def _insert_points(number: int) -> str:
+    rows = (f"(?1, ?2, ?{n}, ?{n + 1}, ?{n + 2}, ?{n + 3})" for n in range(3, 4 * number + 3, 4))
+    return f"INSERT INTO metrics (key, run_uuid, value, timestamp, step, is_nan) VALUES {', '.join(rows)}"
+
+
+class SqliteStore(ClientStore):
+    @classmethod
+    def where_possible(cls, uri: str, path: str) -> SqliteStore | None:
+        # Workspaces and options in the URI are the client's to honour.
+        if "?" in uri or os.environ.get("MLFLOW_WORKSPACE") or not os.path.isfile(path):
+            return None
+        store = cls(uri, path)
+        try:
+            with store._session() as db:
+                tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+                current = schema.is_current(tables, lambda query: db.execute(query).fetchone(), exclusive=True)
+                if current and all(store._columns(table) == set(names.split()) for table, names in _LAYOUT.items()):
+                    return store
+        except BaseException:
+            store.close()
+            raise
+        store.close()
+        return None
+
+    def __init__(self, uri: str, path: str) -> None:
+        super().__init__(uri)
+        self._lock = threading.RLock()
+        with _sqlite_errors():
+            self._db = sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)
+
+    def close(self) -> None:
+        super().close()
+        with self._lock:
+            self._db.close()
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, _sqlite_errors():
+            yield self._db
+
+    @contextlib.contextmanager
+    def _transaction(self, run_id: str | None = None) -> Iterator[sqlite3.Connection]:
+        with self._session() as db, db:
+            db.execute("PRAGMA cache_size = -32768")
+            db.execute("BEGIN IMMEDIATE")
+            stage = db.execute("SELECT lifecycle_stage FROM runs WHERE run_uuid = ?", [run_id]).fetchone()
+            if run_id and stage != ("active",):
+                raise TerminalError(f"the run {run_id} is deleted")
+            yield db
+
+    def _columns(self, table: str) -> set[str]:
+        return {name for (name,) in self._db.execute("SELECT name FROM pragma_table_info(?)", [table])}
+
+    def _records(self, query: str, values: Sequence[Any]) -> list[dict[str, Any]]:
+        with self._session() as db:
+            cursor = db.execute(query, values)
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def experiment(self, name: str) -> Experiment | None:
+        for found in self._records("SELECT * FROM experiments WHERE name = ?", [name]):
+            if found.get("workspace", "default") == "default":
+                return Experiment(str(found["experiment_id"]), name, found["lifecycle_stage"] == "deleted")
+        return None
+
+    @translated()
+    def create_experiment(self, name: str) -> None:
+        self.client.create_experiment(name, schema.new_artifact_location(self.uri))
+
+    def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
+        chosen, values = "experiment_id = ?", [experiment_id]
+        if location:
+            chosen += " AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = ?)"
+            values += [LOCATION_TAG, location]
+        with self._session() as db:
+            infos = self._records(f"SELECT {_RUN_FIELDS} FROM runs WHERE {chosen}", values)
+            runs = {info["run_id"]: remote_run(info, {}, {}, ()) for info in infos}
+            query = f"SELECT run_uuid, key, value FROM {{}} JOIN runs USING (run_uuid) WHERE {chosen} AND {{}}"
+            for run_id, key, value in db.execute(query.format("tags", "key GLOB ?"), [*values, f"{OWN_PREFIX}*"]):
+                if run_id in runs:
+                    runs[run_id].tags[key] = value
+            for name in params:
+                for run_id, key, value in db.execute(query.format("params", "key = ?"), [*values, name]):
+                    if run_id in runs:
+                        runs[run_id].params[key] = value
+        return list(runs.values())
+
+    def get(self, run_id: str) -> RemoteRun | None:
+        with self._session() as db:
+            infos = self._records(f"SELECT {_RUN_FIELDS} FROM runs WHERE run_uuid = ?", [run_id])
+            tags, params, metrics = (
+                dict(db.execute(f"SELECT key, value FROM {table} WHERE run_uuid = ?", [run_id]))
+                for table in ("tags", "params", "latest_metrics")
+            )
+        return remote_run(infos[0], tags, params, metrics) if infos else None
+
+    def histories(self, run_id: str, keys: list[str]) -> list[Series]:
+        with self._session() as db:
+            # Left to itself, SQLite goes by the primary key, and so through that key in every run.
+            query = "SELECT name FROM pragma_index_list('metrics') WHERE name GLOB 'index_metrics_run_uuid*'"
+            index = max((f"INDEXED BY {name}" for (name,) in db.execute(query)), default="")
+            query = f"SELECT step, value, is_nan FROM metrics {index} WHERE run_uuid = ? AND key = ?"
+            found = []
+            for key in keys:
+                cells = np.fromiter(chain.from_iterable(db.execute(query, [run_id, key])), np.float64)
+                found.append(Series.of(key, cells[0::3], np.where(cells[2::3] != 0, np.nan, cells[1::3])))
+        return found
+
+    def create(self, experiment_id: str, name: str, started: int, tags: dict[str, str]) -> RemoteRun:
+        run_id = uuid.uuid4().hex
+        with self._transaction() as db:
+            query = "SELECT artifact_location FROM experiments WHERE experiment_id = ? AND lifecycle_stage = 'active'"
+            if (experiment := db.execute(query, [experiment_id]).fetchone()) is None:
+                raise TerminalError("the experiment is deleted; restore it, or name another")
+            folder, mark, options = experiment[0].partition("?")
+            artifacts = f"{folder.rstrip('/')}/{run_id}/artifacts{mark}{options}"
+            db.execute(
+                f"INSERT INTO runs ({', '.join(_LAYOUT['runs'].split())}) "
+                "VALUES (?, ?, 'UNKNOWN', '', '', ?, 'RUNNING', ?, NULL, '', 'active', ?, ?, NULL)",
+                [run_id, name, tags.get("mlflow.user", "unknown"), started, artifacts, experiment_id],
+            )
+            _put_tags(db, run_id, tags | {_NAME_TAG: name})
+        run = self.get(run_id)
+        assert run
+        return run
+
+    def log(
+        self, run_id: str, history: list[Series], params: Mapping[str, str], tags: Mapping[str, str], progress: Progress
+    ) -> None:
+        for parts in schema.transactions(history) or [[]]:
+            with self._transaction(run_id) as db:
+                rows = [(key, value, run_id) for key, value in params.items()]
+                db.executemany("INSERT INTO params (key, value, run_uuid) VALUES (?, ?, ?)", rows)
+                _put_tags(db, run_id, tags)
+                for part in parts:
+                    _put_points(db, run_id, part)
+            params = tags = {}
+            progress(sum(map(len, parts)))
+
+    def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
+        with self._transaction(run_id) as db:
+            _put_tags(db, run_id, tags)
+
+    def delete_tag(self, run_id: str, key: str) -> None:
+        with self._transaction(run_id) as db:
+            db.execute("DELETE FROM tags WHERE run_uuid = ? AND key = ?", [run_id, key])
+
+    def set_status(self, run_id: str, status: str, ended: int | None, name: str | None) -> None:
+        with self._transaction(run_id) as db:
+            query = "UPDATE runs SET status = ?, end_time = coalesce(?, end_time) WHERE run_uuid = ?"
+            db.execute(query, [status, ended, run_id])
+            _put_tags(db, run_id, {_NAME_TAG: name} if name else {})
+
+    @translated()
+    def upload(self, run: RemoteRun, files: Mapping[str, bytes]) -> None:
+        if (folder := _local_folder(run)) is None:
+            super().upload(run, files)
+            return
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    @translated()
+    def download(self, run: RemoteRun, name: str) -> bytes | None:
+        if (folder := _local_folder(run)) is None:
+            return super().download(run, name)
+        return (folder / name).read_bytes() if (folder / name).is_file() else None
+
+
+@contextlib.contextmanager
+def _sqlite_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise schema.database_error(error) from None
+
+
+def _put_tags(db: sqlite3.Connection, run_id: str, tags: Mapping[str, str]) -> None:
+    rows = [(key, value, run_id) for key, value in tags.items()]
+    db.executemany("INSERT OR REPLACE INTO tags (key, value, run_uuid) VALUES (?, ?, ?)", rows)
+    if _NAME_TAG in tags:
+        db.execute("UPDATE runs SET name = ? WHERE run_uuid = ?", [tags[_NAME_TAG], run_id])
+
+
+def _put_points(db: sqlite3.Connection, run_id: str, series: Series) -> None:
+    points = list(schema.stored_points(series))
+    cells, size = list(chain.from_iterable(points)), 4 * _STATEMENT_POINTS
+    # Many rows in a statement take a quarter less time than one.
+    whole = len(cells) // size * size
+    statements = ((series.key, run_id, *cells[start : start + size]) for start in range(0, whole, size))
+    db.executemany(_insert_points(_STATEMENT_POINTS), statements)
+    db.executemany(_insert_points(1), ((series.key, run_id, *point) for point in points[whole // 4 :]))
+    db.execute(_KEEP_LATEST, (series.key, run_id, *points[-1]))
+
+
+def _local_folder(run: RemoteRun) -> Path | None:
+    uri = urlsplit(run.handle.artifact_uri)
+    if uri.scheme == "file" and not uri.netloc:
+        return Path(url2pathname(uri.path))
+    return Path(uri.path) if not uri.scheme and uri.path.startswith("/") else None
