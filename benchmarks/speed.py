@@ -7,8 +7,11 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+import requests
 
 from benchmarks.delay import delayed
 from benchmarks.measure import Cost, baseline, make_runs, sync, timed, to_mlflow
@@ -79,7 +82,10 @@ def server(scale: float) -> Iterator[Row]:
     folder = make_runs("served", rows)
 
     def on_new_server(work: Callable[[str], Cost], delay: float = 0) -> Cost:
-        with services.mlflow_server(tempfile.mkdtemp(dir=os.getcwd()), workers=2) as url, delayed(url, delay) as far:
+        with services.mlflow_server(tempfile.mkdtemp(dir=os.getcwd()), workers=4) as url, delayed(url, delay) as far:
+            # Four workers are MLflow's default. Each opens the store on its first request, which is not timed.
+            with ThreadPoolExecutor(16) as pool:
+                list(pool.map(requests.get, [f"{url}/api/2.0/mlflow/experiments/get?experiment_id=0"] * 2000))
             return work(far if delay else url)
 
     work, ours = f"{rows * 10:,} points into `mlflow server`", on_new_server(lambda url: sync(folder, *to_mlflow(url)))

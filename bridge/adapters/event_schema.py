@@ -25,6 +25,11 @@ _MESSAGES = {
         10: "*int64 int64_val",
         13: "*int32 half_val",
     },
+    # Parsing many events as one message merges them, which turns each of these fields into a column.
+    "Events": {1: "*double wall_time", 2: "*int64 step", 5: "Summaries summary"},
+    "Summaries": {1: "Values value"},
+    "Values": {1: "*bytes tag", 2: "*float simple_value"},
+    "RawSummaries": {5: "*bytes summary"},
     "Hparams": {3: "SessionStart session_start_info"},
     "SessionStart": {1: "*Hparam hparams"},
     "Hparam": {1: "bytes name", 2: "HparamValue value"},

@@ -14,7 +14,7 @@ from bridge.errors import FormatError
 from bridge.model import Param, Precision, Series
 from bridge.parsing import limits
 from bridge.parsing.files import File, check_present
-from bridge.parsing.records import records
+from bridge.parsing.records import record_batches
 
 _SESSION_START = 1
 _DOUBLE, _BFLOAT16, _HALF = 2, 14, 19
@@ -64,23 +64,48 @@ class _Decoder:
         self.purges: list[tuple[int, dict[bytes, int]]] = []
 
     def decode(self, stream: Any) -> None:
-        event, columns = message_class("Event"), self.columns
-        for record in records(stream):
-            decoded = event.FromString(record)
-            if self.events.started is None:
-                self.events.started = decoded.wall_time
-            values = decoded.summary.value
-            if not values and decoded.session_log.status == _SESSION_START:
-                self.purges.append((decoded.step, {tag: len(column) // 3 for tag, column in columns.items()}))
-            for value in values:
-                scalar = value.simple_value
-                if not scalar and not value.HasField("simple_value") and (scalar := self.other(value)) is None:
-                    continue
-                column = columns.get(value.tag)
-                if column is None:
-                    limits.check(len(columns) + 1, limits.METRIC_KEYS, "metric keys")
-                    column = columns[value.tag] = array("d")
-                column.extend((decoded.step, scalar, decoded.wall_time))
+        for batch in record_batches(stream):
+            if not self.add_plain_scalars(batch):
+                for record in batch:
+                    self.add_event(message_class("Event").FromString(record))
+
+    def column(self, tag: bytes) -> array[float]:
+        if tag not in self.columns:
+            limits.check(len(self.columns) + 1, limits.METRIC_KEYS, "metric keys")
+            self.columns[tag] = array("d")
+        return self.columns[tag]
+
+    def add_plain_scalars(self, batch: list[bytes]) -> bool:
+        """The quick way, for a batch in which every event is one `simple_value` with its step."""
+        if self.events.started is None:
+            return False
+        joined = b"".join(batch)
+        try:
+            events, summaries = (message_class(name).FromString(joined) for name in ("Events", "RawSummaries"))
+        except DecodeError:
+            return False
+        values = events.summary.value
+        fields = events.step, values.simple_value, events.wall_time
+        if {len(field) for field in (*fields, values.tag, summaries.summary)} != {len(batch)} or not all(
+            summaries.summary
+        ):
+            return False
+        numbers: dict[bytes, int] = {}
+        owners = np.array([numbers.setdefault(tag, len(numbers)) for tag in values.tag])
+        points = np.array([list(field) for field in fields], dtype=np.float64).T
+        for tag, number in numbers.items():
+            self.column(tag).frombytes(points[owners == number].tobytes())
+        return True
+
+    def add_event(self, event: Any) -> None:
+        if self.events.started is None:
+            self.events.started = event.wall_time
+        if event.session_log.status == _SESSION_START:
+            self.purges.append((event.step, {tag: len(column) // 3 for tag, column in self.columns.items()}))
+        for value in event.summary.value:
+            scalar = value.simple_value if value.HasField("simple_value") else self.other(value)
+            if scalar is not None:
+                self.column(value.tag).extend((event.step, scalar, event.wall_time))
 
     def other(self, value: Any) -> float | None:
         """Takes note of a value that is not a `simple_value`, and returns it if it is a scalar all the same."""

@@ -78,6 +78,7 @@ class Record(Adapter):
         return Facts(
             format="runbridge",
             rank=4,
+            stream=file.path,
             series=_series(record.rows, record.framework),
             abandoned=_series(record.abandoned, record.framework),
             params=flatten(record.params),

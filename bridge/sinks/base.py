@@ -160,4 +160,5 @@ class Sink(Protocol):
         """What even a quiet sync should say. Each line is returned once."""
         return []
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Lets go of connections and processes."""

@@ -85,6 +85,3 @@ class MemorySink(Sink):
 
     def delete(self, run: RemoteRun) -> None:
         self._stored(run).run.deleted = True
-
-    def close(self) -> None:
-        pass

@@ -27,14 +27,22 @@ class Training:
     def losses(self) -> list[tuple[int, float]]:
         return [(row["step"], row["loss"]) for row in self.rows if "loss" in row]
 
-    def train(self, steps: int, more: dict[str, float] | None = None, save: bool = True, live_log: bool = False) -> Training:
+    def train(
+        self, steps: int, more: dict[str, float] | None = None, save: bool = True, live_log: bool = False
+    ) -> Training:
         """With `live_log`, rows also go to a file as they come, and so can be synced before they are saved."""
         self.folder.mkdir(parents=True, exist_ok=True)
         for step in range(len(self.rows) + 1, len(self.rows) + steps + 1):
             loss = random.Random(f"{self.seed} {self._attempt} {step}").uniform(0.1, 3)
             self.rows.append({"step": step, "loss": loss, "epoch": step / 10, **(more or {})})
             if live_log:
-                row = {"current_steps": step, "total_steps": self.max_steps, "loss": loss, "epoch": step / 10, **(more or {})}
+                row = {
+                    "current_steps": step,
+                    "total_steps": self.max_steps,
+                    "loss": loss,
+                    "epoch": step / 10,
+                    **(more or {}),
+                }
                 with open(self.folder / "trainer_log.jsonl", "a") as log:
                     log.write(json.dumps(row) + "\n")
         return self.save() if save else self

@@ -44,6 +44,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CONNECTIONS = 4
+_HEAVY_BATCH = 1000
 _PAGE_POINTS = 25_000
 _TIMEOUT_SECONDS = 60
 _API = "/api/2.0/mlflow/"
@@ -118,7 +119,11 @@ class ServerStore(ClientStore):
 
     def _call(self, method: str, endpoint: str, **fields: Any) -> dict[str, Any]:
         fields = {key: value for key, value in fields.items() if value is not None}
-        response = self._request(method, _API + endpoint, **{"params" if method == "GET" else "json": fields})
+        options: dict[str, Any] = {"params" if method == "GET" else "json": fields}
+        if len(fields.get("metrics", ())) >= _HEAVY_BATCH:
+            # A connection that is kept stays with one of the server's workers, while the others may be idle.
+            options["extra_headers"] = {"Connection": "close"}
+        response = self._request(method, _API + endpoint, **options)
         try:
             return dict(json.loads(response.content))
         except (ValueError, TypeError):
