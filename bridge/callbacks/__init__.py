@@ -1,0 +1,1 @@
+"""Hooks for training frameworks. Import the one for yours: `huggingface` or `lightning`."""
