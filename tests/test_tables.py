@@ -154,6 +154,13 @@ def test_swifts_rounding_yields_to_the_state(tmp_path):
     assert points(read_one(tmp_path), "learning_rate") == [(1, 8.2345e-08), (2, 8e-08)]
 
 
+def test_a_folders_own_logs_are_one_run(tmp_path):
+    write_lines(tmp_path / "logs/metrics.jsonl", losses([1, 2]))
+    write(tmp_path / "metrics.csv", "step,loss\n1,1\n2,0.5\n")
+    write_events(tmp_path / "logs", [scalar("speed", 1, 3.0)])
+    assert history(read_one(tmp_path)) == {"loss": [(1, 1), (2, 0.5)], "speed": [(1, 3)]}
+
+
 def test_a_hydra_job_is_a_run_without_metrics(tmp_path):
     write(tmp_path / "0/.hydra/config.yaml", "lr: 1e-3\nmodel:\n  width: 16\nwhen: 2024-01-01\n")
     assert read_one(tmp_path).params == {"lr": 0.001, "model.width": 16, "when": "2024-01-01"}

@@ -52,7 +52,9 @@ class Logs(Adapter):
         scored = "training_iteration" in names or any(_LOSS.search(name) and columns[name] for name in columns)
         if not file.included and (not scored or names & _DATA_SET_FIELDS):
             return None
-        return in_trainer_folder(file) if _A_FOLDERS_LOG.fullmatch(file.name) else Claim(file.path)
+        if not _A_FOLDERS_LOG.fullmatch(file.name):
+            return Claim(file.path)
+        return Claim(file.folder.parent.path) if file.folder.name == "logs" else in_trainer_folder(file)
 
     def read(self, file: File) -> Facts:
         text = decode(file.read(limits.LOG_BYTES))

@@ -81,10 +81,9 @@ def _by_cause(files: list[tuple[str, str]]) -> list[str]:
 
 
 def _damage(damaged: list[Damage], run: Run) -> list[str]:
-    """The warnings for damaged files. One that the next sync will find whole is only noted."""
+    """The warnings for damaged files. One that the next sync will find whole is passed over."""
     waiting = [damage for damage in damaged if damage.half_written and damage.entry.file.patient]
     run.growing |= bool(waiting)
-    run.notes += [f"{shown(damage.entry)} is being written" for damage in waiting]
     return _by_cause([(shown(damage.entry), damage.cause) for damage in damaged if damage not in waiting])
 
 

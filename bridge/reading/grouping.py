@@ -28,7 +28,7 @@ def trainings(sources: list[Source]) -> tuple[list[Thread], list[Source]]:
 
     logs = chains(pieces, threads)
     for log in reversed([log for log in logs if log.history]):
-        if home := _home_of(log, [thread for thread in threads if not thread.log_formats & log.log_formats]):
+        if home := _home_of(log, [thread for thread in threads if not thread.stream_formats & log.stream_formats]):
             home.merge(log)
         else:
             threads.append(log)

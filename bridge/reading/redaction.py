@@ -27,7 +27,8 @@ _SHAPES = re.compile(
     r"|ya29\.[\w.-]{20,}|dapi[0-9a-f]{32}|wandb_v1_\w{20,}|local-[0-9a-f]{40}|nvapi-[\w-]{20,}"
     r"|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*)"
     r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*(-----END [A-Z ]{0,30}-----)?"
-    r"|(?:(?<=Bearer )|(?<=: Basic )|(?<=: Token ))[\w.~+/=-]{8,}|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
+    r"|(?:(?<=Bearer )|(?<=: Basic )|(?<=: Token ))[\w.~+/=-]{8,}"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
     r"|(?<=[?&]sig=)[^&\s]+|(?<=Signature=)[^&\s]+"
 )
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)")

@@ -56,8 +56,9 @@ class Thread:
         return max(recorded or [source.entry.file.modified for source in self.sources] or [0]), self.last_step
 
     @property
-    def log_formats(self) -> set[str]:
-        return {source.facts.format for source in self.sources if source.facts.series and not source.facts.snapshot}
+    def stream_formats(self) -> set[str]:
+        """A training writes one stream of a format, so two of them with the same numbers are two trainings."""
+        return {source.facts.format for source in self.sources if source.facts.series and source.facts.stream}
 
     @property
     def settings(self) -> dict[str, Param]:

@@ -18,7 +18,7 @@ from bridge.syncing.counterpart import Counterpart
 from bridge.syncing.local import Local
 from bridge.syncing.matching import extends, trained_over
 from bridge.syncing.names import cut, is_stored
-from bridge.syncing.state import short
+from bridge.syncing.state import STATUS_TAG, short
 
 _LATER_SECONDS = 0.001
 
@@ -162,13 +162,14 @@ class Comparison:
         """Every tag that the run should have, but for those that identify it."""
         run = self.run
         own = {
-            "checkpoint": run.checkpoint,
-            "formats": ",".join(run.formats),
-            "time": "estimated" if run.times_estimated else "recorded",
-            "status": self.status,
+            "runbridge.checkpoint": run.checkpoint,
+            "runbridge.formats": ",".join(run.formats),
+            "runbridge.time": "estimated" if run.times_estimated else "recorded",
+            "runbridge.notes": "; ".join(run.notes),
+            STATUS_TAG: self.status,
         }
         tags = {self.other.sink.legal_key(key): value for key, value in run.tags.items()}
-        tags |= {f"runbridge.{key}": value for key, value in own.items() if value}
+        tags |= {key: value for key, value in own.items() if value}
         taken = set(self.param_names.of.values()) if self.limits.tags_are_params else set()
         return {key: self.fitted(value, self.limits.tag_chars) for key, value in tags.items() if key not in taken}
 

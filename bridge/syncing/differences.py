@@ -8,6 +8,7 @@ from bridge.model import Series
 from bridge.model.points import held, positions
 from bridge.parsing.columns import listed
 from bridge.syncing.comparison import Comparison
+from bridge.syncing.state import STATUS_TAG
 
 
 def differences(found: Comparison) -> list[str]:
@@ -26,9 +27,11 @@ def differences(found: Comparison) -> list[str]:
         return lines  # the framework's own logger sends none of the rest
     if found.missing_tags:
         lines.append(f"tags missing: {listed(found.missing_tags)}")
-    lines += [f"tag {key}: changed, {_both(remote.tags[key], found.tags[key])}" for key in found.changed_tags]
+    changed = [key for key in found.changed_tags if key != STATUS_TAG]
+    lines += [f"tag {key}: changed, {_both(remote.tags[key], found.tags[key])}" for key in changed]
     lines += [f"file {name}: {how}" for name, how in found.lacking_files.items()]
-    if remote.status != found.status:
+    # That time has passed since the last sync is no difference.
+    if remote.status != found.status and (remote.status, found.status) != ("running", "killed"):
         lines.append(f"status: {_both(remote.status, found.status)}")
     return lines
 

@@ -238,7 +238,7 @@ class Pass:
                 "name": brief.name,
                 "path": brief.path,
                 "status": brief.status,
-                "warnings": brief.warnings + outcome.warnings,
+                "warnings": brief.warnings + outcome.warnings + outcome.news,
                 "error": outcome.error and redacted_text(outcome.error),
                 "to": target.sink.name,
                 "run_id": outcome.run_id,

@@ -40,6 +40,9 @@ class Plan:
     after: State
     points: int
     warnings: list[str]
+    """They hold on every sync of these files."""
+    news: list[str]
+    """Warnings about what this sync found changed."""
 
     def opening_tags(self) -> dict[str, str | None]:
         return self.marks | {STATE_TAG: self.before.text()}
@@ -60,7 +63,7 @@ def make_plan(found: Comparison, began: float, given_name: str | None = None) ->
     sends = points or update.params or update.tags or update.files or update.name
     wrong_status = found.trusted is None and found.other.run.status != update.status
     needed = sends or wrong_status or old is None or old.status != update.status
-    return Plan(marks, before, update if needed else None, after, points, _warnings(found))
+    return Plan(marks, before, update if needed else None, after, points, _warnings(found), _news(found))
 
 
 def _relocated(found: Comparison, state: State) -> tuple[dict[str, str | None], State]:
@@ -159,6 +162,11 @@ def _warnings(found: Comparison) -> list[str]:
     if found.cut_params:
         limit = found.limits.param_chars
         warnings.append(f"cut {listed(found.cut_params)} to {limit:,} characters; params.json has the whole value")
+    return warnings
+
+
+def _news(found: Comparison) -> list[str]:
+    warnings = []
     for key in found.changed_params:
         name = found.param_names.of[key]
         where = "" if found.limits.params_can_change else f"; the tag {found.other.changed_tag(name)} has the new value"

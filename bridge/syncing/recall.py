@@ -70,7 +70,7 @@ class Recall:
             if run is None or seal_of(run) != outcome.seal or gone_silent:
                 return None
             target.collections[collection] = None
-            outcome.url, outcome.points = run.url, 0
+            outcome.url, outcome.points, outcome.news = run.url, 0, []
             outcome.action = "skipped" if outcome.action == "skipped" else "unchanged"
         target.claimed.update(str(outcome.run_id) for _, outcome in settled or ())
         return settled

@@ -16,6 +16,7 @@ from bridge.sinks import RemoteRun
 FORMAT = "1"
 FORMAT_TAG = "runbridge.format"
 STATE_TAG = "runbridge.state"
+STATUS_TAG = "runbridge.status"
 PATH_TAG = "runbridge.path"
 FORMER_PATHS_TAG = "runbridge.former_paths"
 SUPERSEDED_TAG = "runbridge.superseded_by"

@@ -33,6 +33,7 @@ class Outcome:
     points: int = 0
     created: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    news: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
     error: str | None = None
 
@@ -163,7 +164,7 @@ class Visit:
         self._lacking[local] = plan.points
         # An attempt that follows a failure sees its own earlier writes, which are part of this sync's result.
         outcome.points, outcome.created = max(outcome.points, plan.points), plan.after.created
-        outcome.warnings = list(dict.fromkeys(outcome.warnings + plan.warnings))
+        outcome.warnings, outcome.news = plan.warnings, list(dict.fromkeys(outcome.news + plan.news))
         if outcome.action != "created" and (plan.update or plan.marks):
             outcome.action = "updated" if other.id else "created"
         elif outcome.action == "failed":

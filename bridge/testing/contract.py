@@ -238,6 +238,7 @@ class SinkContract:
             assert float(run.params["learning_rate"]) == 2e-05
         else:
             assert (run.params["learning_rate"], run.tags["runbridge.changed.learning_rate"]) == ("0.001", "2e-05")
+        assert tracker.one().warnings == []
         tracker.assert_settled()
 
     def test_the_frameworks_own_logger_sent_it(self, tracker):
@@ -302,6 +303,7 @@ class SinkContract:
         run_id = tracker.one().run_id
         statuses = [tracker.run(run_id).status]
         training.fall_silent(7200)
+        assert tracker.verify(stale_after="1h").ok
         for change in ({"stale_after": "never"}, {"stale_after": "1h"}):
             tracker.one(**change)
             statuses.append(tracker.run(run_id).status)

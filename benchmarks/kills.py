@@ -1,0 +1,175 @@
+"""Kills real syncs with SIGKILL, runs several at once, and counts what was lost or doubled.
+
+python -m benchmarks.kills [sqlite|server|wandb]... [--kills 100]
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import sqlalchemy as sql
+
+from bridge.testing.training import Training
+from tests import services
+
+TRACKERS = ("sqlite", "server", "wandb")
+AT_ONCE = 4
+
+
+class Tracker(NamedTuple):
+    arguments: list[str]
+    env: dict[str, str]
+    activity: Callable[[], object]
+    """Changes with each write that reaches the tracker."""
+    losses: Callable[[], list[tuple[str, Counter[tuple[int, float]]]]]
+    """Each run's name and losses, read without runbridge."""
+    rows_per_round: int
+    write_seconds: float
+
+
+@dataclass
+class Outcome:
+    kills: int = 0
+    while_writing: int = 0
+    while_creating: int = 0
+    points: int = 0
+    lost: int = 0
+    doubled: int = 0
+    runs_doubled: int = 0
+
+
+def _query(uri: str, statement: str) -> list[sql.Row]:
+    with sql.create_engine(uri, poolclass=sql.NullPool).connect() as db:
+        return list(db.execute(sql.text(statement)))
+
+
+def _losses_in(uri: str) -> list[tuple[str, Counter[tuple[int, float]]]]:
+    runs = {key: (name, Counter()) for key, name in _query(uri, "SELECT run_uuid, name FROM runs")}
+    for key, step, value in _query(uri, "SELECT run_uuid, step, value FROM metrics WHERE key = 'loss'"):
+        runs[key][1][step, value] += 1
+    return list(runs.values())
+
+
+@contextlib.contextmanager
+def _tracker(name: str, folder: Path) -> Iterator[Tracker]:
+    if name == "sqlite":
+        file = folder / "mlflow.db"
+        uri = f"sqlite:///{file}"
+
+        def activity() -> object:
+            return file.exists() and file.stat().st_mtime_ns
+
+        yield Tracker(["--to", "mlflow", "--tracking-uri", uri], {}, activity, lambda: _losses_in(uri), 600, 0.03)
+    elif name == "server":
+        with services.postgres() as uri, services.mlflow_server(folder, uri, workers=2) as url:
+
+            def activity() -> object:
+                return _query(uri, "SELECT max(xmin::text::bigint) FROM tags")
+
+            yield Tracker(["--to", "mlflow", "--tracking-uri", url], {}, activity, lambda: _losses_in(uri), 400, 0.8)
+    else:
+        with services.wandb_standin() as standin:
+
+            def activity() -> object:
+                return standin.requests().get("UpsertBucket")
+
+            def losses() -> list[tuple[str, Counter[tuple[int, float]]]]:
+                return [
+                    (
+                        run["displayName"],
+                        Counter((row["train/global_step"], row["train/loss"]) for row in run["history"]),
+                    )
+                    for run in standin.runs()
+                ]
+
+            standin.faults({"match": "*", "delay": 0.01, "times": -1})
+            yield Tracker(["--to", "wandb"], {"WANDB_BASE_URL": standin.url}, activity, losses, 100, 0.6)
+
+
+def exercise(name: str, folder: Path, kills: int, seed: int = 0) -> Outcome:
+    rng, outcome, trainings = random.Random(seed), Outcome(), list[Training]()
+    with _tracker(name, folder) as tracker:
+        env = os.environ | services.OFFLINE | tracker.env | {"RUNBRIDGE_CACHE_DIR": str(folder / "cache")}
+
+        def start(command: str) -> subprocess.Popen[bytes]:
+            words = [sys.executable, "-m", "bridge", command, str(folder / "runs"), "--quiet", *tracker.arguments]
+            return subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL)
+
+        def grow() -> None:
+            if len(trainings) < 2 or rng.random() < 0.3:
+                trainings.append(Training(folder / "runs" / f"lab{len(trainings)}", len(trainings), max_steps=10**9))
+            for training in trainings[-3:]:
+                training.train(tracker.rows_per_round).keep_checkpoints(training.saved)
+
+        def kill_one() -> None:
+            # A kill by the clock mostly meets start-up, so most wait for a sign of the moment they aim at.
+            creating = name == "sqlite" and outcome.kills < max(1, kills // 10) and not tracker.activity()
+            aimed = creating or outcome.kills % 10 != 9
+            draft = folder / "mlflow.db.draft"
+            sign = (lambda: draft.exists() and draft.stat().st_mtime_ns) if creating else tracker.activity
+            before, process = sign(), start("sync")
+            while aimed and process.poll() is None and _safely(sign, before) == before:
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.5 if creating else tracker.write_seconds if aimed else 2))
+            process.kill()
+            if process.wait() < 0:
+                outcome.kills += 1
+                outcome.while_creating += creating and not tracker.activity()
+                outcome.while_writing += not creating and sign() != before
+
+        def overlap() -> None:
+            grow()
+            assert [process.wait() for process in [start("sync") for _ in range(AT_ONCE)]] == [0] * AT_ONCE
+
+        while outcome.kills < kills:
+            grow()
+            kill_one()
+            if outcome.kills % 25 == 24:
+                overlap()
+        trainings.append(Training(folder / "runs" / "last", -1))
+        overlap()
+        assert start("verify").wait() == 0
+        stored = tracker.losses()
+
+    outcome.runs_doubled = len(stored) - len(dict(stored))
+    for training in trainings:
+        found = dict(stored).get(training.folder.name, Counter())
+        outcome.points += len(training.losses)
+        outcome.lost += len(set(training.losses) - found.keys())
+        outcome.doubled += found.total() - len(set(training.losses) & found.keys())
+    return outcome
+
+
+def _safely(sign: Callable[[], object], otherwise: object) -> object:
+    with contextlib.suppress(FileNotFoundError):  # the file went between two looks
+        return sign()
+    return otherwise
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("trackers", nargs="*")
+    parser.add_argument("--kills", type=int, default=100)
+    options, faults = parser.parse_args(), 0
+    for name in options.trackers or TRACKERS:
+        with tempfile.TemporaryDirectory(prefix="runbridge-kills-") as folder:
+            outcome = exercise(name, Path(folder), options.kills)
+        print(name, outcome, flush=True)
+        faults += outcome.lost + outcome.doubled + outcome.runs_doubled
+    sys.exit(faults > 0)
+
+
+if __name__ == "__main__":
+    main()

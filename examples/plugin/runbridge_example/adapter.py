@@ -1,0 +1,25 @@
+"""Reads `*.steplog` files, whose lines look like `10 loss=0.5 accuracy=0.9`."""
+
+from collections import defaultdict
+
+from bridge import Adapter, Claim, Facts, File, FormatError, Series
+
+
+class StepLog(Adapter):
+    patterns = ("*.steplog",)
+
+    def claim(self, file: File) -> Claim:
+        return Claim(root=file.folder.path)
+
+    def read(self, file: File) -> Facts:
+        points = defaultdict(list)
+        # What follows the last line break may be half-written.
+        for number, line in enumerate(file.read().decode(errors="replace").split("\n")[:-1], 1):
+            try:
+                step, *pairs = line.split()
+                for key, value in (pair.split("=") for pair in pairs):
+                    points[key].append((int(step), float(value)))
+            except ValueError:
+                raise FormatError(f"line {number} is not a step followed by key=value pairs") from None
+        series = [Series.of(key, *zip(*pairs, strict=True)) for key, pairs in points.items()]
+        return Facts(format="steplog", series=series)

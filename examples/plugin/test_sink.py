@@ -1,0 +1,11 @@
+import pytest
+from runbridge_example.sink import FolderSink
+
+from bridge import Destination
+from bridge.testing import SinkContract
+
+
+class TestFolderSink(SinkContract):
+    @pytest.fixture
+    def sink(self, tmp_path):
+        return FolderSink(Destination(tracking_uri=str(tmp_path / "tracker")))
