@@ -35,12 +35,15 @@ SEMICOLONS = CLEAN.replace(",", ";")
         CLEAN.replace(",\n", ",N/A\n"),
         CLEAN.replace("0.5", "tensor(0.5)"),
         CLEAN.replace("step", "Step"),
+        CLEAN.replace("0.5", "\uff10\uff0e\uff15"),
+        f"```csv\n{CLEAN}```\n",
+        '{"step": "1", "loss": "0.5"}\n{"step": 2, "loss": "1234.25", "val_loss": 0.75}\n{"step": 3, "loss": "1e-5"}',
         CLEAN.replace("\n3,", "\nstep,loss,val_loss\n3,"),
         "step,loss,val_loss\n3,1e-05,\n2,1234.25,0.75\n1,0.5,\n",
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, saved):
-    run = read_one(write(tmp_path / "mine.csv", saved))
+    run = read_one(write(tmp_path / "mine.CSV", saved))
     assert (history(run), run.warnings) == (HISTORY, [])
 
 

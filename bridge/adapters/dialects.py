@@ -132,5 +132,5 @@ def dialect_of(file: File, columns: list[str]) -> Dialect:
     if "lr/pg0" in columns or (file.name == "results.csv" and "args.yaml" in file.folder.names):
         return _ULTRALYTICS
     steps = [column for column in columns if column_name(column) in STEP_COLUMNS]
-    keras = steps == ["epoch"] and "loss" in columns and not file.name.endswith((".json", ".jsonl"))
+    keras = steps == ["epoch"] and "loss" in columns and file.suffix not in (".json", ".jsonl")
     return _KERAS if keras else GENERIC

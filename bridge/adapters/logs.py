@@ -22,7 +22,7 @@ _DATA_SET_FIELDS = frozenset(
     {"text", "prompt", "completion", "response", "question", "answer", "instruction", "messages", "conversations"}
     | {"input_ids", "sentence", "label", "chosen", "rejected", "input", "output", "id", "image"}
 )
-_JSON_KEY = re.compile(r'"((?:[^"\\\n]|\\.){1,200})"\s*:\s*(-?\d|NaN|-?Infinity|null|"\d+/\d+")?')
+_JSON_KEY = re.compile(r'"((?:[^"\\\n]|\\.){1,200})"\s*:\s*(-?\d|NaN|-?Infinity|null|"-?\d[\d./e+-]*")?')
 _PAGE = 4096
 
 
@@ -93,7 +93,7 @@ def _columns(file: File) -> dict[str, bool]:
     columns: dict[str, bool] = {}
     if head.startswith(("{", "[")):
         several = head.startswith("[") or re.match(r"[^\n]*\}\s*\n\s*\{", head)
-        lines = file.name.endswith((".jsonl", ".ndjson")) or '"training_iteration"' in head
+        lines = file.suffix in (".jsonl", ".ndjson") or '"training_iteration"' in head
         if several or lines or file.included:
             for key, numeric in _JSON_KEY.findall(head):
                 columns[key] = columns.get(key, False) or bool(numeric)

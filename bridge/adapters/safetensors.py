@@ -26,7 +26,7 @@ class Safetensors(Adapter):
         return in_any_checkpoint(file, Role.WEIGHTS) if _WEIGHTS.search(file.name) else None
 
     def read(self, file: File) -> Facts:
-        sharding = _index(file) if file.name.endswith(".json") else _header(file)
+        sharding = _index(file) if file.suffix == ".json" else _header(file)
         item = re.sub(r"(-\d+-of-\d+)?\.safetensors.*", "", file.name)
         return Facts(format=FORMAT, sharding=sharding, item=f"{file.folder.name}/{item}")
 

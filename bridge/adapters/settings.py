@@ -39,7 +39,7 @@ class Settings(Adapter):
         return Claim(file.folder.path, Role.SETTINGS) if _LAUNCH_SETTINGS.search(decode(file.head())) else None
 
     def read(self, file: File) -> Facts:
-        settings = jsons.load_object(file) if file.name.endswith(".json") else yamls.load_mapping(file)
+        settings = jsons.load_object(file) if file.suffix == ".json" else yamls.load_mapping(file)
         if file.folder.name == ".hydra":
             return _hydra_version(settings) if file.name == "hydra.yaml" else _plain("hydra", settings)
         if file.name == "hparams.yaml" and is_lightning_folder(file.folder):

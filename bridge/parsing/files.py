@@ -92,6 +92,11 @@ class File:
         return posixpath.basename(self.path)
 
     @property
+    def suffix(self) -> str:
+        """In lower case, as Windows tools may not leave it."""
+        return posixpath.splitext(self.path)[1].lower()
+
+    @property
     def fresh(self) -> bool:
         return abs(time.time() - self.modified) < SETTLE_SECONDS
 

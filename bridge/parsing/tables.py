@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 _BLANK = frozenset({"", "-", "--", "na", "n/a", "#n/a", "null", "none", "\\n"})
 _PLAIN = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_SPACES = re.compile(r"(?<=\d)[ \u00a0\u202f\u2009'\u2019](?=\d{3}(\D|$))")
+_SPACES = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))")
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _TENSOR = re.compile(r"(?:tensor|np\.float\d+|array)\(([^,()]+)(?:,.*)?\)")
@@ -85,7 +86,7 @@ def _lines(body: str, header: Header, hold_last: bool) -> tuple[list[tuple[int, 
         lines.pop()
     kept, misfits = [], []
     for number, cells in lines:
-        if not any(cells) or cells[0].startswith("#") or cells == header.names:
+        if not any(cells) or cells[0].startswith(("#", "```")) or cells == header.names:
             continue
         # Spreadsheets drop empty cells from a row's end, so only a row that is too long cannot be placed.
         if any(cells[width:]):
@@ -97,6 +98,7 @@ def _lines(body: str, header: Header, hold_last: bool) -> tuple[list[tuple[int, 
 
 def _bare(cell: str) -> str:
     """A number without what surrounds it: a tensor's repr, spaces between thousands, a spreadsheet's quoting."""
+    cell = unicodedata.normalize("NFKC", cell)  # full-width digits, and every kind of space
     wrapped = _TENSOR.fullmatch(cell)
     cell = wrapped[1] if wrapped else cell.strip("='\"")
     return _SPACES.sub("", cell.replace("\u2212", "-"))

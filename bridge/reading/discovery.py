@@ -108,11 +108,13 @@ def discover(
 
 class _Claimer:
     def __init__(self, include: Sequence[str], cache: Cache | None) -> None:
-        self.adapters = [(name, adapter, matcher(adapter.patterns)) for name, adapter in plugins.adapters().items()]
+        self.adapters = [
+            (name, adapter, matcher(adapter.patterns, any_case=True)) for name, adapter in plugins.adapters().items()
+        ]
         self.included = path_matcher(include)
         self.cache = cache
         patterns = [pattern for _, adapter, _ in self.adapters for pattern in adapter.patterns]
-        self.wanted = matcher([*patterns, *(posixpath.basename(glob) for glob in include)])
+        self.wanted = matcher([*patterns, *(posixpath.basename(glob) for glob in include)], any_case=True)
 
     def entry(self, file: File, warnings: list[str]) -> Entry | None:
         file.included = bool(self.included(file.path))

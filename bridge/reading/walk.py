@@ -27,8 +27,8 @@ _MANY_NAMES = 500
 _PARENTS_LISTED = 2
 
 
-def matcher(globs: Iterable[str]) -> Callable[[str], Any]:
-    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+def matcher(globs: Iterable[str], any_case: bool = False) -> Callable[[str], Any]:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", re.IGNORECASE if any_case else 0).match
 
 
 def path_matcher(globs: Sequence[str]) -> Callable[[str], Any]:

@@ -27,6 +27,7 @@ from bridge.sinks.mlflow.uris import is_database, is_server, sqlite_path, tracki
 _KEY_CHARS = 250
 _TABLES_TAG = "mlflow.loggedArtifacts"
 _LOCAL_UI = "http://127.0.0.1:5000"
+_TRAINING_VIEW = "workflowType=machine_learning"
 _OLD_PARAM_CHARS = (500, 250)
 
 
@@ -84,7 +85,7 @@ class MlflowSink(Sink):
 
     def _placed(self, run: RemoteRun, collection: str) -> RemoteRun:
         run.collection = collection
-        run.url = self._link(f"/#/experiments/{run.handle.experiment_id}/runs/{run.id}")
+        run.url = self._link(f"/#/experiments/{run.handle.experiment_id}/runs/{run.id}?{_TRAINING_VIEW}")
         return run
 
     def _link(self, page: str) -> str | None:
@@ -176,7 +177,7 @@ class MlflowSink(Sink):
     def directions(self, collection: str) -> list[str]:
         experiment = self._experiments.get(f"name:{collection}")
         # The experiment's own page opens on traces, and looks empty.
-        link = experiment and self._link(f"/#/experiments/{experiment.id}/runs?workflowType=machine_learning")
+        link = experiment and self._link(f"/#/experiments/{experiment.id}/runs?{_TRAINING_VIEW}")
         if not link:
             return []
         start = [f"Start the UI: {_ui_command(self.address)}"] if is_database(self._uri) else []
