@@ -1,4 +1,4 @@
-"""The three commands as functions. docs/python.md describes them; the options are those of the command line."""
+"""The three commands as functions. docs/commands.md describes them; the options are those of the command line."""
 
 from __future__ import annotations
 
