@@ -133,14 +133,29 @@ def test_a_course_that_parts_late_is_told_apart(tmp_path):
     assert sorted(len(run.metrics["loss"]) for run in bridge.read(tmp_path)) == [501, 1000]
 
 
-def test_a_resume_with_a_changed_setting_is_one_run(tmp_path):
+def test_a_new_training_takes_nothing_that_an_earlier_one_left_at_the_top(tmp_path):
+    for name in ("training_args.bin", "train_results.json"):
+        os.utime(shutil.copy(FIXTURES / "hf-finished" / name, tmp_path), (events.START - 99,) * 2)
+    rows = [
+        events.trainer_arguments(seed=77),
+        events.scalar("train/loss", 5, 1.0),
+        events.scalar("train/epoch", 5, 0.1),
+    ]
+    events.write_events(tmp_path / "runs/Jan01_00-00-00_h", rows)
+    run = read_one(tmp_path)
+    assert (run.status, run.params["seed"], run.metrics.keys(), len(run.notes)) == ("running", 77, {"loss", "epoch"}, 2)
+
+
+@pytest.mark.parametrize("saved_since", [True, False])
+def test_a_resume_with_a_changed_setting_is_one_run(tmp_path, saved_since):
     def log(name, steps, scale, started, **arguments):
         scalars = [events.scalar("train/loss", step, scale / step, started + step) for step in steps]
         events.write_events(tmp_path / "runs" / name, [events.trainer_arguments(**arguments), *scalars], started)
 
     log("Jan01_00-00-00_h", [1, 2, 3], 1, events.START, max_steps=4)
     log("Jan02_00-00-00_h", [3, 4, 5], 2, events.START + 100, max_steps=5)
-    write_state(tmp_path / "checkpoint-5", losses([1, 2]) + losses([3, 4, 5], 2))
+    rows = losses([1, 2]) + losses([3, 4, 5], 2) * saved_since
+    write_state(tmp_path / f"checkpoint-{len(rows)}", rows)
     run = read_one(tmp_path)
     assert (run.params["max_steps"], run.abandoned["loss"].steps.tolist(), len(run.metrics["loss"])) == (5, [3], 5)
 

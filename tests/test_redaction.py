@@ -13,7 +13,14 @@ HUB_KEY, AWS_KEY = "hf_" + "a1" * 17, "AKIA" + "A1" * 8
     "key",
     [
         *("hub_token", "token", "push_to_hub_token", "HF_TOKEN", "use_auth_token", "api_key", "wandb.apiKey"),
-        *("WANDB_API_KEY", "db.password", "aws_secret_access_key", "credentials.user", "headers.Authorization"),
+        *(
+            "WANDB_API_KEY",
+            "db.password",
+            "db_pass",
+            "aws_secret_access_key",
+            "credentials.user",
+            "headers.Authorization",
+        ),
     ],
 )
 def test_secret_by_name(key):
@@ -24,7 +31,13 @@ def test_secret_by_name(key):
     ("key", "value"),
     [
         *(("eos_token", "</s>"), ("pad_token", "pad"), ("max_tokens", 512), ("tokenizer", "gpt2"), ("hub_token", None)),
-        *(("use_auth_token", True), ("eos_token_id", 1), ("text_key", "text"), ("think_token", "<think>")),
+        *(
+            ("use_auth_token", True),
+            ("eos_token_id", 1),
+            ("text_key", "text"),
+            ("think_token", "<think>"),
+            ("forward_pass", "fused"),
+        ),
         *(("tokenizer_kwargs", "{'pad_token': 'x'}"), ("url", "https://example.org:8080/a@b"), ("task", "task-12345")),
         *(("credentials_file", "/etc/key.json"), ("api_key_path", "/etc/key"), ("revision", "a" * 40)),
     ],

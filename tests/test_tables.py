@@ -80,6 +80,14 @@ def test_a_data_set_is_not_a_log(tmp_path, name, content):
         bridge.read(tmp_path)
 
 
+def test_a_folder_of_label_files_is_not_opened(tmp_path, monkeypatch):
+    for number in range(1001):
+        write(tmp_path / f"labels/{number}.txt", "0 0.5 0.5")
+    write_state(tmp_path, losses([1]))
+    monkeypatch.setattr(bridge.File, "head", lambda file: pytest.fail(file.path))
+    assert len(bridge.read(tmp_path)) == 1
+
+
 def test_include_reads_any_table_with_a_step(tmp_path):
     write(tmp_path / "rl/returns.dat", "iteration\treward\n1\t5\n2\t7\n")
     write(tmp_path / "rl/people.dat", "name\tage\nx\t5\n")

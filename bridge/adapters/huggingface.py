@@ -120,7 +120,7 @@ def _arguments(file: File) -> Facts:
     arguments = fields_of(pickles.load(file.read(limit), limit))
     if not arguments:
         raise FormatError("the pickle holds no training arguments")
-    return trainer.argument_facts(arguments, FORMAT, rank=3)
+    return trainer.argument_facts(arguments, FORMAT, rank=3).model_copy(update={"saved_with_model": True})
 
 
 def _config(config: dict[str, Any]) -> Facts:

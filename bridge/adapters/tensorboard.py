@@ -46,6 +46,7 @@ class TensorBoard(Adapter):
         if by_trainer and (not events.scalars or any("/" in series.key for series in events.scalars)):
             # Versions that left the tags unprefixed wrote no closing row either.
             facts.finished = trainer.has_closing_row(facts.series)
+            facts.resumes_after = trainer.logged_before(facts.series, facts.params)
         if events.hparams and "hparams.yaml" not in folder.names:
             facts.derived_params = events.hparams | facts.derived_params
         facts.stream, facts.session = folder.path, _session(folder).path

@@ -42,6 +42,16 @@ def has_closing_row(history: list[Series]) -> bool:
     return "train_runtime" in last and bool(last["train_runtime"] >= last.get("loss", 0))
 
 
+def logged_before(history: list[Series], arguments: dict[str, Param]) -> int | None:
+    """The step of the loss before the first one here; None where the history begins at the beginning."""
+    steps = next((series.steps for series in history if series.key == "loss"), None)
+    if steps is None:
+        return None
+    interval = positive(arguments.get("logging_steps")) if arguments.get("logging_strategy") != "epoch" else None
+    interval = interval or (int(steps[1] - steps[0]) if len(steps) > 1 else None)
+    return int(steps[0]) - interval if interval and steps[0] >= 2 * interval else None
+
+
 def runtime(history: list[Series]) -> float | None:
     return next((float(series.values[-1]) for series in history if series.key == "train_runtime"), None)
 

@@ -49,6 +49,8 @@ class Facts(BaseModel):
     """Pieces of one stream follow each other, and a later one may be a restart. By default a file is its own."""
     session: str | None = None
     """Streams of one session, such as `train/` and `validation/`, belong to one run. By default, the stream."""
+    resumes_after: int | None = None
+    """The piece begins in the middle of a training, which had logged this step."""
     restarts_at: int | None = None
     """The file declares void what its stream logged earlier from this step on."""
 
@@ -61,6 +63,8 @@ class Facts(BaseModel):
     sharding: Sharding | None = None
     item: str = ""
     """Which of a checkpoint's several trees the arrays belong to."""
+    saved_with_model: bool = False
+    """The file is written along with a checkpoint, so one from before a training began is a leftover."""
     rank: int = 0
     """Where files contradict each other, the higher rank wins."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from bridge.reading import scores
 from bridge.reading.discovery import Entry, Root
 from bridge.reading.grouping import trainings
 from bridge.reading.layout import filled, joined_sharding
+from bridge.reading.leftovers import usable
 from bridge.reading.naming import folder_name, tell_apart
 from bridge.reading.redaction import redact
 from bridge.reading.sources import Damage, Source, Sources, checkpoint_names, recency, shown
@@ -119,7 +119,7 @@ class _Shares:
 
 def _run(root: Root, thread: Thread, extra: list[Source], checkpoints: dict[str, Entry]) -> Run:
     run = Run(name=folder_name(root.path, root.is_file), path=root.path, owner=_owner(root.path))
-    extra = _usable(extra, thread, run)
+    extra = usable(extra, thread, run)
     # Among equals, the snapshot that reaches furthest and the latest piece of a log come first.
     own = sorted(thread.sources, key=lambda source: source.facts.step or 0)[::-1]
     used = sorted(own + extra, key=lambda source: -source.facts.rank)
@@ -149,17 +149,6 @@ def _run(root: Root, thread: Thread, extra: list[Source], checkpoints: dict[str,
     if run.sharding and run.sharding.unknown and (run.sharding.devices or run.sharding.bytes is None):
         run.notes.append(f"the files do not record {', or '.join(run.sharding.unknown)}")
     return run
-
-
-def _usable(extra: list[Source], thread: Thread, run: Run) -> list[Source]:
-    rivals = Counter(source.facts.format for source in extra if source.facts.alternative)
-    for format in (format for format, number in rivals.items() if number > 1):
-        names = [shown(source.entry) for source in extra if source.facts.format == format]
-        run.warnings.append(f"left out {listed(names)}: which one was used is unknown; --exclude the others")
-    stale = [source for source in extra if source.facts.scores and scores.is_stale(source, thread)]
-    run.notes += map(scores.stale_note, stale)
-    left_out = {id(source) for source in stale}
-    return [s for s in extra if id(s) not in left_out and not (s.facts.alternative and rivals[s.facts.format] > 1)]
 
 
 def _unfinished(thread: Thread, extra: list[Source]) -> bool:

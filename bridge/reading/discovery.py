@@ -7,6 +7,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from bridge import plugins
@@ -22,6 +23,12 @@ from bridge.version import reader_version
 _NOT_SNIFFED = matcher(
     ("tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "generation_config.json", "requirements*.txt")
 )
+_DATA_SET_FILES = 1000  # a folder with more holds labels or samples, one to a file
+
+
+@lru_cache(maxsize=4)
+def _listing_digest(names: frozenset[str]) -> str:
+    return digest(sorted(names))
 
 
 class Entry(NamedTuple):
@@ -122,13 +129,14 @@ class _Claimer:
         for name, adapter in asked:
             if claim := adapter.claim(file):
                 return Entry(name, claim, file)
-        if _NOT_SNIFFED(file.name) and not file.included:
+        in_data_set = len(file.folder.names) > _DATA_SET_FILES and file.suffix in (".txt", ".json")
+        if (_NOT_SNIFFED(file.name) or in_data_set) and not file.included:
             return None
         if file.included:
             asked += [(name, adapter) for name, adapter, fits in self.adapters if fits(".csv")]
 
         key = digest("claim", file.path, length=32)
-        stamp = digest(reader_version(), file.stamp, file.included, sorted(file.folder.names))
+        stamp = digest(reader_version(), file.stamp, file.included, _listing_digest(file.folder.names))
         known: Any = self.cache.get(key, stamp) if self.cache else None
         if known is None:
             try:

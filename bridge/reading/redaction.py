@@ -19,6 +19,7 @@ _KEY_KINDS = {"api", "access", "private", "auth", "license", "account", "signing
 _KEY_KINDS |= {"wandb", "openai", "anthropic", "comet", "hf", "aws", "ssh", "client", "master", "service"}
 _VOCABULARY = {"eos", "bos", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop", "image", "video", "audio"}
 _VOCABULARY |= {"special", "eot", "eod", "sos", "blank", "placeholder", "per", "class", "prefix", "suffix", "delimiter"}
+_SHORT_NAMES = re.compile(r"((db|smtp|redis|proxy|user|admin)_)?pass|([a-z]+_)?(pat|auth)")
 _SPECIAL_TOKEN = re.compile(r"<[^<>]{1,30}>|\[[A-Z_]{1,20}\]")
 
 _SHAPES = re.compile(
@@ -48,7 +49,7 @@ def is_secret_name(key: str) -> bool:
         if words[-1] == "token" and not _VOCABULARY.intersection(words):
             return position == 0 or key.rpartition(".")[2].isdigit()
         kinds = {first for first, second in pairwise(words) if second in ("key", "keys")}
-        if kinds & _KEY_KINDS or (words[-1] in ("pass", "pat", "auth") and position == 0 and len(words) < 3):
+        if kinds & _KEY_KINDS or (position == 0 and _SHORT_NAMES.fullmatch("_".join(words))):
             return words[-1] not in ("path", "file", "dir")
     return False
 

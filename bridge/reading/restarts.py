@@ -66,7 +66,9 @@ def _resumes(earlier: Thread, later: Thread, snapshots: list[Thread]) -> bool:
         return alike
     if _starts_over(earlier, later):
         return alike and earlier.finished is False
-    # Where a setting changed on resume, a checkpoint that holds both parts shows that they belong together.
+    if (after := later.sources[0].facts.resumes_after) is not None and after <= earlier.last_step:
+        return True
+    # Where a setting changed on resume, a checkpoint that holds both parts also shows that they belong together.
     before = {key: series.take(series.steps < later.first_step) for key, series in earlier.history.items()}
     return alike or any(
         overlap(snapshot.history, before).agrees and len(overlap(snapshot.history, later.history).shared)

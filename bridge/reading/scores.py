@@ -6,10 +6,7 @@ import numpy as np
 
 from bridge.model import Run, Series
 from bridge.model.points import comparable, last_step, same_values
-from bridge.reading.sources import Source, shown
-from bridge.reading.threads import Thread
-
-_EPOCH_ROUNDING = 0.01
+from bridge.reading.sources import Source
 
 
 def is_logged(score: Series, series: Series | None) -> bool:
@@ -17,17 +14,6 @@ def is_logged(score: Series, series: Series | None) -> bool:
         return False
     wanted = np.full(len(series), comparable(score.values)[0])
     return bool(same_values(wanted, comparable(series.values), series.precision).any())
-
-
-def is_stale(source: Source, thread: Thread) -> bool:
-    """Whether the training went on after these results were written."""
-    epoch = next((score.values[0] for score in source.facts.scores if score.key == "epoch"), None)
-    if source.checkpoint or not thread.history:
-        return False
-    if epoch is not None and "epoch" in thread.history:
-        return bool(epoch < thread.history["epoch"].values[-1] - _EPOCH_ROUNDING)
-    written = max(other.entry.file.modified for other in thread.sources)
-    return thread.finished is False and source.entry.file.modified < written
 
 
 def add_scores(run: Run, sources: list[Source], end: int) -> None:
@@ -45,7 +31,3 @@ def add_scores(run: Run, sources: list[Source], end: int) -> None:
                 run.metrics[score.key] = known.followed_by([point]) if known else point
                 run.scores[score.key] = run.scores.get(score.key, 0) + (step == end)
             placed.add((score.key, step))
-
-
-def stale_note(source: Source) -> str:
-    return f"{shown(source.entry)}: left out, as the training went on after it was written"
