@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,11 +114,21 @@ def wandb(scale: float) -> Iterator[Row]:
     yield Row(f"{runs} runs of 200 rows into it, 30 ms away", *both(make_runs("few", 200, runs), 0.03), share=0.6)
 
 
+def tree_of(number: int) -> tuple[str, str]:
+    """Its folder and its database."""
+    return make_runs(f"tree-{number}", 200, number), database(f"tree-{number}")
+
+
+@cache
+def first_sync(number: int) -> Cost:
+    folder, uri = tree_of(number)
+    return sync(folder, *to_mlflow(uri))
+
+
 def runs(scale: float) -> Iterator[Row]:
     number = int(1000 * scale)
-    folder, uri = make_runs("many", 200, number), database("many")
-    first = sync(folder, *to_mlflow(uri))
-    theirs = baseline("batch", folder, database("many-baseline"))
+    (folder, uri), first = tree_of(number), first_sync(number)
+    theirs = baseline("batch", folder, database("tree-baseline"))
     yield Row(f"{number:,} runs of 200 rows into SQLite", first, "`batch`", theirs.seconds, speedup=4)
     again, opening = sync(folder, *to_mlflow(uri)), timed("-c", OPEN_DATABASE, uri)
     yield Row("those again, unchanged", again, "importing MLflow and opening the database", opening.seconds, share=2)
@@ -125,12 +136,8 @@ def runs(scale: float) -> Iterator[Row]:
 
 def tree(scale: float) -> Iterator[Row]:
     number = int(1000 * scale)
-    tenth, whole = (
-        sync(make_runs(f"tree-{n}", 200, n), *to_mlflow(database(f"tree-{n}"))) for n in (number, number * 10)
-    )
-    yield Row(
-        f"ten times the runs ({number * 10:,} of 200 rows)", whole, "a tenth", tenth.seconds, share=12, megabytes=500
-    )
+    tenth, whole = first_sync(number), first_sync(number * 10)
+    yield Row(f"ten times the runs ({number * 10:,})", whole, "a tenth", tenth.seconds, share=12, megabytes=500)
 
 
 def events(scale: float) -> Iterator[Row]:
@@ -141,7 +148,7 @@ def events(scale: float) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (points, server, wandb, runs, tree, events)}
+    groups = {group.__name__: group for group in (points, server, wandb, events, runs, tree)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the inputs; the targets are for 1")
