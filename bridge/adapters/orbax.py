@@ -90,12 +90,12 @@ def _seconds(stamp: dict[str, Any], event: str) -> float | None:
 def _stamp(file: File) -> Facts:
     stamp = jsons.load_object(file)
     custom = stamp.get("custom_metadata") or stamp.get("custom")
-    # Google Cloud Storage has no atomic rename, so a marker file commits a step there.
+    # Google Cloud Storage has no atomic rename, so there a marker file commits a step that has no commit time.
     unmarked = file.path.startswith(("gs://", "gcs://")) and "commit_success.txt" not in file.folder.names
     return Facts(
         format=FORMAT,
         makes_run=False,
-        uncommitted=unmarked or stamp.get("commit_timestamp_nsecs", 0) is None,
+        uncommitted=stamp.get("commit_timestamp_nsecs", None if unmarked else 0) is None,
         started=_seconds(stamp, "init"),
         ended=_seconds(stamp, "commit"),
         params=flatten(custom) if fields_of(custom) else {},

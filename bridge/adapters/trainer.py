@@ -14,6 +14,7 @@ from bridge.parsing.inert import fields_of
 STEP_KEY = "train/global_step"
 TOTALS = frozenset({"train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos"})
 _NOT_ARGUMENTS = frozenset({"distributed_state", "deepspeed_plugin", "hf_deepspeed_config"})
+_STATE_FIELDS = ("num_processes", "distributed_type", "device")
 _MASKED = re.compile(r"<[A-Z_]*TOKEN>")  # what the Trainer writes for any `*_token`, set or not
 
 
@@ -84,9 +85,6 @@ def argument_facts(arguments: dict[Any, Any], format: str, rank: int) -> Facts:
         logged_to=[str(tracker) for tracker in (report_to if isinstance(report_to, list) else [report_to]) if tracker],
         logged_under={"output_dir": str(params["output_dir"])} if "output_dir" in params else {},
     )
-
-
-_STATE_FIELDS = ("num_processes", "distributed_type", "device")
 
 
 def comparison_tags(params: dict[str, Param], **candidates: tuple[str, ...]) -> dict[str, Tag]:
