@@ -103,9 +103,11 @@ class Local:
 
     def key(self, counter: int) -> str:
         """The same on every machine, so that a tracker that refuses a used id recognises a deleted run."""
+        history = self.curves or self.run.metrics
+        start = first_step(history.values())
         firsts = [
             (key, float(_coarse(series.take(slice(1)))[0]))
-            for key, series in sorted((self.curves or self.run.metrics).items())
-            if series.steps[0] == first_step((self.curves or self.run.metrics).values())
+            for key, series in sorted(history.items())
+            if series.steps[0] == start
         ]
         return digest(self.run.path, self.first_step, firsts, self.settings_digest, counter, length=20)
