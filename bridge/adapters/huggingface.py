@@ -11,7 +11,7 @@ from bridge.adapters.folders import in_any_checkpoint, in_trainer_folder
 from bridge.errors import FormatError
 from bridge.model import Facts, Series, Tag
 from bridge.parsing import jsons, limits, pickles
-from bridge.parsing.columns import listed, number, to_columns, whole
+from bridge.parsing.columns import not_numbers_warnings, number, to_columns, whole
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
@@ -81,8 +81,7 @@ def _state(state: dict[str, Any]) -> Facts:
         warnings.append(f"left out {len(rows) - len(placed)} row(s) of `log_history` without a whole `step`")
         rows = [row for row, step in zip(rows, steps, strict=True) if step is not None]
     columns = to_columns(rows, placed, ignored={"step"})
-    if columns.not_numbers:
-        warnings.append(f"left out values that are not numbers, under {listed(sorted(columns.not_numbers))}")
+    warnings += not_numbers_warnings(columns.not_numbers)
     history = [trainer.charted(series) for series in columns.series]
     step, planned = whole(state.get("global_step")), whole(state.get("max_steps"))
     control = fields_of(fields_of(fields_of(state.get("stateful_callbacks")).get("TrainerControl")).get("args"))

@@ -11,7 +11,7 @@ from typing import Any
 from bridge.adapters.dialects import GENERIC, Dialect, column_name
 from bridge.errors import FormatError
 from bridge.model import Facts, Series
-from bridge.parsing.columns import Row, listed, number, to_columns, whole
+from bridge.parsing.columns import Row, listed, not_numbers_warnings, number, to_columns, whole
 
 _TIME_COLUMNS = ("timestamp", "_timestamp", "wall_time", "walltime")
 _LABEL_COLUMNS = ("split", "phase", "mode", "subset", "fold")
@@ -80,8 +80,7 @@ def _add_axis(
         columns = to_columns([rows[i] for i in part], [steps[i] for i in part], when, ignored, dialect.separator)
         target.extend(map(named, columns.series))
     numeric = {series.key for series in columns.series}
-    if mixed := sorted(columns.not_numbers.keys() & numeric):
-        facts.warnings.append(f"left out values that are not numbers, under {listed(mixed)}")
+    facts.warnings += not_numbers_warnings(columns.not_numbers.keys() & numeric)
     if text := sorted(columns.not_numbers.keys() - numeric):
         scores = any("loss" in key.lower() and isinstance(columns.not_numbers[key], str) for key in text)
         (facts.warnings if scores else facts.notes).append(f"left out columns without numbers: {listed(text)}")

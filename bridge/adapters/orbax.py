@@ -12,7 +12,7 @@ from bridge.adapters.folders import above_container, step_in
 from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.parsing import jsons
-from bridge.parsing.columns import listed, number, to_columns
+from bridge.parsing.columns import not_numbers_warnings, number, to_columns
 from bridge.parsing.files import File, Folder
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
@@ -107,11 +107,10 @@ def _metrics(file: File) -> Facts:
     with contextlib.suppress(OSError, FormatError):  # the stamp's own reading reports its damage
         saved = _seconds(jsons.load_object(checkpoint.file(_STAMP)), "commit")
     columns = to_columns([jsons.load_object(file)], [step_in(checkpoint.name) or 0], [saved] if saved else None)
-    skipped = sorted(columns.not_numbers)
     return Facts(
         format=FORMAT,
         series=columns.series,
         stream=checkpoint.parent.path,
         started=saved,
-        warnings=[f"left out values that are not numbers, under {listed(skipped)}"] if skipped else [],
+        warnings=not_numbers_warnings(columns.not_numbers),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
@@ -97,3 +97,7 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     """For messages."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def not_numbers_warnings(keys: Collection[str]) -> list[str]:
+    return [f"left out values that are not numbers, under {listed(sorted(keys))}"] if keys else []
