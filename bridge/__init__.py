@@ -17,7 +17,7 @@ from bridge.errors import (
     TransientError,
     UsageError,
 )
-from bridge.model import Array, Facts, Hardware, Ignored, Precision, Run, Series, Sharding
+from bridge.model import Array, Exit, Facts, Hardware, Ignored, Precision, Run, Series, Sharding
 from bridge.parsing.files import File
 from bridge.sinks import Destination, Limits, NewRun, RemoteRun, Sink, Update
 
@@ -27,6 +27,7 @@ __all__ = [
     "Claim",
     "CutShortError",
     "Destination",
+    "Exit",
     "Facts",
     "File",
     "FileStoreError",

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bridge.model import Run, Series
+from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import count, first_step, last_step
 from bridge.model.sharding import PARALLEL_SIZES
 from bridge.support.words import counted, size_text
@@ -21,7 +22,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _ASCII_BARS = "_.-~=+*#"
 _SPARK_WIDTH = 24
 _MOST_METRICS = 16
-_STATUS_STYLES = {"finished": "green", "running": "cyan", "killed": "yellow"}
+_STATUS_STYLES = {"finished": "green", "running": "cyan", "killed": "yellow", "failed": "red"}
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -74,6 +75,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
     yield "path", run.path
     if history:
         yield "steps", f"{first_step(history):,} to {last_step(history):,}, {counted(count(history), 'point')}"
+    yield "exit", ": ".join(str(run.tags[tag]) for tag in EXIT_TAGS if tag in run.tags)
     yield "checkpoint", run.checkpoint
     yield "params", str(len(run.params) or "")
     for label, tag in (("model", "base_model"), ("dataset", "dataset")):

@@ -1,7 +1,21 @@
 """What a training run is, whatever wrote it and wherever it goes."""
 
-from bridge.model.run import Facts, Hardware, Ignored, Param, Run, Status, Tag
+from bridge.model.ending import Exit, Status
+from bridge.model.run import Facts, Hardware, Ignored, Param, Run, Tag
 from bridge.model.series import Precision, Series
 from bridge.model.sharding import Array, Sharding
 
-__all__ = ["Array", "Facts", "Hardware", "Ignored", "Param", "Precision", "Run", "Series", "Sharding", "Status", "Tag"]
+__all__ = [
+    "Array",
+    "Exit",
+    "Facts",
+    "Hardware",
+    "Ignored",
+    "Param",
+    "Precision",
+    "Run",
+    "Series",
+    "Sharding",
+    "Status",
+    "Tag",
+]

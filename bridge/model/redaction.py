@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
+from bridge.model.ending import MESSAGE_CHARS, MESSAGE_TAG
 from bridge.model.run import Param, Run
 from bridge.model.series import Series
 
@@ -182,6 +183,8 @@ def redacted_params(params: Mapping[str, Param]) -> dict[str, Param]:
 def redact(run: Run) -> Run:
     redactor = Redactor(run.params)
     run.params, run.tags, run.logged_under = map(redactor.params, (run.params, run.tags, run.logged_under))
+    if MESSAGE_TAG in run.tags:
+        run.tags[MESSAGE_TAG] = str(run.tags[MESSAGE_TAG])[:MESSAGE_CHARS]  # only now, as half a secret is not found
     run.metrics, run.abandoned, run.misread = map(redactor.history, (run.metrics, run.abandoned, run.misread))
     for former in run.former:
         former.metrics, former.abandoned = map(redactor.history, (former.metrics, former.abandoned))

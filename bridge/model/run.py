@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field
 
+from bridge.model.ending import Exit, Status
 from bridge.model.series import Series
 from bridge.model.sharding import Sharding
 
-Status = Literal["running", "finished", "killed"]
 Param = Any
 """None, a bool, a number, a string, or a list of such values."""
 Tag = str | int | float
@@ -82,6 +82,8 @@ class Facts(BaseModel):
     """How far the training had come, where that is beyond the last point."""
     finished: bool | None = None
     """None where the format has no notion of an end."""
+    exit: Exit | None = None
+    """Why the training stopped short. It holds until the history goes beyond `step`, or beyond this file's time."""
     started: float | None = None
     ended: float | None = None
     runtime: float | None = None
@@ -175,6 +177,8 @@ class Run(BaseModel):
     started: float = 0.0
     ended: float = 0.0
     times_estimated: bool = True
+    dated_steps: list[tuple[int, float]] = []
+    """Where times are estimated: the steps of checkpoints, with their files' dates."""
     first_logged: dict[str, tuple[int, float]] = {}
     """For each format with wall times, the step and time of its first point."""
     modified: float = 0.0

@@ -34,7 +34,7 @@ _LONGEST_LABEL = 60
 
 @dataclass
 class Reading:
-    """A root's runs, the oldest first. A status here is `finished` or `running`; time alone makes one `killed`."""
+    """A root's runs, the oldest first. Their statuses are what the files say, whatever time has passed."""
 
     runs: list[Run] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import posixpath
 
-import numpy as np
-
 from bridge.adapters import Role
-from bridge.model import Facts, Hardware, Param, Run, Series, Tag
+from bridge.model import Exit, Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import by_key, count, distinct, held
 from bridge.model.settings import is_same_setting
+from bridge.parsing.files import SETTLE_SECONDS
 from bridge.reading import scores
 from bridge.reading.claims import Entry
+from bridge.reading.dating import add_times
 from bridge.reading.layout import filled, joined_sharding
 from bridge.reading.sources import Source, recency, shown
 from bridge.reading.timeline import Timeline
@@ -33,8 +33,10 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
         run.metrics.setdefault(best.key, best)
 
     _add_settings(run, _without_clashes(ranked))
-    _add_times(run, timeline, used)
+    add_times(run, timeline, used, checkpoints.values())
     run.status = "running" if _unfinished(timeline, extra) else "finished"
+    if exit := _last_exit(timeline, used):
+        run.status, run.tags = exit.status, run.tags | exit.tags()
     waiting = [shown(source.entry) for source in used if source.facts.growing]
     run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
     run.growing = bool(run.half_written)
@@ -48,6 +50,18 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
     run.notes += dict.fromkeys(text for facts in ranked for text in facts.notes)
     if run.sharding and run.sharding.unknown and (run.sharding.devices or run.sharding.bytes is None):
         run.notes.append(f"the files do not record {', or '.join(run.sharding.unknown)}")
+
+
+def _last_exit(timeline: Timeline, used: list[Source]) -> Exit | None:
+    """None where the training has been taken up again."""
+    for source in sorted(used, key=lambda source: -(source.facts.ended or 0)):
+        facts = source.facts
+        moment = facts.ended or source.entry.file.modified + SETTLE_SECONDS
+        restarted = any((other.facts.started or 0) > moment for other in used)
+        went_on = facts.step is not None and facts.step < timeline.last_step
+        if facts.exit and not restarted and not went_on:
+            return facts.exit
+    return None
 
 
 def _unfinished(timeline: Timeline, extra: list[Source]) -> bool:
@@ -87,28 +101,6 @@ def _add_settings(run: Run, ranked: list[Facts]) -> None:
     run.hardware = filled([Hardware(), *(facts.hardware for facts in ranked)])
     run.sharding = joined_sharding(ranked)
     run.tags = tags | run.hardware.tags() | (run.sharding.tags() if run.sharding else {})
-
-
-def _add_times(run: Run, timeline: Timeline, used: list[Source]) -> None:
-    recorded = [moment for source in used for moment in (source.facts.started, source.facts.ended) if moment]
-    for series in run.metrics.values():
-        if len(known := series.times[np.isfinite(series.times)]):
-            recorded += [known.min(), known.max()]
-    recorded = [float(moment) for moment in recorded if 0 < moment < 1e11]
-    for facts in (source.facts for source in timeline.sources):
-        for series in facts.series:
-            if len(series) and np.isfinite(series.times[0]):
-                first = int(series.steps[0]), float(series.times[0])
-                run.first_logged[facts.format] = min(first, run.first_logged.get(facts.format, first))
-    dates = [source.entry.file.modified for source in timeline.sources or used]
-    run.modified = max(source.entry.file.modified for source in used)
-    run.times_estimated = not recorded
-    if recorded:
-        run.started, run.ended = min(recorded), max(recorded)
-        return
-    runtime = next((source.facts.runtime for source in used if source.facts.runtime), 0)
-    run.ended = max(dates)
-    run.started = min(*dates, run.ended - (runtime if 0 < runtime < run.ended else 0))
 
 
 def makes_run(sources: list[Source]) -> bool:

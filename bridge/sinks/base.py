@@ -50,6 +50,8 @@ class Limits:
     """`Sink.legal_key` gives no longer name."""
     ignores_case: bool = False
     """`loss` and `Loss` would be one key."""
+    knows_failed: bool = False
+    """Otherwise a run that has failed is sent as `killed`."""
 
 
 @dataclass

@@ -15,6 +15,7 @@ from bridge.identity.matching import first_conflict
 from bridge.identity.state import STATUS_TAG, is_among
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Param, Series, Status
+from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import comparable, held, same_values
 from bridge.model.settings import param_text
 from bridge.pages.sharding_files import sharding_files
@@ -90,6 +91,11 @@ class Diff:
         if self.position is Position.PARTIAL and status == "finished":
             return before  # perhaps only because it has lost the file that said otherwise
         return before if status == "running" and not self.missing_curves else status
+
+    @property
+    def status_there(self) -> Status:
+        """As the tracker can hold it."""
+        return "killed" if self.status == "failed" and not self.limits.knows_failed else self.status
 
     @cached_property
     def expected(self) -> dict[str, Series]:
@@ -211,9 +217,21 @@ class Diff:
         # The most needed first, for a tracker that has no room for all.
         tags: dict[str, Param] = {key: value for key, value in own.items() if value}
         for key in sorted(run.tags, key=lambda key: self.tag_names.of[key] not in self.given_tags):
-            tags.setdefault(self.tag_names.of[key], run.tags[key])
+            if key not in EXIT_TAGS or self._files_tell_the_end:
+                tags.setdefault(self.tag_names.of[key], run.tags[key])
         taken = set(self.param_names.of.values()) if self.limits.tags_are_params else set()
         return {key: self.fitted(value, self.limits.tag_chars) for key, value in tags.items() if key not in taken}
+
+    @property
+    def _files_tell_the_end(self) -> bool:
+        return self.status == self.run.status and self.position is not Position.OLDER
+
+    @cached_property
+    def outdated_tags(self) -> list[str]:
+        """How an earlier attempt ended, where the training has gone on since."""
+        is_over = self.position is Position.AHEAD or (self._files_tell_the_end and not self.says_less)
+        sent = [key for key in EXIT_TAGS if key in self.tracker.run.tags and key not in self.run.params]
+        return [key for key in sent if key not in self.tags] if self.state and is_over else []
 
     @cached_property
     def name_records(self) -> dict[str, str]:

@@ -39,7 +39,7 @@ class Plan:
     """Three writes: the marks with a pending state, the update, and the final state."""
 
     marks: dict[str, str | None]
-    """What identifies the run and records its renamed keys."""
+    """What identifies the run and records its renamed keys; None for a tag that is to go."""
     before: State
     update: Update | None
     after: State
@@ -70,7 +70,7 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     # A key is filled in on creation. What another logger sent is always read back.
     base = old or State(key="", created=began, machine=this_machine(), locations=[], adopted=diff.tracker.foreign)
     marks, base = _relocated(diff, base) if moved or not old else ({}, base)
-    marks |= diff.name_records
+    marks |= diff.name_records | dict.fromkeys(diff.outdated_tags)
     base = base.model_copy(update={"anchor": anchor_for(diff.disk, old), "limits": _limits_met(diff)})
     update = _update(diff, base, given_name)
     after = _state_after(diff, base, update, given_name)
@@ -79,7 +79,7 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     points = count(update.series) + len(diff.summary)
     sends = points or update.params or update.tags or update.files or update.name
     wrong_status = diff.trusted is None and diff.tracker.run.status != update.status
-    needed = sends or wrong_status or old is None or old.status != update.status
+    needed = sends or wrong_status or old is None or old.status != diff.status
     left_out = diff.files.trouble and _files_warning(diff.files.wanted, diff.files.trouble)
     return Plan(marks, before, update if needed else None, after, points, _warnings(diff), _news(diff), left_out)
 
@@ -119,7 +119,7 @@ def _update(diff: Diff, state: State, given_name: str | None) -> Update:
     run, limits, names = diff.run, diff.limits, diff.metric_names.of
     clock, estimated = Clock(diff.disk, state.anchor), run.times_estimated
     update = Update(
-        status=diff.status,
+        status=diff.status_there,
         started=state.anchor[0][1],
         ended=max(state.anchor[-1][1], state.ended or 0, 0 if estimated else run.ended),
         step_keys={names[key]: series.step_key for key, series in diff.disk.curves.items()},
@@ -160,7 +160,7 @@ def _has_better_name(run: Run, remote: RemoteRun, was_given: bool) -> bool:
 
 def _state_after(diff: Diff, state: State, update: Update, given_name: str | None) -> State:
     disk, run = diff.disk, diff.run
-    after = state.model_copy(update={"pending": False, "status": update.status})
+    after = state.model_copy(update={"pending": False, "status": diff.status})
     if update.files or not diff.says_less:
         after.files, after.page = diff.files.digests_after(update.files)
     after.precision = state.precision.coarser(disk.precision)

@@ -16,13 +16,16 @@ _CLOCK_SLACK_SECONDS = 86400
 
 
 def anchor_for(disk: DiskRun, state: State | None) -> Anchor:
-    """The start is fixed when the run is created. Each growth adds a knot, and moves none."""
+    """The start is fixed when the run is created. Each growth adds knots, and moves none."""
     run, last = disk.run, disk.last_step or 0
     latest = max(time.time(), run.ended) + _CLOCK_SLACK_SECONDS  # release 1 believed a file that was dated next year
     kept = [knot for knot in (state.anchor if state else []) if knot[1] < latest]
     knots = kept or [(min(0, disk.first_step or 0), round(run.started, 3))]
     if state and not state.pending:
         knots = knots[:1] + knots[1:][-1:]  # the others served points that are known to be there
+    reached, moment = knots[-1]
+    between = [(step, round(date, 3)) for step, date in run.dated_steps if reached < step < last and date > moment]
+    knots += between[:: len(between) // (_MOST_KNOTS - 1) + 1]
     if last > knots[-1][0] or (len(knots) == 1 and not state):
         knots.append((max(last, knots[-1][0]), round(max(run.ended, knots[-1][1]), 3)))
     return knots[:1] + knots[1:][-_MOST_KNOTS:]
@@ -37,7 +40,7 @@ class Clock:
 
     def _knots(self) -> tuple[np.ndarray, np.ndarray]:
         if self._known is None:
-            history = self._disk.run.metrics.values()
+            history = self._disk.history.values() or self._disk.run.metrics.values()
             steps = np.concatenate([series.steps[_is_dated(series)] for series in history])
             times = np.concatenate([series.times[_is_dated(series)] for series in history])
             if not len(steps):

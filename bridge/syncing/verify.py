@@ -6,6 +6,7 @@ import numpy as np
 
 from bridge.identity.state import STATUS_TAG
 from bridge.model import Series
+from bridge.model.ending import REASON_TAG
 from bridge.model.points import held, positions
 from bridge.support.words import listed
 from bridge.syncing.diff import FORMATS_TAG, NOTES_TAG, Diff
@@ -35,7 +36,8 @@ def differences(diff: Diff) -> list[str]:
     if diff.files.trouble and not diff.files.were_sent:
         lines.append(f"files missing: {listed(sorted(diff.files.wanted))} ({diff.files.trouble})")
     # That time has passed since the last sync is no difference.
-    if remote.status != diff.status and (remote.status, diff.status) != ("running", "killed"):
+    fell_silent = (remote.status, diff.status) == ("running", "killed") and REASON_TAG not in diff.tags
+    if remote.status != diff.status_there and not fell_silent:
         lines.append(f"status: {_both(remote.status, diff.status)}")
     return lines
 

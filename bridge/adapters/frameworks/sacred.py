@@ -11,7 +11,8 @@ import numpy as np
 
 from bridge.adapters.base import Adapter, Claim, Role
 from bridge.adapters.framework import Document
-from bridge.model import Facts, Hardware, Series
+from bridge.model import Exit, Facts, Hardware, Series
+from bridge.model.ending import Reason
 from bridge.parsing import jsons, limits
 from bridge.parsing.columns import number, whole
 from bridge.parsing.files import File
@@ -21,6 +22,7 @@ from bridge.support.words import listed
 FORMAT = "sacred"
 _RUN = "run.json"
 _STEPS_OF = "_T"
+_STOPPED: dict[str, Reason] = {"INTERRUPTED": "interrupted", "TIMEOUT": "time_limit"}
 
 
 class Sacred(Adapter):
@@ -64,12 +66,21 @@ def _run(run: Document) -> Facts:
         format=FORMAT,
         makes_run="experiment" in run and run.get("status") != "QUEUED",
         finished=run.get("status") == "COMPLETED",
+        exit=_exit(run),
         started=_seconds(run.get("start_time")),
         ended=_seconds(run.get("stop_time") or run.get("heartbeat")),
         scores=[] if result is None else [Series.of("result", [0], [result])],
         hardware=Hardware(gpu_name=", ".join(dict.fromkeys(names)) or None, gpu_count=len(names) or None),
         software={"python": version} if isinstance(version, str) else {},
     )
+
+
+def _exit(run: Document) -> Exit | None:
+    if run.get("status") == "FAILED":
+        trace = run.get("fail_trace")
+        return Exit.of_traceback("".join(map(str, trace)) if isinstance(trace, list) else "")
+    reason = _STOPPED.get(str(run.get("status")))
+    return reason and Exit(reason=reason)
 
 
 def _series(key: str, curve: Document) -> Series | None:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 Progress = Callable[[int], None]
 
 PAGE_RUNS = 500
-_STATUSES: dict[str, Status] = {"RUNNING": "running", "FINISHED": "finished", "KILLED": "killed"}
+_STATUSES: dict[str, Status] = {"RUNNING": "running", "FINISHED": "finished", "KILLED": "killed", "FAILED": "failed"}
 _PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
 
 

@@ -1,0 +1,58 @@
+"""When a run began and ended: as its files recorded, or else as their dates suggest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from bridge.adapters import Role
+from bridge.model import Run
+from bridge.reading.claims import Entry
+from bridge.reading.sources import Source
+from bridge.reading.timeline import Timeline
+
+
+def add_times(run: Run, timeline: Timeline, used: list[Source], checkpoints: Iterable[Entry]) -> None:
+    recorded = [moment for source in used for moment in (source.facts.started, source.facts.ended) if moment]
+    for series in run.metrics.values():
+        if len(known := series.times[np.isfinite(series.times)]):
+            recorded += [known.min(), known.max()]
+    recorded = [float(moment) for moment in recorded if 0 < moment < 1e11]
+    for facts in (source.facts for source in timeline.sources):
+        for series in facts.series:
+            if len(series) and np.isfinite(series.times[0]):
+                first = int(series.steps[0]), float(series.times[0])
+                run.first_logged[facts.format] = min(first, run.first_logged.get(facts.format, first))
+    run.modified = max(source.entry.file.modified for source in used)
+    run.times_estimated = not recorded
+    if recorded:
+        run.started, run.ended = min(recorded), max(recorded)
+    else:
+        _estimate(run, timeline, used, list(checkpoints))
+
+
+def _estimate(run: Run, timeline: Timeline, used: list[Source], checkpoints: list[Entry]) -> None:
+    logs = [source.entry for source in timeline.sources or used]
+    homes = {entry.file.folder.path for entry in logs} | {entry.claim.root for entry in logs}
+    written = [*logs, *checkpoints, *(source.entry for source in used if _is_written_by_the_job(source.entry, homes))]
+    runtime = next((source.facts.runtime for source in used if source.facts.runtime), 0)
+    run.ended = max(entry.file.modified for entry in logs)
+    run.started = min(
+        *(entry.file.modified for entry in written if entry.file.modified > 0),
+        run.ended - (runtime if 0 < runtime < run.ended else 0),
+        run.ended,
+    )
+    dated = sorted((entry.claim.step, entry.file.modified) for entry in checkpoints if entry.claim.step)
+    dates = [date for _, date in dated]
+    if dates == sorted(dates):  # else they are those of a copy
+        run.dated_steps = [(step, date) for step, date in dated if run.started < date < run.ended]
+
+
+def _is_written_by_the_job(entry: Entry, homes: set[str]) -> bool:
+    """Settings beside code or further up may have been typed months earlier."""
+    claim, folder = entry.claim, entry.file.folder
+    if claim.role is Role.JOB or claim.checkpoint:
+        return True
+    has_code = any(name.endswith((".py", ".ipynb", ".sh")) for name in folder.names)
+    return claim.role is Role.SETTINGS and folder.path in homes and not has_code
