@@ -17,13 +17,14 @@ from bridge.errors import (
     TransientError,
     UsageError,
 )
-from bridge.model import Array, Exit, Facts, Hardware, Ignored, Precision, Run, Series, Sharding
+from bridge.model import Array, Attachment, Exit, Facts, Hardware, Ignored, Precision, Run, Series, Sharding
 from bridge.parsing.files import File
 from bridge.sinks import Destination, Limits, NewRun, RemoteRun, Sink, Update
 
 __all__ = [
     "Adapter",
     "Array",
+    "Attachment",
     "Claim",
     "CutShortError",
     "Destination",

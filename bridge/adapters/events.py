@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from bridge.adapters.event_media import Logged, MediaCollector
 from bridge.adapters.event_schema import message_class
 from bridge.errors import FormatError
 from bridge.model import Param, Precision, Series
 from bridge.parsing import limits
 from bridge.parsing.files import File, check_present
-from bridge.parsing.records import Records
+from bridge.parsing.records import Record, Records
 from bridge.support.words import listed
 
 _SESSION_START = 1
@@ -33,6 +34,7 @@ class Events:
     settings: dict[str, Param] = field(default_factory=dict)
     """What the texts say of the training's arguments."""
     hparams: dict[str, Param] | None = None
+    media: list[Logged] = field(default_factory=list)
     other_tags: set[str] = field(default_factory=set)
     restarts_at: int | None = None
     started: float | None = None
@@ -41,7 +43,7 @@ class Events:
 
 def read_events(file: File) -> Events:
     """Keeps all that is intact; raises FormatError where nothing is."""
-    decoder = _Decoder()
+    decoder = _Decoder(file)
     with file.open() as stream:
         start = stream.read(64)
         if start:  # a writer's file is empty until its first flush
@@ -60,8 +62,8 @@ def _text(data: bytes) -> str:
 
 
 class _Decoder:
-    def __init__(self) -> None:
-        self.events = Events()
+    def __init__(self, file: File) -> None:
+        self.events, self.media = Events(), MediaCollector(file)
         self.columns: dict[bytes, array[float]] = {}  # step, value and time of each point, in a row
         self.plugins: dict[bytes, bytes] = {}  # only a tag's first value need name its plugin
         self.doubles: set[bytes] = set()
@@ -71,9 +73,9 @@ class _Decoder:
         """Returns what was damaged."""
         foreign = 0
         for batch in records.batches():
-            for record in [] if self.add_plain_scalars(batch) else batch:
+            for record in [] if self.add_plain_scalars(batch.data) else batch.records():
                 try:
-                    self.add_event(message_class("Event").FromString(record))
+                    self.add_event(record)
                 except DecodeError:
                     foreign += 1
         return records.holes + [f"{foreign} record(s) that are no events"] * bool(foreign)
@@ -106,17 +108,19 @@ class _Decoder:
             self.column(tag).frombytes(points[owners == number].tobytes())
         return True
 
-    def add_event(self, event: Any) -> None:
+    def add_event(self, record: Record) -> None:
+        event = message_class("Event").FromString(record.data)
         if self.events.started is None:
             self.events.started = event.wall_time
         if event.session_log.status == _SESSION_START:
             self.purges.append((event.step, {tag: len(column) // 3 for tag, column in self.columns.items()}))
+            self.media.purge(event.step)
         for value in event.summary.value:
-            scalar = value.simple_value if value.HasField("simple_value") else self.other(value)
+            scalar = value.simple_value if value.HasField("simple_value") else self.other(value, event, record)
             if scalar is not None:
                 self.column(value.tag).extend((event.step, scalar, event.wall_time))
 
-    def other(self, value: Any) -> float | None:
+    def other(self, value: Any, event: Any, record: Record) -> float | None:
         """Takes note of a value that is not a `simple_value`, and returns it if it is a scalar all the same."""
         data = value.metadata.plugin_data
         if data.plugin_name:
@@ -126,20 +130,24 @@ class _Decoder:
             if value.tensor.dtype == _DOUBLE:
                 self.doubles.add(value.tag)
             return scalar
+        tag = _text(value.tag)
+        is_media = self.media.add(tag, plugin, value, event, record)
         if plugin == b"text" and value.tensor.string_val:
-            tag, text = _text(value.tag), value.tensor.string_val[0]
+            text = value.tensor.string_val[0]
             if self.events.texts.get(tag, text) != text:
                 self.events.changing_texts.add(tag)
             self.events.texts[tag] = text
         elif value.tag == b"_hparams_/session_start_info":
             start = message_class("Hparams").FromString(data.content).session_start_info
             self.events.hparams = (self.events.hparams or {}) | {_text(h.name): _hparam(h.value) for h in start.hparams}
-        elif plugin != b"hparams":
-            self.events.other_tags.add(_text(value.tag))
+        elif plugin != b"hparams" and not is_media:
+            self.events.other_tags.add(tag)
         return None
 
     def result(self) -> Events:
         events, too_far = self.events, 0
+        events.media = self.media.found
+        events.warnings += self.media.warnings()
         events.restarts_at = min((step for step, _ in self.purges), default=None)
         for tag, column in self.columns.items():
             steps, values, times = np.frombuffer(column).reshape(-1, 3).T

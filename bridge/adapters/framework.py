@@ -42,6 +42,8 @@ class Table:
     part: Callable[[File], str | None] = field(default=lambda file: None)
     """See `Facts.part`."""
     chart: Callable[[Series], Series] = field(default=lambda series: series)
+    search: Callable[[File], str | None] = field(default=lambda file: None)
+    """See `Facts.search`."""
     finished: Callable[[list[Row]], bool | None] = field(default=lambda rows: None)
     in_release_1: bool = False
 

@@ -52,7 +52,8 @@ class HuggingFace(Adapter):
                 return log.model_copy(update={"as_released": _results(results)})
             return _results(results)
         facts = _state(jsons.load_object(file, limits.LOG_BYTES))
-        facts.trial = posixpath.basename(in_trainer_folder(file).root) if facts.params else None
+        if facts.params:
+            facts.search, facts.trial = posixpath.split(in_trainer_folder(file).root)
         return facts
 
     def covers(self, newer: File, older: File) -> bool:

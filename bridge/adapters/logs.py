@@ -114,6 +114,7 @@ def _read_rows(file: File, text: str) -> Facts:
     prepared = _named_values(file, table.prepare(file, rows))
     facts = log_trainings.read_trainings(prepared, table)
     facts.finished, facts.part = table.finished(rows) if rows else None, table.part(file)
+    facts.search = table.search(file)
 
     released = table_of(file, columns, released=True)
     by_name = any(fits(file.name) and one.in_release_1 and one.place(file) for fits, one in _PLACERS)

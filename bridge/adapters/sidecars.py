@@ -4,41 +4,32 @@ from __future__ import annotations
 
 import fnmatch
 import re
-import sys
 
 from bridge.adapters import frameworks
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
-from bridge.adapters.framework import Document
 from bridge.adapters.settings import FORMAT, framework_of
 from bridge.adapters.sidecar_contents import contents, is_settings
 from bridge.errors import FormatError
 from bridge.model import Facts
-from bridge.parsing import assignments, hints, jsons, limits, yamls
+from bridge.parsing import documents, hints, limits
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
 from bridge.parsing.text import decode
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-_DOCUMENTS = (".json", ".yaml", ".yml")
 _OF_A_PROJECT = (".*", "package*.json", "environment.y*ml", "*compose*.y*ml", "pyproject.toml", "setup.cfg", "tox.ini")
 _NOT_OURS = re.compile("|".join(map(fnmatch.translate, _OF_A_PROJECT + frameworks.OTHER_FILES)))
-_PRIVATE = frozenset({"secret", "secrets", "credential", "credentials", "creds", "key", "keys", "token", "auth"})
 _BELOW_A_FRAMEWORKS_OWN = -2
 
 
 class Sidecars(Adapter):
-    patterns = ("*.json", "*.yaml", "*.yml", "*.toml", "*.txt", "*.ini", "*.cfg", "*.gin")
+    patterns = tuple(f"*{suffix}" for suffix in documents.SUFFIXES)
     needs_a_run = True
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         named = hints.has(file.stem, hints.SETTINGS | hints.SCORES)
         if _NOT_OURS.match(file.name) or file.size > limits.YAML_BYTES or (file.suffix == ".txt" and not named):
             return None
-        if hints.has(file.stem, _PRIVATE):
+        if hints.has(file.stem, hints.PRIVATE):
             return Refusal("its name says that it holds secrets")
         try:
             facts = _facts(file)
@@ -54,7 +45,7 @@ class Sidecars(Adapter):
 
 
 def _facts(file: File) -> Facts:
-    document = _load(file)
+    document = documents.load(file)
     if known := framework_of(file, document):
         facts = known.read(file, document)
     elif is_settings(file, document):
@@ -63,13 +54,3 @@ def _facts(file: File) -> Facts:
         facts = contents(file, document).model_copy(update={"rank": _BELOW_A_FRAMEWORKS_OWN})
     facts.part = file.stem
     return facts
-
-
-def _load(file: File) -> Document:
-    if file.suffix in _DOCUMENTS:
-        return jsons.load_object(file) if file.suffix == ".json" else yamls.load_mapping(file)
-    text = decode(file.read(limits.YAML_BYTES))
-    try:
-        return tomllib.loads(text) if file.suffix == ".toml" else assignments.settings_in(text)
-    except (tomllib.TOMLDecodeError, RecursionError):
-        raise FormatError("not valid TOML") from None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bridge.adapters.events import Events
-from bridge.model import Series
+from bridge.model import Attachment, Series
 from bridge.model.kinship import is_at_the_start
 from bridge.model.points import Column, comparable, is_curve
 
@@ -61,8 +61,20 @@ def trainings_in(events: Events) -> list[Events]:
     for number in range(len(positions) + 1):
         scalars = [part[number] for part in parts if part and number in part]
         started = min(float(series.times.min()) for series in scalars) if number else events.started
-        trainings.append(replace(events, scalars=scalars, started=started, purged=[], restarts_at=None))
+        trainings.append(replace(events, scalars=scalars, started=started, purged=[], restarts_at=None, media=[]))
+    for logged in events.media:
+        trainings[_training_of(logged.attachment, trainings)].media.append(logged)
     return trainings
+
+
+def _training_of(logged: Attachment, trainings: list[Events]) -> int:
+    """A picture of step 0 may come just before the first number of its training."""
+
+    def distance(number: int) -> float:
+        own = max(trainings[number].scalars, key=len)
+        return abs(float(np.interp(logged.step, own.steps, own.times)) - logged.time)
+
+    return min(range(len(trainings)), key=distance)
 
 
 def _parts(logged: Series, moments: Column) -> dict[int, Series] | None:

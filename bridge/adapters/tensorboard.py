@@ -52,27 +52,32 @@ def _has_printed_settings(facts: Facts, events: Events) -> bool:
 
 
 def _facts(file: File, events: Events, placing: Placing, texts_are_settings: bool = True) -> Facts:
+    # Release 1 put `train`, `validation` and `eval` before any tag.
+    prefixes_once = placing != event_folders.placing_as_released(file.folder)
+
+    def placed(tag: str) -> str:
+        return ("" if prefixes_once and tag.startswith(placing.prefix) else placing.prefix) + tag + placing.suffix
+
     def named(series: Series) -> Series:
-        # Release 1 put `train`, `validation` and `eval` before any tag.
-        repeats = series.key.startswith(placing.prefix) and placing != event_folders.placing_as_released(file.folder)
-        key = ("" if repeats else placing.prefix) + series.key + placing.suffix
-        return series.but(key=key, chart_key=key, step_key="global_step")
+        return series.but(key=placed(series.key), chart_key=placed(series.key), step_key="global_step")
 
     facts = Facts(format=FORMAT, series=list(map(named, events.scalars)), abandoned=list(map(named, events.purged)))
-    events = replace(events)
+    events, text_tags = replace(events), set(events.texts)
     taken = take_settings(events) if texts_are_settings else set()
     if framework := next((one for one in frameworks.EVENTS if one.fits(file, events)), None):
         facts = framework.adapt(facts, events)
+    in_params = text_tags - events.texts.keys()  # a framework takes out the texts that it has read
     if events.settings and not facts.params:
-        facts.params, facts.rank = events.settings, -1
+        facts.params, facts.rank, in_params = events.settings, -1, in_params | taken
+    facts.attachments = [replace(one, key=placed(one.key)) for tag, one in events.media if tag not in in_params]
     if events.hparams and HPARAMS not in file.folder.names:
         facts.derived_params = events.hparams | facts.derived_params
     facts.stream, facts.session = file.folder.path, placing.session.path
     facts.restarts_at, facts.started = events.restarts_at, events.started
     facts.makes_run = bool(facts.series or facts.params or events.hparams)
     facts.warnings += events.warnings
-    if skipped := sorted(events.other_tags | (events.texts.keys() - taken)):
-        facts.notes.append(f"left out summaries that are not scalars: {listed(skipped, 3)}")
+    if skipped := sorted(events.other_tags):
+        facts.notes.append(f"left out summaries of a kind that is not read, such as audio: {listed(skipped, 3)}")
     return facts
 
 

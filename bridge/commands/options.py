@@ -47,6 +47,7 @@ def _option(default: object, *flag: Any, **more: Any) -> Any:
 
 
 _where = partial(_option, None, only=_TRACKER, callbacks=True)
+_shaping = partial(_option, callbacks=True, shapes=True)
 _terminal = partial(_option, python=False)
 
 
@@ -82,12 +83,11 @@ class Options(BaseModel):
     entity: str | None = _where("[default: WANDB_ENTITY, else the login's]", "NAME")
     run_id: str | None = _option(None, "A run that a framework logged live.", "ID", _TRACKER)
 
-    name: str | None = _option(
-        None, "The run's name. {1} and {2} stand for the folders below PATH.", "NAME", callbacks=True, shapes=True
-    )
-    tags: Mapping[str, str] = _option(
-        {}, "One more tag; takes {1} and {2}.", "KEY=VALUE", spelling="tag", callbacks=True, shapes=True
-    )
+    name: str | None = _shaping(None, "The run's name. {1} and {2} stand for the folders below PATH.", "NAME")
+    tags: Mapping[str, str] = _shaping({}, "One more tag; takes {1} and {2}.", "KEY=VALUE", spelling="tag")
+    group: str | None = _shaping(None, "A parent run on MLflow, a group on W&B. Takes {1} and {2}.", "NAME")
+    files: Several = _shaping((), "Send these files of a run's folder too. auto: configs, plots, log.", "auto|GLOB")
+    no_media: bool = _shaping(False, "Leave logged images, histograms, tables and text out.")
     include: Several = _option((), "Read these files as logs too.", "GLOB", shapes=True)
     exclude: Several = _option((), "Leave these paths out.", "GLOB")
     since: Seconds = _option(math.inf, "Only runs with a file dated within this time.", "30d")
@@ -123,6 +123,14 @@ class Options(BaseModel):
         if wrong := [key for key in given if not key or str(key).startswith(OWN_PREFIX)]:
             raise ValueError(f"cannot take {wrong[0]!r}: a key is not empty, and `{OWN_PREFIX}*` is runbridge's own")
         return {str(key): str(value) for key, value in given.items()}
+
+    @field_validator("files")
+    @classmethod
+    def _files(cls, globs: tuple[Any, ...]) -> tuple[Any, ...]:
+        for glob in globs:
+            if not isinstance(glob, str) or not glob or glob.startswith(("/", "~")) or ".." in glob.split("/"):
+                raise ValueError(f"takes `auto`, or a glob within a run's folder such as 'plots/*.png', not {glob!r}")
+        return globs
 
     @field_validator("shard", mode="before")
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from rich.text import Text
 from bridge.model import Run, Series
 from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import count, first_step, last_step
+from bridge.model.run import SYSTEM_PREFIX
 from bridge.model.sharding import PARALLEL_SIZES
 from bridge.support.words import counted, size_text
 
@@ -71,11 +73,14 @@ def file_table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> Re
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
-    history = run.metrics.values()
+    history = run.history.values()
     yield "path", run.path
     if history:
         yield "steps", f"{first_step(history):,} to {last_step(history):,}, {counted(count(history), 'point')}"
     yield "exit", ": ".join(str(run.tags[tag]) for tag in EXIT_TAGS if tag in run.tags)
+    yield "group", run.group.name if run.group else None
+    kinds = Counter(one.kind for one in run.attachments)
+    yield "attached", ", ".join(counted(number, kind) for kind, number in kinds.items())
     yield "checkpoint", run.checkpoint
     yield "params", str(len(run.params) or "")
     for label, tag in (("model", "base_model"), ("dataset", "dataset")):
@@ -123,7 +128,14 @@ def _metrics(run: Run, bars: str) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("", style="cyan", no_wrap=True, overflow="crop")
     ordered = sorted(
-        run.metrics.values(), key=lambda one: (one.summary, "loss" not in one.key.lower(), -len(one), one.key)
+        run.metrics.values(),
+        key=lambda one: (
+            one.key.startswith(SYSTEM_PREFIX),
+            one.summary,
+            "loss" not in one.key.lower(),
+            -len(one),
+            one.key,
+        ),
     )
     for series in ordered[:_MOST_METRICS]:
         table.add_row(plain(series.key), f"{len(series):,}", f"{series.values[-1]:.5g}", Text(sparkline(series, bars)))

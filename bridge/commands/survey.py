@@ -14,13 +14,14 @@ from bridge.adapters import registry
 from bridge.commands.options import Options
 from bridge.commands.results import Report
 from bridge.errors import UsageError
-from bridge.model import Ignored, Run, Status
+from bridge.model import Group, Ignored, Run, Status
 from bridge.model.redaction import redact, redacted_params, redacted_path, redacted_text
 from bridge.reading.assembly import Reading
 from bridge.reading.discovery import LOOSE_SETTINGS, discover
 from bridge.reading.ignored import folded
 from bridge.reading.naming import RecordedNames, tell_apart
 from bridge.reading.roots import Root
+from bridge.reading.run_folder import list_files
 from bridge.reading.workers import open_reader
 from bridge.sinks import Destination
 from bridge.support.cache import Cache
@@ -52,6 +53,8 @@ class Survey:
         self.found.ignored += [
             Ignored(root.path, "it is older than --since") for root in ours if root.modified < oldest
         ]
+        if options.files:
+            list_files(self.roots, self.found.roots, options.files, options.exclude)
 
     def report(
         self, saw_run: bool, ignored: Iterable[Ignored] = (), passed_over: Iterable[Ignored] = ()
@@ -109,10 +112,14 @@ def applied(options: Options, root: Root, runs: list[Run], names: RecordedNames)
     for run in runs:
         run.status = aged(options, run.status, run.modified)
         run.warnings += [] if options.patient else run.half_written
+        if options.no_media:
+            run.attachments = [one for one in run.attachments if one.kind == "file"]
         try:
             destination_of(options, root, {})
             run.name = redacted_path(_filled(redacted_text(options.name or ""), root) or names.own(run.name, root))
             run.tags |= redacted_params({key: _filled(value, root) for key, value in options.tags.items()})
+            if group := _filled(redacted_text(options.group or ""), root):
+                run.group = Group(redacted_path(group))
         except UsageError as error:
             run.error = run.error or str(error)
     if options.name:
@@ -130,7 +137,7 @@ def destination_of(options: Options, root: Root, recorded: Mapping[str, str]) ->
 
 
 def _is_empty(run: Run) -> bool:
-    return not run.metrics and not (run.sharding and run.sharding.arrays)
+    return not run.history and not (run.sharding and run.sharding.arrays)
 
 
 def _filled(template: str | None, root: Root) -> str | None:

@@ -23,7 +23,6 @@ _SAMPLED_KEYS = 5
 _MOST_KEYS = 200
 _MOST_ENDS = 8
 _ANY_NUMBER = 0
-_MACHINES_OWN = "system/"
 
 
 class DiskRun:
@@ -31,7 +30,7 @@ class DiskRun:
         self.run, self.root = run, root
         self.location = location_of(root.path)
         self.curves = {key: series for key, series in run.metrics.items() if not series.summary}
-        self.history = {key: series for key, series in run.metrics.items() if not key.startswith(_MACHINES_OWN)}
+        self.history = run.history
         self.first_step, self.last_step = first_step(self.history.values()), last_step(self.history.values())
         self.reach = max(self.last_step or 0, run.checkpoint_step or 0)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -83,7 +84,7 @@ def _by_shape(text: str, as_released: bool, in_name: bool = True) -> str:
     return without_password(_URL_TOKEN.sub(rf"\1{MASK}", text))
 
 
-def _is_secret(key: str, value: Any) -> bool:
+def is_secret(key: str, value: Any) -> bool:
     if isinstance(value, str):
         return bool(value) and is_secret_name(key) and not _SPECIAL_TOKEN.fullmatch(value)
     # A number is a secret only as a password: `max_token` and `use_auth_token` are settings.
@@ -101,6 +102,15 @@ def _meaning(key: str, params: Mapping[str, Param]) -> str:
     return name if isinstance(name, str) else key
 
 
+def secret_values(params: Mapping[str, Param]) -> set[str]:
+    return {
+        str(one)
+        for key, value in params.items()
+        for one in (value if isinstance(value, list) else [value])
+        if is_secret(_meaning(key, params), one)
+    }
+
+
 def non_finite_text(value: float) -> str:
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
@@ -108,21 +118,22 @@ def non_finite_text(value: float) -> str:
 class Redactor:
     """Knows the values that are secrets by their name in `params`, and removes them wherever else they stand."""
 
-    def __init__(self, params: Mapping[str, Param] | None = None, as_released: bool = False) -> None:
+    def __init__(
+        self, params: Mapping[str, Param] | None = None, as_released: bool = False, known: Iterable[str] = ()
+    ) -> None:
         """With `as_released` it follows the rules of release 1, as run ids must. Mind that when you change a rule."""
         self._as_released = as_released
-        found = {
-            str(one)
-            for key, value in (params or {}).items()
-            for one in (value if isinstance(value, list) else [value])
-            if _is_secret(_meaning(key, params or {}), one)
-        }
+        found = secret_values(params or {}).union(known)
         self._known = sorted((secret for secret in found if len(secret) >= 8), key=len, reverse=True)
 
-    def text(self, text: str) -> str:
+    def without_known(self, text: str) -> str:
+        """Without the secrets that are known from `params` or by their shape."""
         for secret in self._known:
             text = text.replace(secret, MASK)
-        text = _by_shape.__wrapped__(text, self._as_released, False)  # too long and too varied to be cached
+        return _by_shape.__wrapped__(text, self._as_released, False)  # too long and too varied to be cached
+
+    def text(self, text: str) -> str:
+        text = self.without_known(text)
         pieces, done = [], 0
         for name in _NAME.finditer(text):
             telling = name.start() >= done and is_secret_name(name[1] or name[2])
@@ -162,11 +173,20 @@ class Redactor:
             # In a saved argv, a flag names the word after it.
             flags = (one if isinstance(one, str) and re.fullmatch(r"--[\w.-]+", one) else key for one in value)
             return [self._value(name, one) for name, one in zip([key, *flags], value, strict=False)]
-        if _is_secret(key, value):
+        if is_secret(key, value):
             return MASK
         if isinstance(value, float) and not math.isfinite(value):
             return non_finite_text(value)
         return self.text(value) if isinstance(value, str) else value
+
+    def row(self, table: str, columns: Sequence[str], cells: Sequence[Param]) -> list[Param]:
+        """A cell may be named by its column, by the cell before it, or by the table if it is the only one."""
+        before = [table if len(cells) == 1 else "", *(str(cell).strip(" *`") for cell in cells)]
+        names = (name if re.fullmatch(r"[\w./-]{3,80}", name) else "" for name in before)
+        return [
+            self._value(name, self._value(column, cell))
+            for name, column, cell in zip(names, columns, cells, strict=False)
+        ]
 
     def history(self, history: Mapping[str, Series]) -> dict[str, Series]:
         names = self.keys(history).items()
@@ -190,6 +210,8 @@ def redact(run: Run) -> Run:
         former.metrics, former.abandoned = map(redactor.history, (former.metrics, former.abandoned))
     run.trial = run.trial and redactor.text(run.trial)
     run.name, run.path = redactor.text(f"/{run.name}")[1:], redactor.path(run.path)  # as a folder's name
+    run.best_checkpoint = run.best_checkpoint and redactor.path(run.best_checkpoint)
+    run.group = run.group and replace(run.group, name=redactor.path(run.group.name))
     run.error, run.checkpoint = (text and redactor.text(text) for text in (run.error, run.checkpoint))
     for messages in (run.warnings, run.half_written, run.notes):
         messages[:] = map(redactor.text, messages)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SkipValidation
 
+from bridge.model.attachment import Attachment
 from bridge.model.ending import Exit, Status
 from bridge.model.series import Series
 from bridge.model.sharding import Sharding
@@ -14,6 +15,8 @@ from bridge.model.sharding import Sharding
 Param = Any
 """None, a bool, a number, a string, or a list of such values."""
 Tag = str | int | float
+Attachments = Annotated[list[Attachment], SkipValidation, Field(exclude=True, repr=False)]
+SYSTEM_PREFIX = "system/"
 
 
 class Hardware(BaseModel):
@@ -43,6 +46,10 @@ class Facts(BaseModel):
     """Final results without a step: one point each, whose step is ignored."""
     best: Series | None = None
     """The best value that the framework recorded, at its step."""
+    system: list[Series] = []
+    """Samples of the machine's load, under `system/`. Their steps count the samples."""
+    attachments: Attachments = []
+    """Images, histograms and tables, each with the step at which it was logged."""
 
     snapshot: bool = False
     """The file holds the whole history up to a checkpoint. Otherwise it is a piece of a log."""
@@ -58,6 +65,10 @@ class Facts(BaseModel):
     """What the file is about, such as `val`. It goes before a key that another of the run's files has too."""
     trial: str | None = None
     """A label such as `fold=1`. Records with different labels are never one run."""
+    group: str | None = None
+    """The group that the training asked for."""
+    search: str | None = None
+    """The folder of the search or multirun that this training is a trial of."""
     earlier: list[Facts] = []
     """Other trainings that the file holds before this one, the oldest first."""
     steps_counted: bool = False
@@ -139,6 +150,15 @@ class Ignored:
     """It may hold data that reaches no tracker, which is a warning."""
 
 
+@dataclass(frozen=True)
+class Group:
+    """Runs that belong together."""
+
+    name: str
+    folder: str | None = None
+    """For a search that the files record, a digest of its folder: two searches may have one name."""
+
+
 class Run(BaseModel):
     """One training, assembled from its files and redacted. An unreadable one has an `error` and no status."""
 
@@ -166,7 +186,11 @@ class Run(BaseModel):
     """Every tag but runbridge's own, those of `hardware` and `sharding` included."""
     hardware: Hardware = Hardware()
     sharding: Sharding | None = None
+    attachments: Attachments = []
+    group: Group | None = None
 
+    best_checkpoint: str | None = None
+    """Where it is now, or else where the training had it."""
     checkpoint: str | None = None
     """The latest checkpoint's folder."""
     checkpoint_step: int | None = None
@@ -195,3 +219,8 @@ class Run(BaseModel):
     logged_to: list[str] = []
     logged_under: dict[str, str] = {}
     destination: dict[str, str] = {}
+
+    @property
+    def history(self) -> dict[str, Series]:
+        """The metrics of the training, without those of its machine."""
+        return {key: series for key, series in self.metrics.items() if not key.startswith(SYSTEM_PREFIX)}

@@ -67,6 +67,15 @@ def markdown_table(text: str) -> dict[str, Any]:
     return {row[1]: literal(row[2]) for row in map(_TABLE_ROW.fullmatch, lines[2:]) if row}
 
 
+def markdown_cells(text: str) -> list[list[str]]:
+    """The header and the rows of a text that is one table. Empty for any other text."""
+    lines = [line.strip() for line in text.strip().splitlines()]
+    if len(lines) < 3 or not re.fullmatch(r"[\s:|-]*\|[\s:|-]*", lines.pop(1)):
+        return []
+    rows = [[cell.strip() for cell in line.removeprefix("|").removesuffix("|").split("|")] for line in lines]
+    return rows if {len(row) for row in rows} == {len(set(rows[0]))} else []
+
+
 def _lines(text: str) -> dict[str, Any]:
     """Most lines must be an assignment, a `[section]`, a comment or a rule."""
     found, section, others = {}, "", 0

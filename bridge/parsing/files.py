@@ -13,6 +13,7 @@ from typing import IO, Any, cast
 
 from bridge.errors import CutShortError, FormatError, UsageError
 from bridge.parsing import limits
+from bridge.support.digests import md5_of
 
 SETTLE_SECONDS = 60
 _PAGE = 4096
@@ -170,6 +171,21 @@ class Beginning(File):
     def open(self) -> IO[bytes]:
         with super().open() as stream:
             return io.BytesIO(stream.read(self.size))
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Some bytes of a file, to be read again later."""
+
+    file: File
+    start: int
+    length: int
+    md5: str
+
+    def read(self) -> bytes:
+        if md5_of(data := self.file.part(self.start, self.length)) != self.md5:
+            raise FormatError(f"{self.file.name} has changed since it was read")
+        return data
 
 
 def check_present(start: bytes) -> None:

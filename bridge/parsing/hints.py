@@ -34,6 +34,7 @@ MEASURES = OBJECTIVES | _set(
 HYPERPARAMETERS = _set(
     "lr batch batchsize bs epochs seed optimizer optim momentum decay dropout gamma warmup scheduler hidden layers"
 )
+PRIVATE = _set("secret secrets credential credentials creds key keys token auth")
 TRIALS = _set("seed fold trial run repeat rep replicate")
 _KINDS = (
     LOGS

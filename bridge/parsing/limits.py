@@ -1,5 +1,7 @@
 """The most that runbridge reads. docs/limits.md states each of these."""
 
+from typing import NamedTuple
+
 from bridge.errors import FormatError
 
 MIB = 1 << 20
@@ -20,6 +22,22 @@ PARAM_TEXT_BYTES = 64 * MIB
 METRIC_KEYS = 20_000
 DEVICES = 1 << 20
 STEP = 1 << 53
+
+
+class Budget(NamedTuple):
+    files: int
+    bytes: int
+    bytes_each: int
+
+
+# What one run may have attached.
+MEDIA_ITEMS = 50_000
+MEDIA_BYTES = 4096 * MIB
+TEXT_BYTES = 32 * MIB
+TABLE_ROWS = 10_000
+LOG_TAIL_BYTES = 256 << 10
+AUTO_FILES = Budget(200, 100 * MIB, 10 * MIB)
+NAMED_FILES = Budget(1000, 1024 * MIB, 100 * MIB)
 
 
 def past(limit: int, what: str) -> str:

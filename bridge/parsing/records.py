@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from typing import IO
+from dataclasses import dataclass, field
+from typing import IO, NamedTuple
 
 from google_crc32c import value as crc32c
 
@@ -23,6 +24,23 @@ def masked_crc(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+class Record(NamedTuple):
+    data: bytes
+    start: int
+    """Of the data, in the stream."""
+
+
+@dataclass
+class Batch:
+    """Records in two columns, which is quicker to build."""
+
+    data: list[bytes] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+
+    def records(self) -> Iterator[Record]:
+        return map(Record, self.data, self.starts)
+
+
 class Records:
     """Ends quietly at a cut tail, which is normal in a live or killed run. After damage, finds the next record."""
 
@@ -33,27 +51,28 @@ class Records:
         self.holes: list[str] = []
         """The cause of each damaged stretch."""
 
-    def batches(self) -> Iterator[list[bytes]]:
+    def batches(self) -> Iterator[Batch]:
         buffer, needed = b"", 0
         while chunk := self._stream.read(max(_CHUNK, needed)):
             buffer += chunk
-            found: list[bytes] = []
+            found = Batch()
             used, needed = self._split(buffer, found)
-            yield from (found[start : start + _BATCH] for start in range(0, len(found), _BATCH))
+            for at in range(0, len(found.data), _BATCH):
+                yield Batch(found.data[at : at + _BATCH], found.starts[at : at + _BATCH])
             buffer, self._offset = buffer[used:], self._offset + used
         # What is left is a cut tail, unless a later writer has appended whole records to it.
-        found, holes = [], len(self.holes)
+        found, holes = Batch(), len(self.holes)
         self._split(buffer, found, self._skip(buffer, 0, "torn record") if len(buffer) > _HEADER.size else 0)
-        if found:
+        if found.data:
             yield found
         else:
             del self.holes[holes:]
 
-    def _split(self, buffer: bytes, found: list[bytes], position: int = 0) -> tuple[int, int]:
+    def _split(self, buffer: bytes, found: Batch, position: int = 0) -> tuple[int, int]:
         """Adds the whole records to `found`. Returns the bytes used, and how many more the next record needs."""
         available = len(buffer)
         lengths: dict[bytes, int] = {}  # few headers occur, so each is checked once
-        read_checksum = _CHECKSUM.unpack_from
+        read_checksum, add_data, add_start = _CHECKSUM.unpack_from, found.data.append, found.starts.append
         while (start := position + 12) <= available:
             header = buffer[position:start]
             if (length := lengths.get(header)) is None:
@@ -72,7 +91,8 @@ class Records:
             if masked_crc(data) != read_checksum(buffer, end)[0]:
                 position = self._skip(buffer, position, "damaged record")
                 continue
-            found.append(data)
+            add_data(data)
+            add_start(self._offset + start)
             position, self._intact = end + 4, True
         return position, 0
 

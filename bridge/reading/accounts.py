@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from bridge.model import Facts, Ignored
@@ -11,12 +12,13 @@ from bridge.support.words import counted
 
 
 def what_it_gave(facts: Facts) -> str:
-    amounts = {
+    amounts: dict[str, int] = {
         "point": count(facts.series),
         "abandoned point": count(facts.abandoned),
         "final score": len(facts.scores),
         "param": len(facts.params | facts.derived_params),
         "array": len(facts.sharding.arrays) if facts.sharding else 0,
+        **Counter(str(one.kind) for one in facts.attachments),
     }
     others = {"hardware": facts.hardware.tags(), "versions": facts.software, "times": facts.started or facts.ended}
     parts = [counted(number, noun) for noun, number in amounts.items() if number]
@@ -37,6 +39,8 @@ def unused(sources: Sources, used: set[str], reasons: dict[str, str]) -> Iterato
             yield Ignored(path, "a later checkpoint holds the same history"), True
         elif source and source.facts.series:
             yield Ignored(path, "a later file starts over, and replaces all its points", lost=True), False
+        elif source and source.facts.attachments and not used:
+            yield Ignored(path, "it has media, but no metrics that would make a run", lost=True), False
         elif not used:
             yield Ignored(path, "it records no metrics, arrays or job, so it makes no run"), False
         elif source and not entry.claim.checkpoint:

@@ -21,11 +21,14 @@ from bridge.reading.filling import fill, makes_run
 from bridge.reading.fitting import fitted
 from bridge.reading.grouping import trainings
 from bridge.reading.leftovers import leftovers
+from bridge.reading.media import add_media
 from bridge.reading.naming import tell_apart
 from bridge.reading.restarts import Chains
 from bridge.reading.roots import Root
+from bridge.reading.run_files import add_files
 from bridge.reading.shares import Shares
 from bridge.reading.sources import Damage, Source, Sources, checkpoint_names, shown
+from bridge.reading.surroundings import add_surroundings
 from bridge.reading.timeline import Timeline
 from bridge.support.words import listed
 
@@ -106,6 +109,15 @@ def _add_what_release_1_read(found: list[_Assembled], sources: Sources) -> None:
             released.inherit(found[heir].run, sources.root, runs, has_rivals=len(found) > 1)
 
 
+def _place_files_of_media(found: list[_Assembled], histories: list[Source]) -> None:
+    """A file that has pictures and no curve goes to the training that was going on when it was begun."""
+    used = {path for one in found for path in one.paths}
+    for source in histories:
+        if found and source.facts.attachments and not source.facts.series and source.entry.file.path not in used:
+            begun = [one for one in found if one.run.started <= source.facts.attachments[0].time]
+            (begun[-1] if begun else found[0]).extra.append(source)
+
+
 def _labels(found: list[_Assembled]) -> list[str | None]:
     """What tells a root's runs apart. Of a trial's settings, only those that differ do."""
     trials = [set(one.run.trial.split(", ")) if one.run.trial else set() for one in found]
@@ -129,11 +141,17 @@ def _first_file_or_folder(timeline: Timeline) -> str | None:
 
 def _assemble(root: Root) -> Reading:
     sources = Sources(root)
-    found = _runs_of(sources, [] if root.errors else fitted(sources.histories()), Chains)
+    histories = [] if root.errors else fitted(sources.histories())
+    found = _runs_of(sources, histories, Chains)
     if found and released.may_differ(sources):
         _add_what_release_1_read(found, sources)
     reading = Reading([one.run for one in found])
+    _place_files_of_media(found, histories)
     for run, timeline, extra, _ in found:
+        add_surroundings(run, root, timeline.sources + extra)
+        add_media(run, timeline.sources + extra)
+        if run is found[-1].run or run.trial:  # an earlier training's files have been written over
+            add_files(run, root.files)
         run.growing |= sources.denied
         run.notes += [f"left out {name}: not committed" for name in checkpoint_names(sources.uncommitted)]
         if root.explain:

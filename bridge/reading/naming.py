@@ -25,8 +25,7 @@ _MOST_PARTS = 4
 
 def _names(root: Root) -> Iterator[str]:
     """Ever longer ones. The first has parents above generic names, and a file goes with its folder."""
-    folder = parent_of(root.path) if root.is_file else root.path
-    parts = [posixpath.basename(path) for path in upwards(folder) if posixpath.basename(path)] or ["run"]
+    parts = _parts(parent_of(root.path) if root.is_file else root.path)
     # A log that has its folder's settings is that folder's only training.
     is_alone = any(
         entry.claim.role is not Role.HISTORY
@@ -37,10 +36,21 @@ def _names(root: Root) -> Iterator[str]:
     named_by_file = root.is_file and not is_alone
     if named_by_file:
         parts.insert(0, posixpath.splitext(posixpath.basename(root.path))[0])
-    length = 1 + named_by_file
+    return _joined(parts, 1 + named_by_file)
+
+
+def name_of_folder(folder: str) -> str:
+    return next(_joined(_parts(folder), 1))
+
+
+def _parts(folder: str) -> list[str]:
+    return [posixpath.basename(path) for path in upwards(folder) if posixpath.basename(path)] or ["run"]
+
+
+def _joined(parts: list[str], length: int) -> Iterator[str]:
     while length < min(len(parts), _MOST_PARTS) and _GENERIC.fullmatch(parts[length - 1]):
         length += 1
-    yield from ("/".join(reversed(parts[:number])) for number in range(length, len(parts) + 1))
+    return ("/".join(reversed(parts[:number])) for number in range(length, len(parts) + 1))
 
 
 def name_roots(roots: list[Root]) -> None:

@@ -8,13 +8,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from bridge.adapters import Claim, Role, registry
-from bridge.parsing.files import parent_of, upwards
+from bridge.model import Ignored
+from bridge.parsing.files import File, parent_of, upwards
 from bridge.reading.claims import Entry
 from bridge.reading.walk import resolved
 from bridge.support.digests import digest
 
 _A_COLLECTION = 3
 """A folder with so many runs below it is no run's own, even if a log lies in it."""
+
+
+@dataclass
+class ChosenFiles:
+    """What `--files` asks for, by the path below the run's folder."""
+
+    named: dict[str, File] = field(default_factory=dict)
+    auto: dict[str, File] = field(default_factory=dict)
+    """The most useful first."""
+    left_out: list[Ignored] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+    """Globs."""
 
 
 @dataclass(eq=False)
@@ -32,6 +45,7 @@ class Root:
     """About files that could not even be looked at."""
     explain: bool = False
     """Reading is to say what each file gave."""
+    files: ChosenFiles = field(default_factory=ChosenFiles)
 
     @property
     def is_file(self) -> bool:
@@ -71,6 +85,8 @@ class Root:
     @property
     def fingerprint(self) -> str:
         stamps = sorted((entry.file.path, entry.file.stamp) for entry in self.entries)
+        stamps += [(name, file.stamp) for name, file in (self.files.named | self.files.auto).items()]
+        stamps += [(one.path, one.reason) for one in self.files.left_out]
         return digest(registry.installed().version, stamps, self.errors)
 
 

@@ -15,3 +15,8 @@ def digest(*parts: Any, length: int = 16) -> str:
 
 def short(*parts: Any) -> str:
     return digest(*parts, length=8)
+
+
+def md5_of(content: bytes) -> str:
+    """The checksum that storage services list."""
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()

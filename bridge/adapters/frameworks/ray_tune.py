@@ -8,6 +8,8 @@ from bridge.adapters.framework import EventFiles, Framework, Table
 from bridge.parsing.columns import Row
 from bridge.parsing.files import File
 
+_STATES = ("experiment_state-", "basic-variant-state-")
+
 
 def _place(file: File) -> Claim | Refusal | None:
     if file.name == "progress.csv":
@@ -18,6 +20,10 @@ def _place(file: File) -> Claim | Refusal | None:
 def _refuse_events(file: File) -> Refusal | None:
     is_trial = {"result.json", "params.json"} <= file.folder.names
     return Refusal("Ray Tune's copy of result.json, under other names and steps") if is_trial else None
+
+
+def _is_among_trials(file: File) -> bool:
+    return any(name == "tuner.pkl" or name.startswith(_STATES) for name in file.folder.parent.names)
 
 
 def _without_config(file: File, rows: list[Row]) -> list[Row]:
@@ -34,9 +40,10 @@ FRAMEWORK = Framework(
         ignored=frozenset({"config", "pid", "date", "done", "hostname", "node_ip", "trial_id", "experiment_id"}),
         separator="/",
         prepare=_without_config,
+        search=lambda file: file.folder.parent.path if _is_among_trials(file) else None,
         finished=lambda rows: str(rows[-1].get("done")).lower() == "true",
         in_release_1=True,
     ),
     events=EventFiles(refuse=_refuse_events),
-    other_files=("experiment_state-*", "basic-variant-state-*"),
+    other_files=tuple(f"{start}*" for start in _STATES),
 )

@@ -1,0 +1,53 @@
+"""What goes with a run besides numbers: its pictures, tables and files."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
+
+from bridge.support.digests import digest, md5_of
+
+Kind = Literal["image", "histogram", "table", "file"]
+KINDS: frozenset[Kind] = frozenset({"image", "histogram", "table", "file"})
+BY_STEP: frozenset[Kind] = frozenset({"image", "histogram"})
+"""These are added as a training goes on, where a table or a file is replaced."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """Its content stays on disk until `read` is called.
+
+    An image is a PNG, JPEG or GIF file. A table is JSON with `columns` and `data`, and a histogram JSON with `values`
+    and `bins`, which has one edge more.
+    """
+
+    kind: Kind
+    key: str
+    """What it was logged under. For a file, the path below the run's folder."""
+    size: int
+    md5: str
+    """Of the content. For a histogram, `size` and `md5` may be those of the record that it is made from."""
+    read: Callable[[], bytes] = field(compare=False, repr=False)
+    """Can be pickled. Raises OSError, or FormatError where the file has changed meanwhile."""
+    step: int = 0
+    time: float = field(default=0.0, compare=False)
+
+    @classmethod
+    def of(cls, kind: Kind, key: str, content: bytes, step: int = 0, time: float = 0.0) -> Attachment:
+        return cls(kind, key, len(content), md5_of(content), partial(bytes, content), step, time)
+
+    @classmethod
+    def table(cls, key: str, columns: Sequence[str], rows: Sequence[Any], step: int, time: float) -> Attachment:
+        content = json.dumps({"columns": columns, "data": rows}, ensure_ascii=False).encode(errors="replace")
+        return cls.of("table", key, content, step, time)
+
+    @property
+    def id(self) -> str:
+        """The same on every machine, and another for other content."""
+        return digest(self.kind, self.key, self.step, self.md5, length=20)
+
+    def in_memory(self) -> Attachment:
+        return replace(self, read=partial(bytes, self.read()))

@@ -1,0 +1,99 @@
+"""Makes attachments of the files that `--files` has chosen: redacted, and within the budget."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from dataclasses import dataclass
+
+from bridge.errors import FormatError
+from bridge.model import Attachment, Ignored, Param, Run
+from bridge.model.redaction import Redactor
+from bridge.model.secrets_in_files import FileRedactor, secrets_among
+from bridge.parsing import documents, limits
+from bridge.parsing.files import File
+from bridge.parsing.flatten import flatten
+from bridge.parsing.text import UNDECODABLE, decode
+from bridge.reading.roots import ChosenFiles
+from bridge.reading.run_folder import is_console_log
+from bridge.support.digests import md5_of
+from bridge.support.words import cause_of, listed, size_text
+
+
+@dataclass(frozen=True)
+class _Content:
+    """A file as it was when it was listed: what is appended to a log meanwhile is for the next sync."""
+
+    file: File
+    start: int
+    redactor: FileRedactor
+
+    def read(self) -> bytes:
+        data = self.file.part(self.start, self.file.size - self.start)
+        text = decode(data)
+        if "\0" in text or 10 * text.count(UNDECODABLE) > len(text):
+            if self.redactor.finds_secret_in(data):
+                raise FormatError("it holds a secret, and is no text that could be redacted")
+            return data
+        if self.start:  # it begins in the middle of a line, perhaps of a secret
+            text = "[...]\n" + text.partition("\n" if "\n" in text.rstrip() else "\r")[2]
+        redacted = self.redactor.text(text)
+        return data if redacted == text and not self.start else redacted.encode()
+
+
+@dataclass(frozen=True)
+class _Checked:
+    content: _Content
+    md5: str
+
+    def __call__(self) -> bytes:
+        if md5_of(data := self.content.read()) != self.md5:
+            raise FormatError("it has changed since it was read")
+        return data
+
+
+def add_files(run: Run, chosen: ChosenFiles) -> None:
+    """`run` is not redacted yet."""
+    left_out, starts = list(chosen.left_out), dict[str, tuple[File, int]]()
+    for files, budget in ((chosen.named, limits.NAMED_FILES), (chosen.auto, limits.AUTO_FILES)):
+        number = total = 0
+        for name, file in files.items():
+            is_cut = files is chosen.auto and is_console_log(file)
+            size = min(file.size, limits.LOG_TAIL_BYTES) if is_cut else file.size
+            if size > budget.bytes_each:
+                left_out.append(Ignored(name, f"past the budget of {size_text(budget.bytes_each)} for a file", True))
+            elif number >= budget.files or total + size > budget.bytes:
+                left_out.append(
+                    Ignored(name, f"past the budget of {budget.files:,} files or {size_text(budget.bytes)}", True)
+                )
+            elif size:
+                starts[name], number, total = (file, file.size - size), number + 1, total + size
+
+    secrets = {file.path: secrets_among(_settings_in(file)) for file, _ in starts.values()}
+    of_the_run = Redactor(run.params, known=set[str]().union(*secrets.values()))
+    for name, (file, start) in starts.items():
+        content = _Content(file, start, FileRedactor(of_the_run, secrets[file.path]))
+        try:
+            md5 = md5_of(data := content.read())
+            run.attachments.append(Attachment("file", of_the_run.path(name), len(data), md5, _Checked(content, md5)))
+        except (OSError, FormatError) as error:
+            left_out.append(Ignored(name, cause_of(error), lost=True))
+            run.growing |= isinstance(error, OSError)  # so that the next sync tries again
+    _say(left_out, run)
+    run.notes += [f"--files {glob} matches no file" for glob in chosen.unmatched]
+
+
+def _settings_in(file: File) -> dict[str, Param]:
+    """A list or a section can be secret as a whole, which no single line of it shows."""
+    with contextlib.suppress(FormatError, OSError):
+        if file.suffix in documents.SUFFIXES and file.size <= limits.YAML_BYTES:
+            return flatten(documents.load(file))
+    return {}
+
+
+def _say(left_out: list[Ignored], run: Run) -> None:
+    names = defaultdict(list)
+    for one in left_out:
+        names[one.lost, one.reason].append(one.path)
+    for (is_lost, reason), paths in names.items():
+        (run.warnings if is_lost else run.notes).append(f"--files left out {listed(sorted(paths), 3)}: {reason}")
