@@ -16,8 +16,8 @@ from bridge.model import Run, Series
 from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import count, first_step, last_step
 from bridge.model.run import SYSTEM_PREFIX
-from bridge.model.sharding import PARALLEL_SIZES
-from bridge.support.words import counted, size_text
+from bridge.pages.description import hardware_text, sharding_text
+from bridge.support.words import counted
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BARS = "▁▂▃▄▅▆▇█"
@@ -85,40 +85,10 @@ def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
     yield "params", str(len(run.params) or "")
     for label, tag in (("model", "base_model"), ("dataset", "dataset")):
         yield label, str(run.tags.get(tag, ""))[:200]
-    yield "hardware", _hardware(run)
-    yield "sharding", _sharding(run)
+    yield "hardware", hardware_text(run)
+    yield "sharding", sharding_text(run)
     for note in run.notes:
         yield "note", note
-
-
-def _hardware(run: Run) -> str:
-    hardware = run.hardware
-    device = hardware.gpu_name or hardware.accelerator
-    parts = [
-        f"{hardware.gpu_count} x {device or 'gpu'}" if hardware.gpu_count else device,
-        hardware.gpu_memory_bytes and f"{size_text(hardware.gpu_memory_bytes)} each",
-        hardware.nodes and counted(hardware.nodes, "node"),
-        hardware.world_size and f"world size {hardware.world_size}",
-    ]
-    return ", ".join(str(part) for part in parts if part)
-
-
-def _sharding(run: Run) -> str | None:
-    if run.sharding is None:
-        return None
-    tags = {key.removeprefix("sharding."): value for key, value in run.sharding.tags().items()}
-    patterns = {
-        "strategy": "{}",
-        "zero_stage": "ZeRO stage {}",
-        "devices": "{} device(s)",
-        "mesh": "mesh {}",
-        **{name: name.replace("_", " ") + " {}" for name in PARALLEL_SIZES},
-        "arrays": "{} arrays",
-        "arrays_sharded": "{} sharded",
-    }
-    parts = [pattern.format(tags[name]) for name, pattern in patterns.items() if name in tags]
-    sizes = {"bytes": "", "bytes_per_device": " per device"}
-    return ", ".join(parts + [size_text(int(tags[name])) + suffix for name, suffix in sizes.items() if name in tags])
 
 
 def _metrics(run: Run, bars: str) -> Table:

@@ -33,6 +33,7 @@ class Listing:
         self._unlisted: dict[str, set[str]] = defaultdict(set)
         self._written: set[str] = set()
         self._strangers: dict[tuple[str, ...], list[RemoteRun]] = {}
+        self._elsewhere: dict[tuple[str, ...], list[RemoteRun]] = {}
         self._lock = threading.RLock()
 
     def outdate(self, location: str) -> None:
@@ -53,8 +54,11 @@ class Listing:
             return TrackerRun(self.sink, replace(self.by_id[run_id], deleted=True), remembered=True)
         return None
 
+    def listed_at(self, location: str) -> list[RemoteRun]:
+        return self._by_location.get(location, [])
+
     def ids_at(self, location: str) -> set[str]:
-        listed = {run.id for run in self._by_location.get(location, ()) if STATE_TAG in run.tags}
+        listed = {run.id for run in self.listed_at(location) if STATE_TAG in run.tags}
         return listed | self._unlisted.get(location, set())
 
     def search(self, location: str) -> list[RemoteRun]:
@@ -85,8 +89,18 @@ class Listing:
         with self._lock:
             if params not in self._strangers:
                 runs = self.sink.find_runs(self.collection, params=params)
-                self._strangers[params] = [run for run in runs if STATE_TAG not in run.tags and not run.deleted]
+                self._strangers[params] = list(filter(_is_a_stranger, runs))
         return [TrackerRun(self.sink, run) for run in self._strangers[params]]
+
+    def strangers_elsewhere(self, params: tuple[str, ...]) -> list[TrackerRun]:
+        """The same for other experiments or projects. It is asked once, even if that fails."""
+        with self._lock:
+            if params not in self._elsewhere:
+                self._elsewhere[params] = []
+                if hasattr(self.sink, "find_elsewhere"):
+                    runs = self.sink.find_elsewhere(self.collection, params)
+                    self._elsewhere[params] = list(filter(_is_a_stranger, runs))
+        return [TrackerRun(self.sink, run) for run in self._elsewhere[params]]
 
     def resembling(self, disk: DiskRun) -> set[str]:
         with self._lock:
@@ -119,6 +133,10 @@ class Listing:
             for mark in marks_on_disk(str(self.by_id[run_id].tags.get(PATH_TAG, ""))):
                 marked[mark].append(run_id)
         return marked
+
+
+def _is_a_stranger(run: RemoteRun) -> bool:
+    return STATE_TAG not in run.tags and not run.deleted
 
 
 def _is_at(run: RemoteRun, location: str) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
-from bridge.errors import TerminalError
+from bridge.errors import SinkError, TerminalError
 from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
@@ -21,6 +22,8 @@ class New:
     """The tracker does not have this training."""
 
     supersedes: Sequence[TrackerRun] = ()
+    logged_elsewhere: TrackerRun | None = None
+    """The framework's own logger sent it to another experiment or project."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,10 @@ def _named_by_user(disk: DiskRun, run_id: str, listing: Listing, force: bool) ->
             "--force adds the points all the same"
         )
     return Continues(tracker, moved=True)
+
+
+def _logged_live(disk: DiskRun, strangers: list[TrackerRun]) -> TrackerRun | None:
+    return next((one for one in strangers if rules.was_logged_live(disk, one)), None)
 
 
 class _Folder:
@@ -170,11 +177,13 @@ class _Folder:
             return Continues(tracker, tracker not in self.own, superseded, self.twins_of(disk))
         if tracker and not force:
             return Deleted(tracker)
-        if not force and self.listing.sink.name in disk.run.logged_to and disk.run.logged_under:
-            for stranger in self.listing.strangers(tuple(disk.run.logged_under)):
-                if rules.was_logged_live(disk, stranger):
-                    return LoggedLive(stranger)
-        return New(self.superseded_by(disk, self.request.began))
+        elsewhere = None
+        if not force and self.listing.sink.name in disk.run.logged_to and (params := tuple(disk.run.logged_under)):
+            if live := _logged_live(disk, self.listing.strangers(params)):
+                return LoggedLive(live)
+            with contextlib.suppress(SinkError):  # other people's experiments may be closed to this login
+                elsewhere = _logged_live(disk, self.listing.strangers_elsewhere(params))
+        return New(self.superseded_by(disk, self.request.began), elsewhere)
 
     def superseded_by(self, disk: DiskRun, created: float) -> list[TrackerRun]:
         """An earlier training gives way even where its stale checkpoints remain, and so do this one's other parts."""

@@ -31,7 +31,8 @@ IDENTITY_TAGS = (SENT_TAG, STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG)
 
 _PAGE_IN_FORMAT_1 = "sharding/report.html"
 _SENT_FIELDS = {"derived", "tags", "name", "files", "page", "limits"}
-_DERIVED_CHARS = 400
+_SENT_FIELDS |= {"media", "more_media", "attached", "described", "group", "lineage"}
+_DERIVED_CHARS = 300
 _MOST_TAGS, _TAG_DIGITS = 42, 6
 
 
@@ -97,6 +98,17 @@ class State(BaseModel):
     page: str = ""
     limits: dict[str, int] = {}
     """The `Limits` that the run was fitted to, so that a sync which has met no refusal yet fits it alike."""
+    media: tuple[int, str] | None = None
+    """How many images and histograms were sent, and a digest of them."""
+    more_media: bool = False
+    """The tracker may hold some that `media` does not cover."""
+    attached: str = ""
+    """Digests of the attached tables and files."""
+    described: list[str] = []
+    """Digests of the descriptions that the run may have from a sync. Any other is a person's."""
+    group: str | None = None
+    """`groups.mark_of` the group that the run was put into."""
+    lineage: str = ""
 
     def as_tags(self) -> dict[str, str]:
         sent = self.model_copy(update={"derived": _shortened(self.derived), "tags": self._tags_to_keep()})

@@ -10,9 +10,9 @@ TRAIN = "train"
 _WORD = re.compile(r"[A-Z]+\d*(?![a-z])|[^\W\d_][^\WA-Z_]*|\d[^\W_]*")
 
 _TRAINING = frozenset({"train", "training", "learn"})
-_EVALUATING = frozenset({"val", "valid", "validation", "validate", "dev", "eval", "evaluation", "evaluations"})
+EVALUATING = frozenset({"val", "valid", "validation", "validate", "dev", "eval", "evaluation", "evaluations"})
 _TESTING = frozenset({"test", "testing"})
-SPLITS = _TRAINING | _EVALUATING | _TESTING
+SPLITS = _TRAINING | EVALUATING | _TESTING
 
 
 def _set(words: str) -> frozenset[str]:
@@ -21,7 +21,7 @@ def _set(words: str) -> frozenset[str]:
 
 LOGS = _set("log logs logging logger history histories hist progress curve curves metrics stats statistics scalars")
 EVENTS = _set("tb tf tensorboard tensorboardx tfboard tboard board tblog tblogs summary summaries events tfevents")
-SCORES = _set("result results metric metrics score scores summary report performance") | _EVALUATING | _TESTING
+SCORES = _set("result results metric metrics score scores summary report performance") | EVALUATING | _TESTING
 SETTINGS = _set(
     "config configs configuration conf cfg arg args arguments param params parameters hparam hparams hyperparam "
     "hyperparams hyperparameter hyperparameters hyper hyp hps opt opts options setting settings flags variant"
@@ -102,7 +102,7 @@ def split_of_folder(name: str, beside: Collection[str]) -> str | None:
 
 def is_evaluation(name: str) -> bool:
     """Unlike `test`, these words are hardly ever the name of an experiment."""
-    return has(name, _EVALUATING)
+    return has(name, EVALUATING)
 
 
 @lru_cache(maxsize=1 << 14)

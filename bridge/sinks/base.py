@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
-from bridge.model import Param, Series, Status
+from bridge.model import Attachment, Param, Series, Status
+from bridge.model.attachment import Kind
 
 OWN_PREFIX = "runbridge."
 LOCATION_TAG = "runbridge.location"
 """Holds hex digits only, so it is safe in any search filter."""
 OWN_TAG_CHARS = 1000
 """No tag that runbridge needs in order to know a run again is longer."""
+Lack = Literal["missing", "incomplete", "changed"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Limits:
     """`loss` and `Loss` would be one key."""
     knows_failed: bool = False
     """Otherwise a run that has failed is sent as `killed`."""
+    attachments: frozenset[Kind] = frozenset()
+    """The kinds that it takes. A sink that takes any has `lacking_attachments`."""
+    groups: Literal["parent", "label"] | None = None
+    """Whether the runs of a group name a parent run by its id, or share a label."""
 
 
 @dataclass
@@ -70,6 +76,9 @@ class RemoteRun:
     summary: dict[str, Any] = field(default_factory=dict)
     handle: Any = None
     """For the sink's own use."""
+    description: str | None = None
+    group: str | None = None
+    """The parent's id, or the label."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,21 @@ class NewRun:
     status: Status = "running"
     points: int = 0
     """With `status`, a preview of the first Update."""
+    group: str | None = None
+    """The first Update has it too."""
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """What a training started from and made, for a tracker that has fields for that. Tags say the same."""
+
+    name: str
+    """The run's."""
+    base_model: str | None = None
+    dataset: str | None = None
+    checkpoint: str | None = None
+    """Where the best one is."""
+    checkpoint_step: int | None = None
 
 
 @dataclass
@@ -106,6 +130,14 @@ class Update:
     """The files that are JSON tables, with `columns` and `data`."""
     name: str | None = None
     """Set to rename the run."""
+    attachments: list[Attachment] = field(default_factory=list)
+    """They are in memory. Many come in several updates."""
+    repairs: frozenset[str] = frozenset()
+    """The ids of those that the tracker has, but incomplete or changed."""
+    description: str | None = None
+    """In Markdown. Like the next two, it is None where it is to stay as it is."""
+    group: str | None = None
+    lineage: Lineage | None = None
 
 
 class Sink(Protocol):
@@ -148,6 +180,14 @@ class Sink(Protocol):
         ...
 
     def read_file(self, run: RemoteRun, name: str) -> bytes | None: ...
+
+    def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
+        """By id. An image that is listed counts as whole, unless `thorough`. May raise FileStoreError."""
+        raise NotImplementedError
+
+    def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
+        """Optional: recent runs of other collections that have these params, to warn of a second copy."""
+        return []
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         """Creates the collection too, where it is missing."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
@@ -15,6 +16,8 @@ from bridge.sinks.base import Limits
 _AFFIX_CHARS = 35  # for a suffix, and for the prefix of the tag that records the name
 _SUFFIXED = re.compile(r"_[0-9a-f]{6}$")
 _ORIGINAL_CHARS = 1000
+_UNSAFE_IN_A_PATH = re.compile(r"[^\w .,=@()\[\]-]|\.\.|^[. ]?$")
+_PART_BYTES = 140
 _CUT = re.compile(r"\.\.\. \[cut, sha256 ([0-9a-f]{8})\]$")
 
 
@@ -40,6 +43,15 @@ def folded(name: str) -> str:
     """As MySQL and SQL Server compare text: without case, accents and spaces at the end."""
     letters = unicodedata.normalize("NFKD", name.casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter)).rstrip(" ")
+
+
+def safe_path(path: str) -> str:
+    """One that every file system and URL can hold, and that leads nowhere else. Two paths never become one."""
+    parts = (
+        _UNSAFE_IN_A_PATH.sub("_", part).encode()[:_PART_BYTES].decode(errors="ignore") for part in path.split("/")
+    )
+    stem, suffix = posixpath.splitext(safe := "/".join(parts))
+    return path if safe == path else f"{stem}_{_sha(path, 6)}{suffix}"
 
 
 class Names:

@@ -10,6 +10,13 @@ def size_text(size: int | None) -> str:
     return f"{size} B" if power == 0 else f"{min(size, 1 << 100) / 1024**power:.1f} {' KMGTP'[power]}iB"
 
 
+def duration_text(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 90:
+        return f"{seconds:.2g} s"
+    return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

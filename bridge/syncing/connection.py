@@ -20,6 +20,7 @@ from bridge.sinks.pace import retry_seconds
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 from bridge.support.locks import locked, machine_lock_file
+from bridge.syncing.groups import Groups
 from bridge.syncing.remembered import SentRuns
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Connection:
         self._strikes = 0
         self._opened = False
         self._listings: dict[str, Listing | str] = {}
+        self._groups: dict[str, Groups] = {}
         self._setup, self._writer = threading.RLock(), threading.Lock()
         self._cleanup = contextlib.ExitStack()
 
@@ -111,6 +113,15 @@ class Connection:
         if isinstance(found, str):
             raise TerminalError(found)
         return found
+
+    def groups(self, listing: Listing) -> Groups:
+        with self._setup:
+            return self._groups.setdefault(listing.collection, Groups(listing, self.check_stop))
+
+    def extend_parents(self) -> None:
+        for groups in () if self._dead else self._groups.values():
+            with self._harmless():
+                groups.extend_parents()
 
     def _all_runs(self, collection: str) -> list[RemoteRun]:
         return self.sent.caught_up(collection, list(self.sink.find_runs(collection)))

@@ -14,7 +14,7 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.matching import first_conflict
 from bridge.identity.state import STATUS_TAG, is_among
 from bridge.identity.tracker_run import TrackerRun
-from bridge.model import Param, Series, Status
+from bridge.model import Attachment, Group, Param, Series, Status
 from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import comparable, held, same_values
 from bridge.model.settings import param_text
@@ -23,7 +23,9 @@ from bridge.parsing.columns import number
 from bridge.parsing.text import UNDECODABLE
 from bridge.sinks.names import cut, is_stored
 from bridge.support.digests import short
+from bridge.syncing.attachments import AttachmentDiff
 from bridge.syncing.files import FileDiff
+from bridge.syncing.groups import is_recorded, mark_of
 from bridge.syncing.overflow import Overflow, most_telling_first, room_for_params, room_for_tags
 
 NOTES_TAG, FORMATS_TAG = "runbridge.notes", "runbridge.formats"
@@ -43,7 +45,7 @@ class Diff:
     def __init__(self, disk: DiskRun, tracker: TrackerRun, trust_digests: bool, given_tags: Collection[str]) -> None:
         """`given_tags` are the keys of the user's own tags."""
         self.disk, self.tracker, self.run, self.state = disk, tracker, disk.run, tracker.stored_state
-        self.limits = tracker.limits
+        self.limits, self._trusts_digests = tracker.limits, trust_digests
         self.trusted = self.state if trust_digests and self.state and not self.state.pending else None
         self.metric_names, self.param_names = tracker.metric_names(disk), tracker.param_names(disk)
         self.tag_names = tracker.tag_names(disk)
@@ -273,3 +275,31 @@ class Diff:
     def lacking_files(self) -> dict[str, str]:
         page_is_outdated = any(key.startswith("sharding") for key in self.missing_tags + self.changed_tags)
         return self.files.lacking(self.says_less, page_is_outdated)
+
+    @cached_property
+    def attachments(self) -> AttachmentDiff:
+        # The framework's own logger may have sent them, under names of its own.
+        offered = [one for one in self.run.attachments if one.kind == "file" or not self.tracker.foreign]
+        return AttachmentDiff(offered, self.tracker, self._trusts_digests)
+
+    @cached_property
+    def lacking_attachments(self) -> list[Attachment]:
+        return self.attachments.lacking(only_missing=self.says_less)
+
+    def group_to_join(self, has_moved: bool) -> Group | None:
+        """A group that was given outranks one that the files record. Where a person has put the run, it stays."""
+        wanted, mark, there = self.run.group, self.state and self.state.group, self.tracker.run.group
+        if wanted is None or self.limits.groups is None:
+            return None
+        if mark == mark_of(wanted):
+            return wanted if self.trusted is None and not there else None
+        if wanted.folder is None:
+            return wanted
+        return wanted if (not mark and not there) or (has_moved and is_recorded(mark or None)) else None
+
+    def notes(self) -> list[str]:
+        """What this tracker has no place for."""
+        ungrouped = (
+            ["left out the group, as this tracker has none"] if self.run.group and not self.limits.groups else []
+        )
+        return self.attachments.notes() + ungrouped

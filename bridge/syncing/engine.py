@@ -103,6 +103,8 @@ class _Pass:
             self.reader.each(lambda group: self._settle([job for job in group if job.waiting]), waiting)
             for job in jobs if self.writes else ():
                 self._finish(job)
+            for connection in self.connections:
+                connection.extend_parents()
             saw_run = self.saw_run or options.skip_empty  # the cache does not know of the runs that were skipped
             report = survey.report(saw_run, [one for job in jobs for one in job.settled.ignored])
             return self._completed(report, jobs)

@@ -19,10 +19,18 @@ from bridge.sinks import RemoteRun
 from bridge.syncing import send, verify
 from bridge.syncing.connection import Connection
 from bridge.syncing.diff import Diff
+from bridge.syncing.groups import is_recorded
 from bridge.syncing.plan import Plan, make_plan
 
 _log = logging.getLogger("runbridge")
 _DELETED = "the run was deleted on the tracker; --force sends it again"
+
+
+def _second_copy(live: RemoteRun) -> str:
+    return (
+        f"this is a second copy: the framework's own logger sent the run to {live.collection!r} ({live.url}). "
+        "Name that as the experiment or project, and such a run is skipped"
+    )
 
 
 @dataclass
@@ -91,8 +99,9 @@ class FolderSync:
         match verdict:
             case Continues(tracker, moved, supersedes):
                 self._update(disk, tracker, moved, supersedes, outcome)
-            case New(supersedes):
+            case New(supersedes, elsewhere):
                 self._update(disk, absent, False, supersedes, outcome)
+                outcome.losses += [_second_copy(elsewhere.listed)] if elsewhere else []
             case Deleted(tracker) if tracker.remembered:  # the tracker confirms that by refusing the id
                 self._update(disk, absent, False, (), outcome, key=tracker.id)
             case Deleted(tracker):
@@ -115,8 +124,10 @@ class FolderSync:
         options = self.options
         diff = Diff(disk, tracker, not options.force, options.tags)
         plan = make_plan(diff, self.request.began, moved, disk.run.name if options.name else None)
-        self._lacking[disk], outcome.points = plan.points, max(outcome.points, plan.points)
+        self._lacking[disk] = plan.points + len(plan.attachments)
+        outcome.points = max(outcome.points, plan.points)
         outcome.warnings, outcome.news = plan.warnings, list(dict.fromkeys(outcome.news + plan.news))
+        outcome.notes = diff.notes()
         if outcome.action != "created" and (plan.update or plan.marks):
             outcome.action = "updated" if tracker.id else "created"
         elif outcome.action == "failed":
@@ -132,7 +143,7 @@ class FolderSync:
         finally:
             if run_id := outcome.run_id or (plan.after.key if outcome.action == "skipped" else None):
                 self.connection.sent.remember(self.listing.collection, run_id, disk, plan.after)
-        outcome.losses = [plan.files_left_out] if plan.files_left_out else []
+        outcome.losses = plan.losses
         for old in supersedes if outcome.run_id and self.connection.writes else ():
             self.superseded.setdefault(old.id, (old.listed, str(outcome.run_id)))
 
@@ -142,6 +153,10 @@ class FolderSync:
             self.connection.check_stop()
 
         sink, listing, run = self.listing.sink, self.listing, tracker.run
+        groups, update = self.connection.groups(listing), plan.update
+        if update and plan.group:
+            search_has_moved = plan.group.folder and tracker.stored_state and is_recorded(tracker.state.group)
+            update.group = groups.reference(plan.group, update, run.group if search_has_moved else None)
         listing.outdate(disk.location)
         if not tracker.id:
             known = listing.ids_at(disk.location) | {str(other.run_id) for other in self.begun.values()}
@@ -150,6 +165,8 @@ class FolderSync:
             run = send.create(listing, disk, plan, keys, known, self.options.force)
             outcome.at(run)
         outcome.at(send.write(sink, run, plan, progress, is_new=not tracker.id))
+        if update and (group := update.group or run.group):
+            groups.member_reached(group, update.ended)
 
     def _verify(self, disk: DiskRun, verdict: Verdict, outcome: Outcome) -> None:
         outcome.action = "unchanged"
@@ -160,6 +177,6 @@ class FolderSync:
         diff = Diff(disk, verdict.run, False, self.options.tags)
         outcome.at(verdict.run.listed)
         outcome.differences, outcome.warnings = verify.differences(diff), verify.extras(diff)
-        outcome.notes = verify.not_compared(diff)
+        outcome.notes = verify.not_compared(diff) + diff.notes()
         for twin in verdict.twins if isinstance(verdict, Continues) else ():
             outcome.differences.append(f"the run is doubled: {twin.id} has the same history")

@@ -15,7 +15,7 @@ from bridge.support.words import counted, listed
 PARAMS_FILE = "params.json"
 _TAGS_ENTRY = "runbridge.tags"
 _ALWAYS_ROOM_FOR = {*IDENTITY_TAGS, FORMER_PATHS_TAG, SUPERSEDED_TAG}
-_SPARE_TAGS = 7  # for those that a tracker sets on a new run
+_SPARE_TAGS = 11  # for those that a tracker or its sink sets
 
 
 def most_telling_first(keys: Sequence[str], params: Mapping[str, Param]) -> list[str]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import posixpath
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.identity.state import (
@@ -18,16 +18,18 @@ from bridge.identity.state import (
     this_machine,
 )
 from bridge.identity.tracker_run import SIZE_LIMITS
-from bridge.model import Run
+from bridge.model import Attachment, Group, Run
 from bridge.model.points import count, held, last_step
 from bridge.model.redaction import MASK
+from bridge.pages.description import description
 from bridge.pages.sharding_files import ARRAYS_FILE
-from bridge.sinks import RemoteRun, Update
+from bridge.sinks import Lineage, RemoteRun, Update
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, OWN_TAG_CHARS
 from bridge.sinks.names import cut
 from bridge.support.digests import short
 from bridge.support.words import listed
 from bridge.syncing.diff import Diff, Position
+from bridge.syncing.groups import mark_of
 from bridge.syncing.overflow import PARAMS_FILE
 from bridge.syncing.times import Clock, anchor_for
 
@@ -48,8 +50,12 @@ class Plan:
     """They hold on every sync of these files."""
     news: list[str]
     """Warnings about what this sync found changed."""
-    files_left_out: str | None
-    """A warning, where the tracker's place for files cannot be used."""
+    losses: list[str] = field(default_factory=list)
+    """Warnings about files and attachments that did not get there."""
+    attachments: list[Attachment] = field(default_factory=list)
+    """They follow the update, a few at a time."""
+    group: Group | None = None
+    """Set where the run is to join it."""
 
     def opening_tags(self) -> dict[str, str | None]:
         return self.marks | self.before.as_tags()
@@ -57,11 +63,16 @@ class Plan:
     def leave_out_files(self, cause: str) -> None:
         assert self.update
         self.after.files = self.after.page = ""
-        self.files_left_out = _files_warning(self.update.files, cause)
+        self.losses += _left_out(self.update.files, cause)
+
+    def leave_out_attachments(self, attachments: Iterable[Attachment], cause: str) -> None:
+        """The next sync asks the tracker what it has."""
+        self.after.media, self.after.more_media, self.after.attached = None, True, ""
+        self.losses += _left_out({one.key for one in attachments}, cause)
 
 
-def _files_warning(names: Iterable[str], cause: str) -> str:
-    return f"left out {listed(sorted(names))}: {cause}"
+def _left_out(names: Collection[str], cause: str | None) -> list[str]:
+    return [f"left out {listed(sorted(names))}: {cause}"] if names and cause else []
 
 
 def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> Plan:
@@ -74,14 +85,57 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     base = base.model_copy(update={"anchor": anchor_for(diff.disk, old), "limits": _limits_met(diff)})
     update = _update(diff, base, given_name)
     after = _state_after(diff, base, update, given_name)
-    open_step = base.open_step if after.open_step is None else after.open_step
-    before = (base if old else after).model_copy(update={"pending": True, "open_step": open_step})
+    group, attachments = diff.group_to_join(has_moved=LOCATION_TAG in marks), diff.lacking_attachments
+    after.group = mark_of(group) if group else after.group
     points = count(update.series) + len(diff.summary)
-    sends = points or update.params or update.tags or update.files or update.name
+    sends = points or update.params or update.tags or update.files or update.name or attachments or group
     wrong_status = diff.trusted is None and diff.tracker.run.status != update.status
-    needed = sends or wrong_status or old is None or old.status != diff.status
-    left_out = diff.files.trouble and _files_warning(diff.files.wanted, diff.files.trouble)
-    return Plan(marks, before, update if needed else None, after, points, _warnings(diff), _news(diff), left_out)
+    needed = bool(sends or wrong_status or old is None or old.status != diff.status)
+    # These say nothing that the run does not say otherwise, so they alone are no reason to write to it.
+    if (needed or diff.trusted is None) and not diff.says_less and not diff.tracker.foreign:
+        _add_description(diff, update, after)
+        _add_lineage(diff, update, after)
+        needed |= bool(update.description or update.lineage)
+
+    before = (base if old else after).model_copy(update={"pending": True, "lineage": base.lineage})
+    before.open_step = base.open_step if after.open_step is None else after.open_step
+    if update.description:
+        before.described = [_description_digest(diff.tracker.run.description), *after.described]
+    losses = _left_out(diff.files.wanted, diff.files.trouble)
+    losses += _left_out({one.key for one in diff.attachments.wanted}, diff.attachments.trouble)
+    return Plan(
+        marks,
+        before,
+        update if needed else None,
+        after,
+        points,
+        _warnings(diff),
+        _news(diff),
+        losses,
+        attachments,
+        group,
+    )
+
+
+def _description_digest(text: str | None) -> str:
+    return short((text or "").strip())
+
+
+def _add_description(diff: Diff, update: Update, after: State) -> None:
+    text, there = description(diff.run, diff.status), _description_digest(diff.tracker.run.description)
+    if there in (after.described or [_description_digest(None)]):
+        after.described = [_description_digest(text)]
+        update.description = None if there in after.described else text
+
+
+def _add_lineage(diff: Diff, update: Update, after: State) -> None:
+    run = diff.run
+    base_model, dataset = (str(run.tags.get(tag, "")) or None for tag in ("base_model", "dataset"))
+    best = None if diff.status == "running" else run.best_checkpoint  # until the end, a better one may follow
+    step = int(run.metrics["best_metric"].steps[-1]) if best and "best_metric" in run.metrics else None
+    lineage = Lineage(run.name, base_model, dataset, best, step)
+    if (base_model or dataset or best) and after.lineage != (digest := short(base_model, dataset, best)):
+        update.lineage, after.lineage = lineage, digest
 
 
 def _limits_met(diff: Diff) -> dict[str, int]:
@@ -127,6 +181,7 @@ def _update(diff: Diff, state: State, given_name: str | None) -> Update:
         files={name: diff.files.wanted[name] for name in diff.lacking_files},
         name=given_name if diff.tracker.id and given_name and short(given_name) != state.name else None,
     )
+    update.repairs = frozenset(name for name, how in diff.attachments.lacks.items() if how != "missing")
     if diff.tracker.id and _has_better_name(run, diff.tracker.run, was_given=bool(state.name)):
         update.name = run.name
     update.tables = [ARRAYS_FILE] if ARRAYS_FILE in update.files else []
@@ -163,6 +218,7 @@ def _state_after(diff: Diff, state: State, update: Update, given_name: str | Non
     after = state.model_copy(update={"pending": False, "status": diff.status})
     if update.files or not diff.says_less:
         after.files, after.page = diff.files.digests_after(update.files)
+    diff.attachments.record_in(after, diff.says_less)
     after.precision = state.precision.coarser(disk.precision)
     after.name = short(given_name) if given_name else state.name
     derived = {short(key) for key in run.derived_params}

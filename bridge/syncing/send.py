@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from bridge.errors import FileStoreError, KeyDeletedError, KeyTakenError, TerminalError, TransientError
+from bridge.errors import FileStoreError, FormatError, KeyDeletedError, KeyTakenError, TerminalError, TransientError
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.state import IDENTITY_TAGS, state_of
-from bridge.sinks import NewRun, RemoteRun, Sink
+from bridge.model import Attachment
+from bridge.sinks import NewRun, RemoteRun, Sink, Update
 from bridge.sinks.base import LOCATION_TAG
+from bridge.support.words import cause_of
 from bridge.syncing.plan import Plan
+
+_BATCH_BYTES, _BATCH_ITEMS = 16 << 20, 1000
 
 
 def create(
@@ -19,11 +24,11 @@ def create(
 ) -> RemoteRun:
     """Takes the first free key. `known` are the ids of other runs. Raises KeyDeletedError for a deleted run."""
     assert plan.update
-    sink, run = listing.sink, disk.run
+    sink, run, update = listing.sink, disk.run, plan.update
     for key in keys:
         plan.before.key = plan.after.key = key
         tags = {name: value for name, value in plan.opening_tags().items() if name in IDENTITY_TAGS and value}
-        new = NewRun(key, run.name, plan.update.started, tags, run.path, run.owner, plan.update.status, plan.points)
+        new = NewRun(key, run.name, update.started, tags, run.path, run.owner, update.status, plan.points, update.group)
         try:
             created = sink.create(listing.collection, new)
             break
@@ -46,7 +51,7 @@ def create(
     # Sent ahead of the points, like any other record of a renamed key.
     if records := {name: value for name, value in plan.marks.items() if name not in IDENTITY_TAGS}:
         if sink.limits.tags_are_params:
-            plan.update.tags |= records
+            update.tags |= records
         else:
             sink.set_tags(created, records)
     return created
@@ -68,10 +73,39 @@ def write(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], None
     if not is_new and (plan.marks or plan.update):
         sink.set_tags(run, plan.opening_tags())
     if plan.update:
-        try:
-            sink.append(run, plan.update, progress)
-        except FileStoreError as error:
-            plan.leave_out_files(str(error))
+        _append(sink, run, plan, progress)
     final = plan.after.as_tags()
     sink.set_tags(run, final)
     return replace(run, tags=final)
+
+
+def _append(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], None]) -> None:
+    assert plan.update
+    first = update = plan.update
+    try:
+        for batch in _loaded(plan):
+            sink.append(run, replace(update, attachments=batch), progress)
+            progress(0)
+            update = Update(first.status, first.started, first.ended, step_keys=first.step_keys, repairs=first.repairs)
+    except FileStoreError as error:
+        if update.files:
+            plan.leave_out_files(str(error))
+        if plan.attachments:
+            plan.leave_out_attachments(plan.attachments, str(error))
+
+
+def _loaded(plan: Plan) -> Iterator[list[Attachment]]:
+    """At least one batch, which may be empty."""
+    batch, size, unread = list[Attachment](), 0, defaultdict(list)
+    for one in plan.attachments:
+        if len(batch) == _BATCH_ITEMS or (batch and size + one.size > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        try:
+            batch.append(one.in_memory())
+            size += one.size
+        except (OSError, FormatError) as error:
+            unread[cause_of(error)].append(one)
+    for cause, attachments in unread.items():
+        plan.leave_out_attachments(attachments, cause)
+    yield batch

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 
 from bridge.identity.state import STATUS_TAG
 from bridge.model import Series
+from bridge.model.attachment import BY_STEP
 from bridge.model.ending import REASON_TAG
 from bridge.model.points import held, positions
 from bridge.support.words import listed
@@ -35,6 +38,9 @@ def differences(diff: Diff) -> list[str]:
     lines += [f"file {name}: {how}" for name, how in diff.lacking_files.items()]
     if diff.files.trouble and not diff.files.were_sent:
         lines.append(f"files missing: {listed(sorted(diff.files.wanted))} ({diff.files.trouble})")
+    lines += _of_attachments(diff)
+    if group := diff.group_to_join(has_moved=False):
+        lines.append(f"group: the run is not in {group.name}")
     # That time has passed since the last sync is no difference.
     fell_silent = (remote.status, diff.status) == ("running", "killed") and REASON_TAG not in diff.tags
     if remote.status != diff.status_there and not fell_silent:
@@ -49,9 +55,8 @@ def not_compared(diff: Diff) -> list[str]:
         return [f"not compared: the values of params{rest}, as the framework's own logger sent this run"]
     if diff.says_less:
         return [f"not compared: the values of params, tags and files, as the folder is {diff.position.value}"]
-    if diff.files.trouble and diff.files.were_sent:
-        return [f"not compared: files, as {diff.files.trouble}"]
-    return []
+    troubles = (part.trouble for part in (diff.files, diff.attachments) if part.trouble and part.were_sent)
+    return [f"not compared: files, as {trouble}" for trouble in dict.fromkeys(troubles)]
 
 
 def extras(diff: Diff) -> list[str]:
@@ -69,6 +74,18 @@ def extras(diff: Diff) -> list[str]:
 
 def _both(stored: object, on_disk: object) -> str:
     return f"{str(stored)[:80]} on the tracker, {str(on_disk)[:80]} in the files"
+
+
+def _of_attachments(diff: Diff) -> list[str]:
+    attachments, steps = diff.attachments, defaultdict(list)
+    if attachments.trouble and not attachments.were_sent:
+        return [f"missing: {listed(sorted({one.key for one in attachments.wanted}))} ({attachments.trouble})"]
+    for one in diff.lacking_attachments:
+        steps[one.kind, one.key, attachments.lacks[one.id]].append(one.step)
+    return [
+        f"{key}: {len(at):,} {kind}(s) {how}, the first at step {at[0]}" if kind in BY_STEP else f"{kind} {key}: {how}"
+        for (kind, key, how), at in steps.items()
+    ]
 
 
 def _of_series(diff: Diff, key: str, series: Series) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from bridge.errors import TerminalError, TransientError
 from bridge.sinks import Sink, Update
 
-READS = ("find_runs", "get_run", "read_points", "read_file")
+READS = ("find_runs", "get_run", "read_points", "read_file", "lacking_attachments")
 WRITES = ("create", "append", "set_tags", "delete")
 When = Literal["before", "midway", "after"]
 
@@ -64,4 +64,5 @@ class FaultySink:
 
 def _first_half(update: Update) -> Update:
     series = [series.take(slice(len(series) // 2)) for series in update.series]
-    return replace(update, series=[one for one in series if len(one)], files={}, summary={}, status="running")
+    half = replace(update, series=[one for one in series if len(one)], files={}, summary={}, status="running")
+    return replace(half, attachments=update.attachments[: len(update.attachments) // 2], description=None, lineage=None)

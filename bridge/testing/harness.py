@@ -9,6 +9,7 @@ from typing import Any, cast
 import bridge
 from bridge import Destination, RemoteRun, Report, Series, Sink, SyncResult, Update, VerifyResult
 from bridge.identity.state import STATE_TAG
+from bridge.syncing.groups import GROUP_TAG
 from bridge.testing.faults import WRITES, FaultySink
 
 
@@ -39,16 +40,19 @@ class Harness:
         assert result.error is None
         return result
 
-    def assert_settled(self, path: Path | None = None) -> None:
+    def assert_settled(self, path: Path | None = None, **options: Any) -> None:
         """`verify` passes, and another sync writes nothing."""
-        report = self.verify(path)
+        report = self.verify(path, **options)
         assert report.ok, report.runs
         counter = FaultySink(self.sink)
-        assert {result.action for result in self.sync(path, counter)} == {"unchanged"}
+        assert {result.action for result in self.sync(path, counter, **options)} == {"unchanged"}
         assert not any(counter.calls[name] for name in WRITES)
 
     def runs(self) -> list[RemoteRun]:
-        return [run for run in self.sink.find_runs(self.collection) if not run.deleted]
+        return [run for run in self.sink.find_runs(self.collection) if not run.deleted and GROUP_TAG not in run.tags]
+
+    def parents(self) -> list[RemoteRun]:
+        return [run for run in self.sink.find_runs(self.collection) if not run.deleted and GROUP_TAG in run.tags]
 
     def run(self, run_id: str | None) -> RemoteRun:
         run = self.sink.get_run(self.collection, str(run_id))

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bridge.errors import KeyDeletedError, KeyTakenError, TerminalError
-from bridge.model import Series
+from bridge.model import Attachment, Series
+from bridge.model.attachment import BY_STEP
 from bridge.sinks import Limits, NewRun, RemoteRun, Sink, Update
-from bridge.sinks.base import LOCATION_TAG
+from bridge.sinks.base import LOCATION_TAG, Lack
 
 
 @dataclass
@@ -18,6 +19,12 @@ class _Stored:
     run: RemoteRun
     points: dict[str, Series] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
+    attachments: list[Attachment] = field(default_factory=list)
+
+
+def _place(attachment: Attachment) -> object:
+    """A later table or file takes the place of an earlier one."""
+    return attachment.id if attachment.kind in BY_STEP else (attachment.kind, attachment.key)
 
 
 class MemorySink(Sink):
@@ -50,6 +57,14 @@ class MemorySink(Sink):
     def read_file(self, run: RemoteRun, name: str) -> bytes | None:
         return self._stored(run).files.get(name)
 
+    def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
+        held = {_place(one): one.id for one in self._stored(run).attachments}
+        lacking = (one for one in attachments if held.get(_place(one)) != one.id)
+        return {one.id: "changed" if _place(one) in held else "missing" for one in lacking}
+
+    def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
+        return [run for other in {name for name, _ in list(self._runs)} - {collection} for run in self.find_runs(other)]
+
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         run = RemoteRun(new.key if self.limits.key_is_id else uuid.uuid4().hex, collection, name=new.name)
         if taken := self._runs.get((collection, run.id)):
@@ -70,6 +85,8 @@ class MemorySink(Sink):
         run.params.update(update.params)
         run.summary.update(update.summary)
         stored.files.update(update.files)
+        stored.attachments += update.attachments
+        run.description, run.group = update.description or run.description, update.group or run.group
         for series in update.series:
             points = Series.of(series.key, series.steps, series.values, series.times)
             stored.points[series.key] = stored.points.get(series.key, points.take(slice(0))).followed_by([points])

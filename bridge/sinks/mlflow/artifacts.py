@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +15,9 @@ from urllib.request import url2pathname
 from bridge.errors import FileStoreError, RateLimitedError
 from bridge.model.redaction import redacted_text
 from bridge.sinks.mlflow.failures import brief, missing_package, translated
+
+Sizes = dict[str, int | None]
+"""Of the files in one folder, by name."""
 
 _NO_CREDENTIALS = ("NoCredentialsError", "DefaultCredentialsError")
 
@@ -63,10 +67,16 @@ def upload_with(log_artifact: Callable[[str, str | None], None], files: Mapping[
             log_artifact(str(Path(folder, name)), posixpath.dirname(name) or None)
 
 
-def download_with(
-    list_artifacts: Callable[[str | None], list[Any]], download: Callable[[str, str], str], name: str
-) -> bytes | None:
-    if name not in [entry.path for entry in list_artifacts(posixpath.dirname(name) or None)]:
-        return None
+def download_with(download: Callable[[str, str], str], name: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="runbridge-") as folder:
         return Path(download(name, folder)).read_bytes()
+
+
+def sizes_in(folder: Path) -> Sizes:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        return {entry.name: entry.stat().st_size for entry in entries if entry.is_file()}
+    return {}
+
+
+def sizes_listed(entries: Iterable[Any]) -> Sizes:
+    return {posixpath.basename(entry.path): entry.file_size for entry in entries if not entry.is_dir}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from bridge.model import Series, Status
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import artifacts, library
 from bridge.sinks.mlflow.failures import Batch, NotFoundError, Point, RefusedError, brief, translated
+from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, model_filter
 from bridge.sinks.mlflow.services import Service
 from bridge.sinks.mlflow.uris import is_database
 from bridge.sinks.pace import Pace
@@ -24,6 +26,8 @@ T = TypeVar("T")
 Progress = Callable[[int], None]
 
 PAGE_RUNS = 500
+MOST_EXPERIMENTS = 100
+DESCRIPTION_TAG, PARENT_TAG = "mlflow.note.content", "mlflow.parentRunId"
 _STATUSES: dict[str, Status] = {"RUNNING": "running", "FINISHED": "finished", "KILLED": "killed", "FAILED": "failed"}
 _PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
 
@@ -71,6 +75,8 @@ def remote_run(
         params=dict(params),
         metric_keys=frozenset(metrics),
         handle=Handle(str(info["experiment_id"]), info["artifact_uri"], latest_steps),
+        description=tags.get(DESCRIPTION_TAG),
+        group=tags.get(PARENT_TAG),
     )
 
 
@@ -84,6 +90,10 @@ def slimmed(run: RemoteRun, params: Sequence[str]) -> RemoteRun:
 
 def location_filter(location: str | None) -> str:
     return f"tags.`{LOCATION_TAG}` = '{location}'" if location else ""
+
+
+def param_filter(param: str) -> str:
+    return f"params.`{param}` LIKE '%'"
 
 
 def pair_batches(params: Mapping[str, str], tags: Mapping[str, str], service: Service) -> Iterator[Batch]:
@@ -136,11 +146,14 @@ class ClientStore:
 
     def experiment(self, name: str) -> Experiment | None:
         found = self._ask(self.client.get_experiment_by_name, name)
-        return found and Experiment(found.experiment_id, found.name, found.lifecycle_stage == "deleted")
+        return found and _experiment(found)
 
     def experiment_by_id(self, number: str) -> Experiment:
-        found = self._ask(self.client.get_experiment, number)
-        return Experiment(found.experiment_id, found.name, found.lifecycle_stage == "deleted")
+        return _experiment(self._ask(self.client.get_experiment, number))
+
+    def experiments(self) -> list[Experiment]:
+        """The newest that are not deleted."""
+        return list(map(_experiment, self._ask(self.client.search_experiments, max_results=MOST_EXPERIMENTS)))
 
     def create_experiment(self, name: str) -> None:
         self._ask(self.client.create_experiment, name)
@@ -156,6 +169,11 @@ class ClientStore:
             found += [slimmed(self._remote(run), params) for run in page]
             if not (token := page.token):
                 return found
+
+    def newest_with(self, experiment_ids: list[str], params: Sequence[str]) -> list[RemoteRun]:
+        """One page of the runs that have the first of these params."""
+        page = self._ask(self.client.search_runs, experiment_ids, param_filter(params[0]), max_results=PAGE_RUNS)
+        return [slimmed(self._remote(run), params) for run in page]
 
     def _remote(self, run: Any) -> RemoteRun:
         return remote_run(dict(run.info), run.data.tags, run.data.params, dict.fromkeys(run.data.metrics))
@@ -240,12 +258,63 @@ class ClientStore:
                 artifacts.upload_with(partial(self._ask, self.client.log_artifact, run.id), files)
 
     def download(self, run: RemoteRun, name: str) -> bytes | None:
+        # Many servers answer 500 for a missing file (mlflow/mlflow#24535), so its folder is listed first.
+        folder, base = posixpath.split(name)
+        return self.fetch(run, name) if base in self.sizes(run, folder) else None
+
+    def sizes(self, run: RemoteRun, folder: str) -> artifacts.Sizes:
         with artifacts.store_errors(run.handle.artifact_uri):
-            if folder := artifacts.local_folder(run.handle.artifact_uri):
-                return (folder / name).read_bytes() if (folder / name).is_file() else None
-            methods = self.client.list_artifacts, self.client.download_artifacts
-            list_artifacts, download = (partial(self._ask, method, run.id) for method in methods)
-            return artifacts.download_with(list_artifacts, download, name)
+            if top := artifacts.local_folder(run.handle.artifact_uri):
+                return artifacts.sizes_in(top / folder)
+            return artifacts.sizes_listed(self._ask(self.client.list_artifacts, run.id, folder or None))
+
+    def fetch(self, run: RemoteRun, name: str) -> bytes:
+        with artifacts.store_errors(run.handle.artifact_uri):
+            if top := artifacts.local_folder(run.handle.artifact_uri):
+                return (top / name).read_bytes()
+            return artifacts.download_with(partial(self._ask, self.client.download_artifacts, run.id), name)
+
+    def add_dataset(self, run_id: str, dataset: Dataset) -> None:
+        from mlflow import entities
+
+        tags = [entities.InputTag(*pair) for pair in TRAINING.items()]
+        self._ask(self.client.log_inputs, run_id, [entities.DatasetInput(entities.Dataset(*dataset), tags)])
+
+    def models_of(self, run_id: str) -> set[str]:
+        run = self._ask(self.client.get_run, run_id)
+        inputs, outputs = (
+            run.inputs.model_inputs if run.inputs else [],
+            run.outputs.model_outputs if run.outputs else [],
+        )
+        return {one.model_id for one in [*inputs, *outputs]}
+
+    def find_model(self, experiment_id: str, mark: str) -> Model | None:
+        if not library.has_logged_models():
+            raise NotFoundError("there are no logged models before MLflow 3")
+        found = self._ask(self.client.search_logged_models, [experiment_id], model_filter(mark))
+        return Model(found[-1].model_id, str(found[-1].status) == "READY") if found else None
+
+    def create_model(self, experiment_id: str, name: str, run_id: str | None, tags: Mapping[str, str]) -> Model:
+        return Model(
+            self._ask(self.client.create_logged_model, experiment_id, name, run_id, dict(tags)).model_id, False
+        )
+
+    def set_ready(self, model_id: str) -> None:
+        self._ask(self.client.finalize_logged_model, model_id, "READY")
+
+    def add_input(self, run_id: str, model_id: str) -> None:
+        from mlflow.entities import LoggedModelInput
+
+        self._ask(self.client.log_inputs, run_id, [], [LoggedModelInput(model_id)])
+
+    def add_output(self, run_id: str, model_id: str, step: int) -> None:
+        from mlflow.entities import LoggedModelOutput
+
+        self._ask(self.client.log_outputs, run_id, [LoggedModelOutput(model_id, step)])
+
+
+def _experiment(found: Any) -> Experiment:
+    return Experiment(found.experiment_id, found.name, found.lifecycle_stage == "deleted")
 
 
 def _why_unusable(uri: str, error: Exception) -> str:

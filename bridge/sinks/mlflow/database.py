@@ -79,6 +79,9 @@ class DatabaseStore(ClientStore):
             raise NotFoundError(f"there is no experiment with the id {number} (from MLFLOW_EXPERIMENT_ID)")
         return super().experiment_by_id(number)
 
+    def experiments(self) -> list[Experiment]:
+        return super().experiments() if self.exists() else []
+
     def get(self, run_id: str) -> RemoteRun | None:
         return super().get(run_id) if self.exists() else None
 

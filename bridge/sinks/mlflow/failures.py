@@ -56,7 +56,7 @@ def error_for(status: int, detail: str, retry_after: float | None = None) -> Sin
         )
     if re.search("UniqueViolation|IntegrityError|[Dd]eadlock|Failed to set tags", detail):
         return CollisionError(detail)
-    if status in (408, 429) or status >= 500:
+    if status in (408, 429) or (status >= 500 and status != 501):
         return {429: RateLimitedError, 500: InternalError}.get(status, TransientError)(detail, retry_after)
     kinds = {400: RefusedError, 403: ForbiddenError, 404: NotFoundError, 413: TooLargeError}
     return kinds.get(status, TerminalError)(detail)

@@ -59,6 +59,10 @@ def allows_colons() -> bool:
     return minor(version()) >= (2, 16)
 
 
+def has_logged_models() -> bool:
+    return minor(version()) >= (3, 0)
+
+
 def overlay_warning() -> str | None:
     """Up to 2.14, `mlflow` does not require `mlflow-skinny`, so an installer may write one over the other."""
     full, skinny = installed("mlflow"), installed("mlflow-skinny")

@@ -25,17 +25,20 @@ from bridge.model.redaction import non_finite_text
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import artifacts, rest
 from bridge.sinks.mlflow.client import (
+    MOST_EXPERIMENTS,
     PAGE_RUNS,
     ClientStore,
     Experiment,
     Progress,
     batches,
     location_filter,
+    param_filter,
     points_of,
     remote_run,
     slimmed,
 )
 from bridge.sinks.mlflow.failures import Batch, InternalError, NotFoundError, Point, RefusedError
+from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, model_filter
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,6 +48,7 @@ _HEAVY_BATCH = 1000
 _PAGE_POINTS = 25_000
 _API = "/api/2.0/mlflow/"
 _FILES_API = "/api/2.0/mlflow-artifacts/artifacts"
+_READY = "LOGGED_MODEL_READY"
 _SECOND_TRY_SECONDS = 0.5
 
 
@@ -66,8 +70,7 @@ def _parsed(reply: bytes) -> dict[str, Any]:
         raise TerminalError("the reply is not MLflow's; is this a tracking server, or a login page?") from None
 
 
-def _experiment(reply: dict[str, Any]) -> Experiment:
-    found = reply["experiment"]
+def _experiment(found: dict[str, Any]) -> Experiment:
     return Experiment(found["experiment_id"], found["name"], found.get("lifecycle_stage") == "deleted")
 
 
@@ -117,11 +120,15 @@ class ServerStore(ClientStore):
 
     def experiment(self, name: str) -> Experiment | None:
         with contextlib.suppress(NotFoundError):
-            return _experiment(self._call("GET", "experiments/get-by-name", experiment_name=name))
+            return _experiment(self._call("GET", "experiments/get-by-name", experiment_name=name)["experiment"])
         return None
 
     def experiment_by_id(self, number: str) -> Experiment:
-        return _experiment(self._call("GET", "experiments/get", experiment_id=number))
+        return _experiment(self._call("GET", "experiments/get", experiment_id=number)["experiment"])
+
+    def experiments(self) -> list[Experiment]:
+        reply = self._call("POST", "experiments/search", max_results=MOST_EXPERIMENTS)
+        return list(map(_experiment, reply.get("experiments", [])))
 
     def create_experiment(self, name: str) -> None:
         self._call("POST", "experiments/create", name=name)
@@ -130,6 +137,10 @@ class ServerStore(ClientStore):
         query = {"experiment_ids": [experiment_id], "filter": location_filter(location), "run_view_type": "ALL"}
         runs = self._pages("POST", "runs/search", "runs", max_results=PAGE_RUNS, **query)
         return [slimmed(_remote(run), params) for run in runs]
+
+    def newest_with(self, experiment_ids: list[str], params: Sequence[str]) -> list[RemoteRun]:
+        query = {"experiment_ids": experiment_ids, "filter": param_filter(params[0]), "max_results": PAGE_RUNS}
+        return [slimmed(_remote(run), params) for run in self._call("POST", "runs/search", **query).get("runs", [])]
 
     def get(self, run_id: str) -> RemoteRun | None:
         with contextlib.suppress(NotFoundError, RefusedError):
@@ -196,26 +207,34 @@ class ServerStore(ClientStore):
     def upload(self, run: RemoteRun, files: Mapping[str, bytes]) -> None:
         uri = run.handle.artifact_uri
         if (proxied := _proxied(uri)) is not None:
-            for name, content in files.items():
-                self._file_request("PUT", f"/{quote(posixpath.join(proxied, name))}", data=content)
+
+            def put(name: str) -> None:
+                self._file_request("PUT", f"/{quote(posixpath.join(proxied, name))}", data=files[name])
+
+            list(self._concurrently(put, files))
         elif folder := artifacts.local_folder(uri):
             self._write_where_shared(run, folder, files)
         else:
             with artifacts.store_errors(uri):
                 artifacts.upload_with(_repository(uri).log_artifact, files)
 
-    def download(self, run: RemoteRun, name: str) -> bytes | None:
+    def sizes(self, run: RemoteRun, folder: str) -> artifacts.Sizes:
         uri = run.handle.artifact_uri
         if (proxied := _proxied(uri)) is not None:
-            # Many servers answer 500 for a missing file (mlflow/mlflow#24535), so its folder is listed first.
-            path = posixpath.join(proxied, name)
-            listed = _parsed(self._file_request("GET", "", params={"path": posixpath.dirname(path)}))
-            return self._file_request("GET", f"/{quote(path)}") if _has(listed, name) else None
+            return _sizes(_parsed(self._file_request("GET", "", params={"path": f"{proxied}/{folder}".rstrip("/")})))
         if artifacts.local_folder(uri):
-            return super().download(run, name)
+            return super().sizes(run, folder)
         with artifacts.store_errors(uri):
-            repository = _repository(uri)
-            return artifacts.download_with(repository.list_artifacts, repository.download_artifacts, name)
+            return artifacts.sizes_listed(_repository(uri).list_artifacts(folder or None))
+
+    def fetch(self, run: RemoteRun, name: str) -> bytes:
+        uri = run.handle.artifact_uri
+        if (proxied := _proxied(uri)) is not None:
+            return self._file_request("GET", f"/{quote(posixpath.join(proxied, name))}")
+        if artifacts.local_folder(uri):
+            return super().fetch(run, name)
+        with artifacts.store_errors(uri):
+            return artifacts.download_with(_repository(uri).download_artifacts, name)
 
     def _file_request(self, method: str, path: str, **options: Any) -> bytes:
         try:
@@ -230,10 +249,10 @@ class ServerStore(ClientStore):
 
     def _write_where_shared(self, run: RemoteRun, folder: Path, files: Mapping[str, bytes]) -> None:
         """The path is one of the server's machine. Only the server can tell whether it is the same folder here."""
-        name, new = next(iter(files)), list[Path]()
+        (inner, name), new = posixpath.split(next(iter(files))), list[Path]()
         with contextlib.suppress(OSError):
             new = artifacts.write_into(folder, files)
-            if _has(self._call("GET", "artifacts/list", run_id=run.id, path=posixpath.dirname(name) or None), name):
+            if name in _sizes(self._call("GET", "artifacts/list", run_id=run.id, path=inner or None)):
                 return
         artifacts.remove(new)
         raise FileStoreError(
@@ -242,9 +261,40 @@ class ServerStore(ClientStore):
             "experiment"
         )
 
+    def add_dataset(self, run_id: str, dataset: Dataset) -> None:
+        self._call(
+            "POST",
+            "runs/log-inputs",
+            run_id=run_id,
+            datasets=[{"dataset": dataset._asdict(), "tags": _pairs(TRAINING)}],
+        )
 
-def _has(listed: dict[str, Any], name: str) -> bool:
-    return posixpath.basename(name) in [posixpath.basename(entry["path"]) for entry in listed.get("files", [])]
+    def models_of(self, run_id: str) -> set[str]:
+        run = self._call("GET", "runs/get", run_id=run_id)["run"]
+        return {one["model_id"] for side in ("inputs", "outputs") for one in run.get(side, {}).get(f"model_{side}", [])}
+
+    def find_model(self, experiment_id: str, mark: str) -> Model | None:
+        reply = self._call("POST", "logged-models/search", experiment_ids=[experiment_id], filter=model_filter(mark))
+        oldest = [model["info"] for model in reply.get("models", [])][-1:]
+        return next((Model(info["model_id"], info.get("status") == _READY) for info in oldest), None)
+
+    def create_model(self, experiment_id: str, name: str, run_id: str | None, tags: Mapping[str, str]) -> Model:
+        fields = {"experiment_id": experiment_id, "name": name, "source_run_id": run_id, "tags": _pairs(tags)}
+        return Model(self._call("POST", "logged-models", **fields)["model"]["info"]["model_id"], False)
+
+    def set_ready(self, model_id: str) -> None:
+        self._call("PATCH", f"logged-models/{model_id}", model_id=model_id, status=_READY)
+
+    def add_input(self, run_id: str, model_id: str) -> None:
+        self._call("POST", "runs/log-inputs", run_id=run_id, models=[{"model_id": model_id}])
+
+    def add_output(self, run_id: str, model_id: str, step: int) -> None:
+        self._call("POST", "runs/outputs", run_id=run_id, models=[{"model_id": model_id, "step": step}])
+
+
+def _sizes(listed: dict[str, Any]) -> artifacts.Sizes:
+    files = (entry for entry in listed.get("files", []) if not entry.get("is_dir"))
+    return {posixpath.basename(one["path"]): int(one["file_size"]) if "file_size" in one else None for one in files}
 
 
 def _proxied(artifact_uri: str) -> str | None:

@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 
 from bridge.sinks.base import Limits
 
-_MLFLOWS_OWN = Limits(param_chars=6000, tag_chars=5000, typed_values=False, params_can_change=False, knows_failed=True)
+_MLFLOWS_OWN = Limits(
+    param_chars=6000,
+    tag_chars=5000,
+    typed_values=False,
+    params_can_change=False,
+    knows_failed=True,
+    attachments=frozenset({"image", "table", "file"}),
+    groups="parent",
+)
 
 
 @dataclass(frozen=True)

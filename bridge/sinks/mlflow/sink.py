@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import logging
 import os
 import re
 import threading
@@ -11,20 +11,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.errors import LimitLearntError, SinkError, TerminalError, TransientError
-from bridge.model import Series
+from bridge.model import Attachment, Series
 from bridge.model.redaction import redacted_text
-from bridge.sinks.base import Destination, NewRun, RemoteRun, Sink, Update
-from bridge.sinks.mlflow import library, links, schema
-from bridge.sinks.mlflow.client import ClientStore, Experiment
-from bridge.sinks.mlflow.failures import ForbiddenError, RefusedError, translated
+from bridge.sinks.base import Destination, Lack, Lineage, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.mlflow import attachments as attached
+from bridge.sinks.mlflow import library, lineage, links, schema
+from bridge.sinks.mlflow.client import DESCRIPTION_TAG, PARENT_TAG, ClientStore, Experiment
+from bridge.sinks.mlflow.failures import ForbiddenError, InternalError, RefusedError, translated
 from bridge.sinks.mlflow.lessons import Keys, lesson
 from bridge.sinks.mlflow.services import DATABRICKS, Service, service_at
 from bridge.sinks.mlflow.sqlite import SqliteStore
 from bridge.sinks.mlflow.uris import is_database, is_server, mistake_in, sqlite_path, tracking_uri
 from bridge.sinks.names import cut
 
+_log = logging.getLogger("runbridge")
 _NAME_CHARS = 250
-_TABLES_TAG = "mlflow.loggedArtifacts"
+_COMMIT_TAG = "mlflow.source.git.commit"
 
 
 class MlflowSink(Sink):
@@ -38,6 +40,7 @@ class MlflowSink(Sink):
         self._experiments: dict[str, Experiment] = {}
         self._news: list[str] = []
         self._creating, self._learning = threading.Lock(), threading.Lock()
+        self._linking = threading.Lock()
         self._adopt(service_at(self._uri))
 
     def _adopt(self, service: Service) -> None:
@@ -136,6 +139,12 @@ class MlflowSink(Sink):
             found = self._store.search(experiment.id, location, params)
         return [self._placed(run, collection) for run in found if run.handle.experiment_id == str(experiment.id)]
 
+    def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
+        own = self._experiment(collection)
+        names = {one.id: one.name for one in self._store.experiments() if not own or one.id != own.id}
+        found = self._store.newest_with(list(names), params) if names else []
+        return [self._placed(run, name) for run in found if (name := names.get(run.handle.experiment_id))]
+
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
         with self._refusals(collection):
             run = self._store.get(run_id)
@@ -150,6 +159,9 @@ class MlflowSink(Sink):
 
     def read_file(self, run: RemoteRun, name: str) -> bytes | None:
         return self._store.download(run, name)
+
+    def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
+        return attached.lacking(self._store, run, attachments, thorough)
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         tags = new.tags | {"mlflow.source.name": cut(new.source, 1000), "mlflow.source.type": "LOCAL"}
@@ -182,15 +194,26 @@ class MlflowSink(Sink):
 
     def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
         metrics = {*run.metric_keys, *(series.key for series in update.series)}
-        tags = update.tags | _tables_tag(run, update.tables)
+        shown = attached.tags_for(run, update, self.limits.tag_chars)
+        tags = _own_tags(update) | update.tags | shown
         with self._refusals(run.collection, Keys(metrics, run.params | update.params, run.tags | tags)):
             self._store.log(run.id, update.series, update.params, tags, progress)
+            run.tags |= shown  # the next update's tables are added to these
+            if update.lineage:
+                self._link(run, update.lineage)
             if update.status != run.status or update.status != "running" or update.name:
                 ended = None if update.status == "running" else round(update.ended * 1000)
                 self._store.set_status(run.id, update.status.upper(), ended, update.name and update.name[:_NAME_CHARS])
             # Last, since the artifact store may be unusable.
-            if update.files:
-                self._store.upload(run, update.files)
+            if files := attached.files_of(update):
+                self._store.upload(run, files)
+
+    def _link(self, run: RemoteRun, wanted: Lineage) -> None:
+        try:
+            with self._linking:  # runs share their data set and base model
+                lineage.record(self._store, run, wanted)
+        except (TerminalError, InternalError) as error:
+            _log.debug("%s has no field for a data set or a model, which its tags name: %s", self._service.name, error)
 
     def set_tags(self, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
         with self._refusals(run.collection, Keys((), (), {*run.tags, *tags})):
@@ -230,10 +253,7 @@ def _store_for(uri: str) -> ClientStore:
     return ServerStore(uri) if is_server(uri) and rest.is_possible() else ClientStore(uri)
 
 
-def _tables_tag(run: RemoteRun, tables: list[str]) -> dict[str, str]:
-    """Makes the UI show those files as tables."""
-    listed = []
-    with contextlib.suppress(ValueError):
-        listed = json.loads(run.tags.get(_TABLES_TAG, "[]"))
-    new = [entry for name in tables if (entry := {"path": name, "type": "table"}) not in listed]
-    return {_TABLES_TAG: json.dumps(listed + new)} if new else {}
+def _own_tags(update: Update) -> dict[str, str]:
+    """MLflow keeps these fields of a run as tags."""
+    fields = {DESCRIPTION_TAG: update.description, PARENT_TAG: update.group, _COMMIT_TAG: update.tags.get("git.commit")}
+    return {tag: value for tag, value in fields.items() if value}

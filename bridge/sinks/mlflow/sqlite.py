@@ -23,7 +23,7 @@ from bridge.errors import TerminalError
 from bridge.model import Series
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import library, schema
-from bridge.sinks.mlflow.client import ClientStore, Experiment, Progress, remote_run
+from bridge.sinks.mlflow.client import PAGE_RUNS, ClientStore, Experiment, Progress, remote_run, slimmed
 from bridge.sinks.mlflow.failures import translated
 
 _POINT = "key value timestamp step is_nan run_uuid"
@@ -117,6 +117,11 @@ class SqliteStore(ClientStore):
                 return Experiment(str(found["experiment_id"]), name, found["lifecycle_stage"] == "deleted")
         return None
 
+    def experiments(self) -> list[Experiment]:
+        found = self._records("SELECT * FROM experiments WHERE lifecycle_stage = 'active'", [])
+        ours = (one for one in found if one.get("workspace", "default") == "default")
+        return [Experiment(str(one["experiment_id"]), one["name"], False) for one in ours]
+
     @translated()
     def create_experiment(self, name: str) -> None:
         self.client.create_experiment(name, schema.new_artifact_location(self.uri))
@@ -138,6 +143,15 @@ class SqliteStore(ClientStore):
                     if run_id in runs:
                         runs[run_id].params[key] = value
         return list(runs.values())
+
+    def newest_with(self, experiment_ids: list[str], params: Sequence[str]) -> list[RemoteRun]:
+        query = (
+            "SELECT run_uuid, experiment_id FROM params JOIN runs USING (run_uuid) WHERE key = ? "
+            "AND run_uuid NOT IN (SELECT run_uuid FROM tags WHERE key = ?) ORDER BY start_time DESC"
+        )
+        found = self._records(query, [params[0], LOCATION_TAG])
+        ids = [one["run_uuid"] for one in found if str(one["experiment_id"]) in experiment_ids][:PAGE_RUNS]
+        return [slimmed(run, params) for run in map(self.get, ids) if run]
 
     def get(self, run_id: str) -> RemoteRun | None:
         with self._session() as db:

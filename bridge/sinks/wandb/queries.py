@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import itertools
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,8 +12,8 @@ from typing import Any
 
 from bridge.errors import TerminalError, TransientError
 from bridge.model import Series, Status
-from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
-from bridge.sinks.wandb import library
+from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, Lack, RemoteRun
+from bridge.sinks.wandb import attachments, library
 from bridge.sinks.wandb.rows import from_rows
 from bridge.sinks.wandb.sdk import RunPath, ask, borrowed_api, existing, fetch
 
@@ -20,6 +22,9 @@ LOCATION_KEY = "runbridge_location"
 STEP_KEYS = "runbridge.step_keys"
 # The service calls a run that stays open without a heartbeat `crashed`.
 STATUSES: dict[str, Status] = {"finished": "finished", "failed": "killed", "running": "running", "crashed": "running"}
+
+_PAGE_FILES = 500
+_PROJECTS_ELSEWHERE, _RUNS_ELSEWHERE = 20, 50
 
 _SET_CONFIG = """
 mutation UpsertBucket($id: String!, $config: JSONString!) {
@@ -49,20 +54,35 @@ def find_runs(entity: str, project: str, location: str | None, params: Sequence[
     filters = {f"config.{LOCATION_KEY}": location} if location else None
     with borrowed_api() as api:
         try:
-            return [
-                RemoteRun(
-                    run.id,
-                    project,
-                    run.url,
-                    tags={key: value for key, value in run.config.items() if key.startswith(OWN_PREFIX)},
-                    params={key: run.config[key] for key in params if key in run.config},
-                )
-                for run in each_of(ask(api.runs, f"{entity}/{project}", filters, per_page=200, lazy=False))
-            ]
+            runs = ask(api.runs, f"{entity}/{project}", filters, per_page=200, lazy=False)
+            return [_listed(run, project, params) for run in each_of(runs)]
         except ValueError as error:
             if "Could not find project" in str(error):
                 return []
             raise
+
+
+def _listed(run: Any, project: str, params: Sequence[str]) -> RemoteRun:
+    tags = {key: value for key, value in run.config.items() if key.startswith(OWN_PREFIX)}
+    return RemoteRun(
+        run.id, project, run.url, tags=tags, params={key: run.config[key] for key in params if key in run.config}
+    )
+
+
+def find_elsewhere(entity: str, project: str, params: Sequence[str]) -> list[RemoteRun]:
+    found = []
+    with borrowed_api() as api:
+        projects = itertools.islice(each_of(ask(api.projects, entity)), _PROJECTS_ELSEWHERE)
+        for other in (one.name for one in projects if one.name != project):
+            runs = ask(api.runs, f"{entity}/{other}", order="-created_at", per_page=_RUNS_ELSEWHERE, lazy=False)
+            found += [_listed(run, other, params) for run in itertools.islice(each_of(runs), _RUNS_ELSEWHERE)]
+    return found
+
+
+def _status(run: Any) -> Status | None:
+    """W&B has one state for a run that failed and one that was killed."""
+    status = STATUSES.get(run.state)
+    return "failed" if status == "killed" and run.config.get(f"{OWN_PREFIX}status") == "failed" else status
 
 
 def get_run(path: RunPath) -> RemoteRun | None:
@@ -75,11 +95,13 @@ def get_run(path: RunPath) -> RemoteRun | None:
             path.project,
             run.url,
             name=run.name,
-            status=STATUSES.get(run.state),
+            status=_status(run),
             tags=run.config,
             params=run.config,
-            metric_keys=frozenset(summary),
+            metric_keys=frozenset(key for key, value in summary.items() if not attachments.is_media(value)),
             summary=summary,
+            description=run.notes or None,
+            group=run.group or None,
         )
 
 
@@ -107,6 +129,24 @@ def read_file(path: RunPath, name: str) -> bytes | None:
                 ask(file.download, folder, replace=True).close()
                 return Path(folder, name).read_bytes()
     return None
+
+
+def checksums(run: Any, names: list[str]) -> dict[str, str]:
+    """The md5 in hex digits of each of these files that the run has."""
+    sums = {}
+    for start in range(0, len(names), _PAGE_FILES):
+        for file in each_of(run.files(names[start : start + _PAGE_FILES], per_page=_PAGE_FILES)):
+            if file.size and file.md5:  # a name that was asked for is listed even where there is no such file
+                is_hex = re.fullmatch("[0-9a-f]{32}", file.md5)
+                sums[file.name] = file.md5 if is_hex else base64.b64decode(file.md5).hex()
+    return sums
+
+
+def lacking_attachments(path: RunPath, wanted: list[attachments.Wanted]) -> dict[str, Lack]:
+    with borrowed_api() as api:
+        run = existing(api, path)
+        rows = _all_rows(run) if any(one.has_row for one in wanted) else ()
+        return attachments.lacks(wanted, rows, checksums(run, [one.path for one in wanted if one.path]))
 
 
 def searchable(tags: dict[str, Any]) -> dict[str, Any]:

@@ -15,12 +15,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from bridge.errors import KeyDeletedError, LimitLearntError, SinkError, TerminalError, TransientError
-from bridge.model import Series
+from bridge.model import Attachment, Series
+from bridge.model.attachment import KINDS
 from bridge.model.points import count
 from bridge.model.redaction import redacted_text
-from bridge.sinks.base import Destination, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.base import Destination, Lack, Limits, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.pace import rate_limit_seconds
 from bridge.sinks.wandb import library, queries, sdk, upload
+from bridge.sinks.wandb.attachments import Wanted
 from bridge.support.child import Child, ChildError
 from bridge.support.words import listed
 
@@ -36,7 +38,16 @@ _LISTING_SECONDS = 3600
 
 class WandbSink(Sink):
     name = "wandb"
-    limits = Limits(param_chars=100_000, tag_chars=100_000, tags_are_params=True, chart_names=True, key_is_id=True)
+    limits = Limits(
+        param_chars=100_000,
+        tag_chars=100_000,
+        tags_are_params=True,
+        chart_names=True,
+        key_is_id=True,
+        knows_failed=True,
+        attachments=KINDS,
+        groups="label",
+    )
 
     def __init__(self, destination: Destination) -> None:
         self._entity = destination.entity or os.environ.get("WANDB_ENTITY") or None
@@ -127,6 +138,9 @@ class WandbSink(Sink):
         found = self._call(queries.find_runs, self._entity, collection, location, params, seconds=_LISTING_SECONDS)
         return [self._noted(run) for run in found]
 
+    def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
+        return self._call(queries.find_elsewhere, self._entity, collection, params)
+
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
         run = self._call(queries.get_run, sdk.RunPath(str(self._entity), collection, run_id))
         return run and self._noted(run)
@@ -136,6 +150,10 @@ class WandbSink(Sink):
 
     def read_file(self, run: RemoteRun, name: str) -> bytes | None:
         return self._call(queries.read_file, self._path(run), name)
+
+    def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
+        wanted = list(map(Wanted.of, attachments))
+        return self._call(queries.lacking_attachments, self._path(run), wanted, seconds=_LISTING_SECONDS)
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         if (collection, new.key) in self._deleted:
@@ -157,7 +175,7 @@ class WandbSink(Sink):
 
     def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
         points = count(update.series)
-        seconds = 2 * _CALL_SECONDS + points / 200
+        seconds = 2 * _CALL_SECONDS + upload.workload(update) / 200
         helper = self._opened_by.pop(run.id, None)
         self._call(upload.append, self._path(run), update, self._is_limited, seconds=seconds, on=helper)
         progress(points)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
+import glob
+import itertools
 import math
 import tempfile
 import time
@@ -15,17 +15,21 @@ from typing import Any, NamedTuple
 from bridge.errors import LimitLearntError, RateLimitedError, TransientError
 from bridge.model.points import count
 from bridge.model.redaction import non_finite_text
+from bridge.model.run import SYSTEM_PREFIX
 from bridge.model.settings import canonical
+from bridge.parsing.columns import whole
 from bridge.sinks.base import OWN_PREFIX, NewRun, RemoteRun, Update
 from bridge.sinks.pace import retry_seconds
-from bridge.sinks.wandb import sdk
-from bridge.sinks.wandb.queries import STATUSES, STEP_KEYS, each_of, searchable
+from bridge.sinks.wandb import attachments, sdk
+from bridge.sinks.wandb.queries import STATUSES, STEP_KEYS, checksums, searchable
 from bridge.sinks.wandb.rows import to_rows
 from bridge.sinks.wandb.sdk import RunPath, ask, borrowed_api, existing, translated
+from bridge.support.digests import md5_of
 from bridge.support.words import listed
 
 _INIT_SECONDS, _FINISH_SECONDS = 45, 30
 _RETRY_PAUSE_SECONDS = 4
+_POINTS_PER_ATTACHMENT, _BYTES_PER_POINT = 200, 100
 _LAG_SECONDS = (0.2, 0.5, 1, 2, 4)
 
 
@@ -33,6 +37,7 @@ class _OpenRun(NamedTuple):
     run: Any
     finishes: bool
     is_patient: bool
+    most_work: int
 
 
 _open_runs: dict[RunPath, _OpenRun] = {}
@@ -55,12 +60,18 @@ def _init(path: RunPath, points: int, finishes: bool, is_limited: bool, **option
             run = sdk.wandb().init(**path._asdict(), reinit="create_new", settings=settings, **options)
     except RateLimitedError as error:
         raise (TransientError if is_limited else LimitLearntError)(f"the rate limit is reached ({error})") from None
-    return _OpenRun(run, finishes, is_limited)
+    return _OpenRun(run, finishes, is_limited, points + _FINISH_SECONDS * 1000)
+
+
+def workload(update: Update) -> int:
+    """In points, for the time that the upload may take."""
+    attached = (_POINTS_PER_ATTACHMENT + one.size // _BYTES_PER_POINT for one in update.attachments)
+    return count(update.series) + sum(attached)
 
 
 def create(path: RunPath, new: NewRun, is_limited: bool) -> RemoteRun:
     """`is_limited`: an earlier helper has met a rate limit."""
-    options = {"resume": "never", "name": new.name, "config": searchable(new.tags)}
+    options = {"resume": "never", "name": new.name, "group": new.group, "config": searchable(new.tags)}
     opened = _open_runs[path] = _init(path, new.points, new.status != "running", is_limited, **options)
     return RemoteRun(path.id, path.project, opened.run.url, name=new.name, status="running", tags=dict(new.tags))
 
@@ -68,8 +79,10 @@ def create(path: RunPath, new: NewRun, is_limited: bool) -> RemoteRun:
 @translated()
 def append(path: RunPath, update: Update, is_limited: bool) -> None:
     opened, stored, next_step, known_step_keys = _open_runs.pop(path, None), 0, None, list[str]()
-    finishes = update.status != "running"
-    if opened and opened.finishes != finishes:
+    finishes, axes = update.status != "running", _axes(update.step_keys)
+    reached = [int(series.steps[-1]) for series in update.series if series.step_key == axes[0]]
+    # A run that was opened for few points would not wait long enough for its attachments.
+    if opened and (opened.finishes != finishes or workload(update) > opened.most_work):
         opened.run.finish()
         opened = None
     if opened is None:
@@ -77,32 +90,43 @@ def append(path: RunPath, update: Update, is_limited: bool) -> None:
             before = existing(api, path)
             stored, next_step = before.historyLineCount or 0, ask(lambda: before.lastHistoryStep) + 1
             known_step_keys = before.config.get(STEP_KEYS) or []
-        opened = _init(path, count(update.series), finishes, is_limited, resume="allow", name=update.name)
+            reached.append(whole((before.summary_metrics or {}).get(axes[0])) or 0)
+        opened = _init(
+            path, workload(update), finishes, is_limited, resume="allow", name=update.name, group=update.group
+        )
 
     run = opened.run
     config = update.tags | update.params | _times(update)
     config[STEP_KEYS] = sorted({*known_step_keys, *update.step_keys.values()})
     run.config.update(config, allow_val_change=True)
-    _define_charts(run, update.step_keys)
-    logged = 0
-    for row in to_rows(update.series):
+    if update.description:
+        run.notes = update.description
+    if update.step_keys or update.attachments:
+        _define_charts(run, update.step_keys, axes)
+    logged, shown = 0, [one for one in update.attachments if one.kind != "file" and one.id not in update.repairs]
+    for row in itertools.chain(to_rows(update.series), attachments.rows_of(shown, axes[0])):
         # On a resume, numbered rows cannot land twice even where the service's count lags. Numbering is slower.
         run.log(row) if next_step is None else run.log(row, step=next_step + logged, commit=True)
         logged += 1
     summary = {key: value if math.isfinite(value) else non_finite_text(value) for key, value in update.summary.items()}
+    if shown:  # the row of an early image must not become the run's last step
+        summary[axes[0]] = max(*reached, *(one.step for one in shown), 0)
     run.summary.update(summary)
+    files = update.files | attachments.files_of(update.attachments)
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        for name, content in update.files.items():
+        for name, content in files.items():
             file = Path(folder, name).resolve()
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
-            run.save(str(file), base_path=str(Path(folder).resolve()), policy="now")
-        run.finish(exit_code=int(update.status == "killed"))
+            run.save(
+                str(Path(folder, glob.escape(name)).resolve()), base_path=str(Path(folder).resolve()), policy="now"
+            )
+        run.finish(exit_code=int(update.status in ("killed", "failed")))
 
     # `finish` returns even where nothing arrived.
     for pause in (*_LAG_SECONDS, None):
         with borrowed_api() as api:
-            lacking = _lacking(existing(api, path), stored + logged, config, summary, update)
+            lacking = _lacking(existing(api, path), stored + logged, config, summary, update, files)
         if not lacking:
             return
         time.sleep(pause or 0)
@@ -119,31 +143,39 @@ def _times(update: Update) -> dict[str, str]:
     }
 
 
-def _define_charts(run: Any, step_keys: dict[str, str]) -> None:
-    """A resume erases the definitions, so they are made each time."""
+def _axes(step_keys: dict[str, str]) -> list[str]:
+    """The training's own comes first."""
     axes = [axis for axis, _ in Counter(step_keys.values()).most_common()]
+    own = next((axis for axis in axes if not axis.startswith(SYSTEM_PREFIX)), "global_step")
+    return list(dict.fromkeys([own, *axes]))
+
+
+def _define_charts(run: Any, step_keys: dict[str, str], axes: list[str]) -> None:
+    """A resume erases the definitions, so they are made each time."""
     for axis in axes:
         run.define_metric(axis)
     for key, axis in step_keys.items():
         if axis != axes[0] and "*" not in key:
             run.define_metric(key, step_metric=axis)
-    if axes:
-        run.define_metric("*", step_metric=axes[0])
+    run.define_metric("*", step_metric=axes[0])
 
 
-def _lacking(run: Any, rows: int, config: dict[str, Any], summary: dict[str, Any], update: Update) -> str | None:
+def _lacking(
+    run: Any, rows: int, config: dict[str, Any], summary: dict[str, Any], update: Update, files: dict[str, bytes]
+) -> str | None:
     if (run.historyLineCount or 0) < rows:
         return f"the run has {run.historyLineCount or 0:,} of {rows:,} rows"
-    if STATUSES.get(run.state) != update.status:
+    if STATUSES.get(run.state) != ("killed" if update.status == "failed" else update.status):
         return f"the run's state is {run.state}"
     for part, sent, stored in (("config", config, run.config), ("summary", summary, run.summary_metrics or {})):
         if wrong := [
             key for key in sorted(sent) if key not in stored or canonical(sent[key]) != canonical(stored[key])
         ]:
             return f"the {part} lacks {listed(wrong)}"
-    sums = {file.name: file.md5 for file in each_of(run.files(list(update.files)))} if update.files else {}
-    for name, content in update.files.items():
-        expected = hashlib.md5(content, usedforsecurity=False)
-        if sums.get(name) not in (base64.b64encode(expected.digest()).decode(), expected.hexdigest()):
+    if update.group and run.group != update.group:
+        return "the group is missing"
+    sums = checksums(run, list(files))
+    for name, content in files.items():
+        if sums.get(name) != md5_of(content):
             return f"the file {name} is missing"
     return None

@@ -1,0 +1,82 @@
+"""Puts a run's data set, base model and best checkpoint into MLflow's own fields. Nothing is uploaded."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from bridge.sinks.base import Lineage, RemoteRun
+from bridge.sinks.names import cut
+from bridge.support.digests import digest, short
+
+MODEL_TAG = "runbridge.model"
+"""Hex digits, by which a model is found again."""
+TRAINING = {"mlflow.data.context": "training"}
+_NAME_CHARS = 200
+_TAG_CHARS = 1000
+
+
+class Dataset(NamedTuple):
+    name: str
+    digest: str
+    source_type: str
+    source: str
+
+
+class Model(NamedTuple):
+    id: str
+    is_ready: bool
+
+
+class Store(Protocol):
+    def add_dataset(self, run_id: str, dataset: Dataset) -> None:
+        """Adding it again changes nothing."""
+
+    def models_of(self, run_id: str) -> set[str]:
+        """The ids of the run's inputs and outputs."""
+
+    def find_model(self, experiment_id: str, mark: str) -> Model | None:
+        """The oldest with that MODEL_TAG."""
+
+    def create_model(self, experiment_id: str, name: str, run_id: str | None, tags: Mapping[str, str]) -> Model: ...
+
+    def set_ready(self, model_id: str) -> None: ...
+
+    def add_input(self, run_id: str, model_id: str) -> None: ...
+
+    def add_output(self, run_id: str, model_id: str, step: int) -> None: ...
+
+
+def model_filter(mark: str) -> str:
+    return f"tags.`{MODEL_TAG}` = '{mark}'"
+
+
+def record(store: Store, run: RemoteRun, lineage: Lineage) -> None:
+    """May be repeated after an interruption. Before MLflow 3, the first call about a model is refused."""
+    if lineage.dataset:
+        name = cut(lineage.dataset, _NAME_CHARS)
+        store.add_dataset(run.id, Dataset(name, short(lineage.dataset), "code", json.dumps({"tags": {"name": name}})))
+    if lineage.base_model:
+        model = _model(store, run, lineage.base_model, lineage.base_model, made_by=None)
+        if model not in store.models_of(run.id):
+            store.add_input(run.id, model)
+    if lineage.checkpoint:
+        folder = posixpath.basename(lineage.checkpoint)
+        model = _model(store, run, f"{lineage.name} {folder}", lineage.checkpoint, made_by=run.id)
+        if model not in store.models_of(run.id):
+            store.add_output(run.id, model, lineage.checkpoint_step or 0)
+
+
+def _model(store: Store, run: RemoteRun, name: str, location: str, made_by: str | None) -> str:
+    """An external model has no files on the tracker, and can be registered all the same."""
+    experiment_id = run.handle.experiment_id
+    mark = digest(made_by, posixpath.basename(location) if made_by else location)  # a run's folder may move
+    tags = {MODEL_TAG: mark, "mlflow.model.isExternal": "true", "location": cut(location, _TAG_CHARS)}
+    legal_name = re.sub(r"""[/\\:.%"']""", "_", name)[-_NAME_CHARS:]
+    model = store.find_model(experiment_id, mark) or store.create_model(experiment_id, legal_name, made_by, tags)
+    if not model.is_ready:
+        store.set_ready(model.id)
+    return model.id
