@@ -5,6 +5,7 @@ What this module exports is public, with `bridge.callbacks` and `bridge.testing`
 
 from bridge.adapters import Adapter, Claim, Refusal, Role
 from bridge.api import read, sync, verify
+from bridge.callbacks.loop import record
 from bridge.commands.results import Report, SyncResult, VerifyResult
 from bridge.errors import (
     CutShortError,
@@ -56,6 +57,7 @@ __all__ = [
     "UsageError",
     "VerifyResult",
     "read",
+    "record",
     "sync",
     "verify",
 ]

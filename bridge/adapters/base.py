@@ -55,6 +55,8 @@ class Adapter(Protocol):
     """`recognise` is asked only about files that no other adapter takes, and that lie near a run."""
     reads_beginnings: bool = False
     """`read` also takes the beginning of a file, and is given one for a cheap look."""
+    names_predecessors: bool = False
+    """`read` may give `Facts.continues`, so a file is read before its run's root is settled."""
 
     def claim(self, file: File) -> Claim | Refusal | None:
         """Decides by the file's name and the names around it, without opening it."""

@@ -1,8 +1,9 @@
-"""`runbridge.json`: what a training callback recorded."""
+"""`runbridge.json`: what a callback or `bridge.record` recorded."""
 
 from __future__ import annotations
 
 import math
+import posixpath
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -11,14 +12,16 @@ from bridge.adapters import trainer
 from bridge.adapters.base import Adapter, Claim
 from bridge.adapters.frameworks import lightning
 from bridge.errors import FormatError
-from bridge.model import Facts, Hardware, Param, Series, Sharding, Tag
+from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
+from bridge.model.run import SYSTEM_PREFIX
 from bridge.parsing import jsons, limits
 from bridge.parsing.columns import to_columns, whole
-from bridge.parsing.files import File
+from bridge.parsing.files import File, Folder, parent_of
 from bridge.parsing.flatten import flatten
 
 FILE_NAME = "runbridge.json"
 VERSION = 1
+_SAMPLE_KEY = f"{SYSTEM_PREFIX}sample"
 
 
 class LoggedRow(BaseModel):
@@ -35,13 +38,16 @@ class TrainingRecord(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     format: int = VERSION
-    framework: Literal["huggingface", "lightning"]
+    framework: Literal["huggingface", "lightning", "loop"]
     name: str | None = None
     started: float
+    ended: float | None = None
     finished: bool = False
+    exit: Exit | None = None
     step: int = 0
     rows: list[LoggedRow] = []
     abandoned: list[LoggedRow] = []
+    system: list[LoggedRow] = []
     params: dict[str, Param] = {}
     derived_params: dict[str, Param] = {}
     tags: dict[str, Tag] = {}
@@ -51,6 +57,14 @@ class TrainingRecord(BaseModel):
     logged_to: list[str] = []
     logged_under: dict[str, str] = {}
     destination: dict[str, str] = {}
+    group: str | None = None
+    search: str | None = None
+    """Like `continues`, a path from this file's folder."""
+    continues: str | None = None
+    """The folder in which the training went on before it was resumed, with `resumes_after` as its last step."""
+    resumes_after: int | None = None
+    checkpoints: str | None = None
+    """Where they are saved, by which a resume knows its predecessor."""
 
 
 def load_record(file: File) -> TrainingRecord:
@@ -67,6 +81,7 @@ def load_record(file: File) -> TrainingRecord:
 
 class Record(Adapter):
     patterns = (FILE_NAME, "runbridge-[0-9]*.json")
+    names_predecessors = True
 
     def claim(self, file: File) -> Claim | None:
         return Claim(file.folder.path)
@@ -74,7 +89,15 @@ class Record(Adapter):
     def read(self, file: File) -> Facts:
         record = load_record(file)
         too_far = sum(abs(row.step) > limits.STEP for row in record.rows)
-        same = Facts.model_fields.keys() - {"format", "abandoned", "params", "derived_params"}
+        same = Facts.model_fields.keys() - {
+            "format",
+            "abandoned",
+            "params",
+            "derived_params",
+            "system",
+            "search",
+            "continues",
+        }
         return Facts(
             format="runbridge",
             rank=4,
@@ -82,16 +105,31 @@ class Record(Adapter):
             warnings=[f"left out {too_far} row(s): {limits.past(limits.STEP, 'a step')}"] if too_far else [],
             series=_series(record.rows, record.framework),
             abandoned=_series(record.abandoned, record.framework),
+            system=[series.but(step_key=_SAMPLE_KEY) for series in _columns(record.system)],
+            search=_from(file.folder, record.search),
+            continues=_from(file.folder, record.continues),
             params=flatten(record.params),
             derived_params=flatten(record.derived_params),
             **{name: value for name, value in record if name in same},
         )
 
 
-def _series(rows: list[LoggedRow], framework: str) -> list[Series]:
+def _from(folder: Folder, relative: str | None) -> str | None:
+    path = folder.path
+    for name in (relative or "").split("/"):
+        path = parent_of(path) if name == ".." else posixpath.join(path, name)
+    return path if relative else None
+
+
+def _columns(rows: list[LoggedRow]) -> list[Series]:
     rows = [row for row in rows if abs(row.step) <= limits.STEP]
     times = [math.nan if row.time is None else row.time for row in rows]
-    found = to_columns([row.values for row in rows], [row.step for row in rows], times).series
+    return to_columns([row.values for row in rows], [row.step for row in rows], times).series
+
+
+def _series(rows: list[LoggedRow], framework: str) -> list[Series]:
     if framework == "huggingface":
-        return [trainer.charted(series) for series in found]
-    return [series.but(step_key=lightning.STEP_KEY) for series in found]
+        return list(map(trainer.charted, _columns(rows)))
+    return [
+        series.but(step_key=lightning.STEP_KEY if framework == "lightning" else "step") for series in _columns(rows)
+    ]

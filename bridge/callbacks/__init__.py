@@ -1,1 +1,1 @@
-"""Hooks for training frameworks. Import the one for yours: `huggingface` or `lightning`."""
+"""Records a live training. Import the callback for your framework, `huggingface` or `lightning`, or use `record`."""

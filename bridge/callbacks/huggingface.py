@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import os
 import pickle
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import Trainer, TrainerCallback
 
 from bridge.adapters import trainer
 from bridge.adapters.record import TrainingRecord
 from bridge.callbacks import machine
-from bridge.callbacks.recorder import logged_row
-from bridge.callbacks.session import Session, harmless
+from bridge.callbacks.record_file import logged_row
+from bridge.callbacks.recorder import Recorder, harmless
 from bridge.parsing import limits, pickles
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
@@ -21,34 +25,94 @@ from bridge.parsing.inert import fields_of
 __all__ = ["RunbridgeCallback"]
 
 
-class RunbridgeCallback(Session, TrainerCallback):
-    """Writes `runbridge.json` into `output_dir`, and syncs that folder when training ends."""
+class RunbridgeCallback(Recorder, TrainerCallback):
+    """Writes `runbridge.json` into `output_dir`, and syncs that folder however training ends."""
+
+    _trainer: Any = None
+    """Set during `Trainer.train`, whose return is then the end."""
+    _state: Any = None
+    _rows_seen = 0
+    _loop_is_over = False
 
     @harmless
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        if state.is_world_process_zero:
-            record = _record(args, model)
-            record.step = state.global_step
-            record.rows = [logged_row(row["step"], row, None) for row in state.log_history]
-            self._begin(args.output_dir, record, state.global_step + 1 if state.global_step else None)
+        if not state.is_world_process_zero:
+            return
+        self._state, self._rows_seen, self._loop_is_over = state, len(state.log_history), False
+        record, folder = _record(args, model), args.output_dir
+        record.step = state.global_step
+        record.rows = [logged_row(row["step"], row, None) for row in state.log_history]
+        if state.trial_params and self._trainer:
+            folder = self._trainer._get_output_dir(self._trainer._trial)
+            record.search = Path(os.path.relpath(args.output_dir, folder)).as_posix()
+            record.params |= flatten(machine.plain_data(state.trial_params), "trial")
+        self._watch_sigterm()
+        self._begin(folder, record, state.global_step + 1 if state.global_step else None, model)
 
     @harmless
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if self._recorder and logs:
-            self._recorder.log(state.global_step, logs)
+        self._rows_seen = len(state.log_history)
+        if logs:
+            self._log(state.global_step, logs)
 
     @harmless
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._found_best(state.best_model_checkpoint)
         self._saved()
 
     @harmless
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._end()
+        self._loop_is_over = True
+        if self._trainer is None:
+            self._returned()
 
     @harmless
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._recorder and self._recorder.record.finished:  # a last `evaluate()`
+        if self._file and not self._sampler:  # a last `evaluate()`
             self._end()
+
+    def _catch_up(self) -> None:
+        """A callback that comes before this one may have raised the error."""
+        for row in self._state.log_history[self._rows_seen :]:
+            self._log(row["step"], row)
+        self._found_best(self._state.best_model_checkpoint)
+
+    def _returned(self) -> None:
+        if self._sampler:
+            self._end(self._terminated if self._state.global_step < self._state.max_steps else None)
+
+    def _raised(self, error: BaseException) -> None:
+        # The Trainer ends a trial in good order before it prunes it. Any other error that late is not the training's.
+        if self._loop_is_over and type(error).__name__ != "TrialPruned":
+            self._returned()
+        elif self._sampler:
+            self._died(error)
+
+
+def _reporting_its_end(train: Callable[..., Any]) -> Callable[..., Any]:
+    """The Trainer tells no callback of an error, nor of a trial's folder. Without ours, this changes nothing."""
+
+    @functools.wraps(train)
+    def reporting(self: Any, *args: Any, **options: Any) -> Any:
+        callbacks = getattr(getattr(self, "callback_handler", None), "callbacks", ())
+        ours = [one for one in callbacks if isinstance(one, RunbridgeCallback)]
+        for callback in ours:
+            callback._trainer = self
+        try:
+            return train(self, *args, **options)
+        except BaseException as error:
+            for callback in ours:
+                callback._raised(error)
+            raise
+        finally:
+            for callback in ours:
+                callback._trainer = None
+                callback._returned()
+
+    return reporting
+
+
+Trainer.train = _reporting_its_end(Trainer.train)
 
 
 def _arguments(args: Any) -> dict[Any, Any]:

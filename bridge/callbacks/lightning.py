@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from bridge.adapters.record import TrainingRecord
+from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
-from bridge.callbacks.session import Session, harmless
+from bridge.callbacks.dying import exit_by_sigterm
+from bridge.callbacks.record_file import record_in
+from bridge.callbacks.recorder import Recorder, harmless
 from bridge.model import Sharding
+from bridge.model.redaction import redacted_params, redacted_path
+from bridge.model.settings import differing, settings_of
 from bridge.parsing.flatten import flatten
 
 # The two packages do not accept each other's classes, so this follows the one that the training imported.
@@ -44,14 +50,15 @@ class _Tap(DummyLogger):
 
     @harmless
     def log_metrics(self, metrics: Any, step: int | None = None) -> None:
-        if recorder := self._callback._recorder:
-            recorder.log(recorder.record.step if step is None else int(step), metrics)
+        if file := self._callback._file:
+            file.log(file.record.step if step is None else int(step), metrics)
 
 
-class RunbridgeCallback(Session, Callback):
-    """Writes `runbridge.json` into `trainer.log_dir`, and syncs that folder when fitting or a later test ends."""
+class RunbridgeCallback(Recorder, Callback):
+    """Writes `runbridge.json` into `trainer.log_dir`, and syncs that folder however fitting or a later test ends."""
 
     _folder = ""
+    _is_beginning = False
 
     def _attach(self, trainer: Any) -> None:
         if not any(isinstance(logger, _Tap) for logger in trainer.loggers):
@@ -67,13 +74,21 @@ class RunbridgeCallback(Session, Callback):
         # Every process must ask, as the answer is broadcast.
         self._folder = trainer.log_dir or trainer.default_root_dir
         self._attach(trainer)
+        self._is_beginning, self._terminated = trainer.is_global_zero, None
 
     @harmless
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.is_global_zero:
+        """Only now has a checkpoint been restored."""
+        if self._is_beginning:
+            self._is_beginning = False
             # Loggers count batches, where `global_step` counts the steps of every optimizer.
             step = getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step)
-            self._begin(self._folder, _record(trainer, pl_module), step or None)
+            record = _record(trainer, pl_module)
+            if step and trainer.ckpt_path:
+                _link_to_earlier_part(record, Path(self._folder).resolve(), str(trainer.ckpt_path), step)
+            self._begin(self._folder, record, step or None, pl_module)
+
+    on_sanity_check_start = on_train_start
 
     @harmless
     def on_test_start(self, trainer: Any, pl_module: Any) -> None:
@@ -87,24 +102,63 @@ class RunbridgeCallback(Session, Callback):
 
     @harmless
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Any) -> None:
+        self._found_best(_best_checkpoint(trainer))
         self._saved()
+
+    def _wind_up(self, trainer: Any) -> bool:
+        """False where this stage was not recorded."""
+        if not self._detach(trainer):
+            return False
+        self._found_best(_best_checkpoint(trainer))
+        for logger in trainer.loggers if self._file else ():
+            harmless(logger.save)()  # they would write their last rows only after the sync
+        return True
 
     @harmless
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if self._detach(trainer):
+        if self._wind_up(trainer):
             self._end()
 
     @harmless
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        if self._detach(trainer):
-            self._end(finished=False, sync=isinstance(exception, Exception))
+        """Lightning has its own handler for SIGTERM, which raises at the end of the batch."""
+        self._terminated = exit_by_sigterm() if trainer.received_sigterm else None
+        if self._wind_up(trainer):
+            self._died(exception)
+
+
+def _best_checkpoint(trainer: Any) -> str | None:
+    """One that monitors nothing calls its latest checkpoint the best."""
+    monitoring = (one for one in trainer.checkpoint_callbacks if getattr(one, "monitor", None))
+    return next((one.best_model_path for one in monitoring), None)
+
+
+def _link_to_earlier_part(record: TrainingRecord, folder: Path, checkpoint: str, step: int) -> None:
+    """A logger begins a new `version_N` on each resume. With other hyperparameters, that is another training."""
+    around = list(Path(checkpoint).resolve().parents[:3])
+    siblings = sorted(folder.parent.glob(f"*/{FILE_NAME}"), key=os.path.getmtime, reverse=True)
+    settings = settings_of(redacted_params(record.derived_params))
+    for other in dict.fromkeys([*around, *(file.parent for file in siblings[:1])]):
+        earlier = record_in(other)
+        saved_it = earlier and (other in around or earlier.checkpoints == around[0].as_posix())
+        if earlier and saved_it and not differing(settings, settings_of(earlier.derived_params)):
+            if other != folder:
+                record.continues, record.resumes_after = (
+                    Path(os.path.relpath(other, folder)).as_posix(),
+                    min(step - 1, earlier.step),
+                )
+            return
+    if not (folder / FILE_NAME).exists():
+        record.tags["resumed_from"] = checkpoint
 
 
 def _record(trainer: Any, module: Any) -> TrainingRecord:
     strategy = type(trainer.strategy).__name__.removesuffix("Strategy").lower()
     settings = {name: getattr(trainer, name, None) for name in _TRAINER_SETTINGS}
+    checkpoints = getattr(trainer.checkpoint_callback, "dirpath", None)
     return TrainingRecord(
         framework="lightning",
+        checkpoints=checkpoints and redacted_path(Path(checkpoints).resolve().as_posix()),
         started=time.time(),
         params=flatten(machine.plain_data(settings), "trainer"),
         derived_params=flatten(machine.plain_data(module.hparams)),  # hparams.yaml has them as given

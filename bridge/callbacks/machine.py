@@ -15,7 +15,21 @@ from typing import Any
 from bridge.adapters.devices import accelerator, positive
 from bridge.model import Hardware
 
-_LIBRARIES = ("torch", "transformers", "accelerate", "peft", "trl", "deepspeed", "datasets", "lightning", "numpy")
+_LIBRARIES = (
+    "torch",
+    "transformers",
+    "accelerate",
+    "peft",
+    "trl",
+    "deepspeed",
+    "datasets",
+    "lightning",
+    "numpy",
+    "pytorch_lightning",
+    "jax",
+    "flax",
+    "optax",
+)
 _DEEPEST = 12
 
 
@@ -35,11 +49,22 @@ def hardware(device: Any, world_size: int, per_node: int | None = None, nodes: i
     return found
 
 
+def hardware_holding(arrays: Sequence[Any], processes: int) -> Hardware:
+    """For a loop of one's own, where only the model's arrays show the device."""
+    if arrays and hasattr(arrays[0], "requires_grad"):
+        return hardware(arrays[0].device, processes)
+    found = Hardware(world_size=processes)
+    if arrays and hasattr(arrays[0], "devices"):
+        device = next(iter(arrays[0].devices()))
+        found.accelerator = accelerator(device.platform)
+        if device.platform == "gpu":
+            found.gpu_name, found.gpu_count = device.device_kind, sys.modules["jax"].local_device_count()
+    return found
+
+
 def software() -> dict[str, str]:
     """The libraries that the training has loaded."""
-    versions = {
-        name: getattr(sys.modules.get(name), "__version__", None) for name in (*_LIBRARIES, "pytorch_lightning")
-    }
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     versions["cuda"] = getattr(getattr(sys.modules.get("torch"), "version", None), "cuda", None)
     return {"python": platform.python_version()} | {name: str(found) for name, found in versions.items() if found}
 

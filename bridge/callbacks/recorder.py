@@ -1,82 +1,167 @@
-"""Keeps `runbridge.json` up to date during a training."""
+"""What the callbacks and `bridge.record` do: record a training and sync it, without ever failing it."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import math
+import functools
+import logging
 import os
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from bridge.adapters.record import FILE_NAME, LoggedRow, TrainingRecord, load_record
-from bridge.errors import FormatError
-from bridge.model.redaction import redacted_params
-from bridge.parsing.columns import leaves, number
-from bridge.parsing.files import Folder
+from bridge.adapters.record import TrainingRecord
+from bridge.callbacks.delivery import Delivery
+from bridge.callbacks.dying import SigtermWatch, exit_by_sigterm, exit_of
+from bridge.callbacks.launch import launch_tags
+from bridge.callbacks.parameters import parameter_tags
+from bridge.callbacks.record_file import RecordFile, record_in
+from bridge.callbacks.sampling import Sampler
+from bridge.commands.options import Options
+from bridge.model import Exit
+from bridge.model.redaction import redacted_text
 
-_WRITE_EVERY_SECONDS = 30
-_SHARE_OF_TIME = 0.01
+F = TypeVar("F", bound=Callable[..., None])
+
+_log = logging.getLogger("runbridge")
+_DEFAULTS = {"mlflow": ("experiment", "MLFLOW_EXPERIMENT_NAME"), "wandb": ("project", "WANDB_PROJECT")}
+_OF_THIS_PROCESS = ("_file", "_delivery", "_sampler", "_sigterm", "_trainer")
 
 
-def logged_row(step: int, values: Mapping[str, Any], moment: float | None) -> LoggedRow:
-    numbers = {}
-    for key, value in values.items():
-        for name, leaf in leaves(str(key), value):
-            with contextlib.suppress(ValueError, RuntimeError, TypeError):  # a tensor of several values
-                if name != "step" and (found := number(leaf.item() if hasattr(leaf, "item") else leaf)) is not None:
-                    numbers[name] = found
-    return LoggedRow(step=step, time=moment, values=numbers)
+def harmless(hook: F) -> F:
+    @functools.wraps(hook)
+    def guarded(*args: Any, **options: Any) -> None:
+        try:
+            hook(*args, **options)
+        except Exception as error:
+            _log.warning("runbridge: %s failed, and training goes on: %s", hook.__name__, redacted_text(repr(error)))
+
+    return cast(F, guarded)
 
 
 class Recorder:
-    def __init__(self, folder: Path, record: TrainingRecord, resumed_at: int | None) -> None:
-        """`record` may come with the rows of a checkpoint. `resumed_at` is the first step that is trained anew."""
-        self.folder, self.record = folder, record
-        self._path = folder / FILE_NAME
-        self._next_write = 0.0
-        for field in ("params", "derived_params", "tags", "logged_under"):
-            setattr(record, field, redacted_params(getattr(record, field)))
-        if self._path.exists() and not self._continue_earlier(resumed_at):
-            # It may be the only record of that training, and not yet synced.
-            self._path.rename(folder / f"runbridge-{self._path.stat().st_mtime_ns // 1_000_000}.json")
+    """A subclass calls `_begin`, then `_log` and `_saved`, and at last `_end` or `_died`."""
 
-    def _continue_earlier(self, resumed_at: int | None) -> bool:
-        if resumed_at is None:
-            return False
+    _file: RecordFile | None = None
+    _delivery: Delivery | None = None
+    _sampler: Sampler | None = None
+    """Set while the training is under way."""
+    _sigterm: SigtermWatch | None = None
+    _terminated: Exit | None = None
+    """Set once SIGTERM has come, and the training's own handler has not ended it at once."""
+
+    def __init__(
+        self,
+        to: str | Iterable[str] | None = "mlflow",
+        *,
+        sync_on_save: bool = False,
+        timeout: float = 60,
+        **options: Any,
+    ) -> None:
+        """`to=None` only records. `timeout` is the longest that the end of training waits for the tracker.
+
+        The other options are `name`, `tags`, `group`, `files`, `no_media`, `tracking_uri`, `experiment`, `project`
+        and `entity`.
+        """
+        self._options = Options.from_python("sync", ".", options | {"to": to or ()}, callback=True)
+        self._sync_on_save, self._timeout = sync_on_save, timeout
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
+
+    def _begin(
+        self, folder: str | os.PathLike[str], record: TrainingRecord, resumed_at: int | None, model: Any
+    ) -> None:
+        options, folder = self._options, Path(folder).resolve()
+        record.name, record.group = options.name or record.name, options.group
+        if record.name and record.search:
+            record.name += f" ({folder.name})"
+        record.tags |= launch_tags(record.params | record.derived_params) | parameter_tags(model) | dict(options.tags)
+        given = {option: value for option, _ in _DEFAULTS.values() if (value := getattr(options, option))}
+        for tracker, (option, variable) in _DEFAULTS.items():
+            # Even the default is recorded, so that a cron job with other variables finds the same run.
+            if value := os.environ.get(variable) or (tracker in options.to and "runbridge"):
+                record.destination[option] = value
+        self._stop_sampling()
+        self._file = None
+        self._file = RecordFile(folder, record, resumed_at)
+        record.destination |= given
+        self._delivery, self._sampler = Delivery(_parts(folder, record), options), Sampler(self._file.add_sample)
+        atexit.register(self._at_exit, os.getpid())
+        self._file.write()
+
+    def _watch_sigterm(self) -> None:
+        self._terminated = None
+        self._sigterm = self._sigterm or SigtermWatch(lambda: self._end(exit_by_sigterm()), self._note_sigterm)
+
+    @harmless
+    def _note_sigterm(self) -> None:
+        """What grace the job has is left to its own handler, which may end the process in any way, or not at all."""
+        self._terminated = exit_by_sigterm()
+        if self._file and self._sampler:
+            self._file.set_exit(self._terminated)
+            self._file.write()
+            self._file.set_exit(None)
+
+    def _log(self, step: int, values: Mapping[str, Any]) -> None:
+        if self._file:
+            self._file.log(step, values)
+
+    def _saved(self) -> None:
+        if self._file and self._delivery:
+            self._file.write()
+            if self._sync_on_save:
+                self._delivery.start_if_idle()
+
+    def _found_best(self, checkpoint: object) -> None:
+        if self._file and checkpoint:
+            self._file.tag("best_checkpoint", str(checkpoint))
+
+    def _catch_up(self) -> None:
+        """For a subclass to record what it has not been told, just before the end."""
+
+    @harmless
+    def _died(self, error: BaseException) -> None:
+        # A second Ctrl-C ends the wait for the tracker, and does not take the first error's place.
+        with contextlib.suppress(KeyboardInterrupt):
+            self._end(self._terminated or exit_of(error))
+
+    def _at_exit(self, pid: int) -> None:
+        """The last resort, for a framework that has not reported the end."""
+        if pid == os.getpid() and self._sampler:
+            self._died(getattr(sys, "last_value", None) or SystemExit())
+
+    @harmless
+    def _end(self, exit: Exit | None = None) -> None:
+        """Called again, as after a later evaluation, it sends what has been added, and the end stays as it was."""
         try:
-            earlier, record = load_record(Folder(self.folder.as_posix()).file(FILE_NAME)), self.record
-        except FormatError:
-            return False
-        if earlier.rows and record.rows and not _alike(earlier.rows[0], record.rows[0]):
-            return False
-        kept = [row for row in earlier.rows if row.step < resumed_at]
-        record.rows = kept + [row for row in record.rows if not kept or row.step > kept[-1].step]
-        record.abandoned = earlier.abandoned + [row for row in earlier.rows if row.step >= resumed_at]
-        record.started, record.destination = earlier.started, record.destination | earlier.destination
-        return True
+            if self._file and self._delivery:
+                if self._sampler:
+                    self._stop_sampling()
+                    harmless(self._catch_up)()
+                    self._file.record.finished, self._file.record.ended = exit is None, time.time()
+                    self._file.set_exit(exit)
+                self._file.write()
+                self._delivery.finish(self._timeout)
+        finally:
+            if self._sigterm:
+                self._sigterm.end()
+                self._sigterm = None
 
-    def log(self, step: int, values: Mapping[str, Any]) -> None:
-        self.record.rows.append(logged_row(step, values, time.time()))
-        self.record.step = max(self.record.step, step)
-        # Writing now and then means that a training without checkpoints leaves a record even if it is killed.
-        if time.monotonic() >= self._next_write or self.record.finished:
-            self.write()
-
-    def write(self) -> None:
-        began = time.monotonic()
-        self._next_write = began + _WRITE_EVERY_SECONDS
-        self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / f".{FILE_NAME}.draft"
-        with open(draft, "w", encoding="utf-8") as file:
-            file.write(self.record.model_dump_json())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
-        self._next_write = max(self._next_write, began + (time.monotonic() - began) / _SHARE_OF_TIME)
+    def _stop_sampling(self) -> None:
+        atexit.unregister(self._at_exit)
+        if sampler := self._sampler:
+            self._sampler = None
+            sampler.stop()
 
 
-def _alike(left: LoggedRow, right: LoggedRow) -> bool:
-    pairs = ((value, right.values[key]) for key, value in left.values.items() if key in right.values)
-    return left.step == right.step and all(a == b or (math.isnan(a) and math.isnan(b)) for a, b in pairs)
+def _parts(folder: Path, record: TrainingRecord | None) -> list[Path]:
+    """The folders of the training, where a resume began a new one."""
+    folders = [folder]
+    while record and record.continues and (earlier := (folders[0] / record.continues).resolve()) not in folders:
+        if record := record_in(earlier):
+            folders.insert(0, earlier)
+    return folders

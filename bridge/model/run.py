@@ -59,6 +59,8 @@ class Facts(BaseModel):
     """Streams of one session, such as `train/` and `validation/`, belong to one run. By default, the stream."""
     resumes_after: int | None = None
     """The piece begins in the middle of a training, which had logged this step."""
+    continues: str | None = None
+    """The folder that holds that training's earlier part."""
     restarts_at: int | None = None
     """The file declares void what its stream logged earlier from this step on."""
     part: str | None = None

@@ -57,7 +57,7 @@ def _model(run: Run) -> str:
 def _result(run: Run) -> str:
     checkpoint = _quoted(str(run.tags.get("best_checkpoint", "")).replace("\\", "/").rstrip("/").rpartition("/")[2])
     if best := run.metrics.get("best_metric"):
-        name = _quoted(run.tags.get("best_metric_name") or run.params.get("metric_for_best_model")) or "value"
+        name = _quoted(run.params.get("metric_for_best_model")) or "value"
         return f"best {name} {best.values[-1]:.5g} at step {best.steps[-1]:,}" + (checkpoint and f", in {checkpoint}")
     # Only of a loss is it known which way is better.
     curves = [one for one in run.history.values() if not one.summary and np.isfinite(one.values).any()]

@@ -35,7 +35,13 @@ class Gathering:
         self.roots = neighbours.joined(self.roots, neighbours.sharing_points(self.roots, self._openings))
         self._attach_by_name()  # a resume is known by its settings too
         before = len(self.roots)
-        for rule in (neighbours.resumed, neighbours.only_other_logs, neighbours.nested, neighbours.named_by_a_job):
+        for rule in (
+            neighbours.said_to_resume,
+            neighbours.resumed,
+            neighbours.only_other_logs,
+            neighbours.nested,
+            neighbours.named_by_a_job,
+        ):
             self.roots = neighbours.joined(self.roots, rule(self.roots, self._openings))
         if len(self.roots) < before:
             self._attach_by_name()

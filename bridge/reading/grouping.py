@@ -51,6 +51,8 @@ def trainings(sources: list[Source], chains: type[Chains] = Chains) -> tuple[lis
     empty = [log for log in logs if not log.history]
     if not timelines and empty:
         loose += empty[-1].sources
+        # Of two files that it began, only one may say how it ended.
+        loose += [source for log in empty[-2:-1] for source in log.sources if source.facts.exit]
     return sorted(timelines, key=lambda timeline: timeline.age_order), loose
 
 

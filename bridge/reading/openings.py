@@ -47,6 +47,8 @@ class Opening:
         """Those that a resume leaves as they are."""
         self.outputs: list[str] = stored.get("outputs", [])
         """`path_digest` of each folder that the settings say the training writes to."""
+        self.continues: str | None = stored.get("continues")
+        """A digest of `Facts.continues`."""
 
     @cached_property
     def curves(self) -> dict[str, Series]:
@@ -97,6 +99,10 @@ def reads_beginnings(entry: Entry) -> bool:
     return bool(getattr(_adapter(entry), "reads_beginnings", False))
 
 
+def names_predecessors(entry: Entry) -> bool:
+    return bool(getattr(_adapter(entry), "names_predecessors", False))
+
+
 def _first_facts(entry: Entry) -> Facts:
     """Looks further until a curve has a few points: a graph or a long header may come first."""
     file, size = entry.file, _FIRST_LOOK_BYTES * (16 if is_url(entry.file.path) else 1)
@@ -136,5 +142,6 @@ def _summary(facts: Facts, which: Any) -> dict[str, Any]:
         "axis": _axis(curves[0]) if curves and not facts.session else None,
         "span": (min(times), max(times)) if times else None,
         "settings": {short(key): short(value) for key, value in settings.items() if "/" not in value},
+        "continues": facts.continues and digest(facts.continues),
         "outputs": list(filter(None, (path_digest(value) for value in outputs if isinstance(value, str)))),
     }

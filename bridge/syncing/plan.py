@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,7 @@ from bridge.syncing.overflow import PARAMS_FILE
 from bridge.syncing.times import Clock, anchor_for
 
 _MOST_REMEMBERED = 16
+_STEP_IN_A_NAME = re.compile(r"(?:checkpoint|step)[-_=]?(\d{1,15})(?!\d)")
 
 
 @dataclass
@@ -132,8 +134,8 @@ def _add_lineage(diff: Diff, update: Update, after: State) -> None:
     run = diff.run
     base_model, dataset = (str(run.tags.get(tag, "")) or None for tag in ("base_model", "dataset"))
     best = None if diff.status == "running" else run.best_checkpoint  # until the end, a better one may follow
-    step = int(run.metrics["best_metric"].steps[-1]) if best and "best_metric" in run.metrics else None
-    lineage = Lineage(run.name, base_model, dataset, best, step)
+    step = _STEP_IN_A_NAME.search(posixpath.basename(best or ""))
+    lineage = Lineage(run.name, base_model, dataset, best, int(step[1]) if step else None)
     if (base_model or dataset or best) and after.lineage != (digest := short(base_model, dataset, best)):
         update.lineage, after.lineage = lineage, digest
 

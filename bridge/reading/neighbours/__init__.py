@@ -6,7 +6,7 @@ Each rule yields pairs of roots. Names suggest a pair; only then are files opene
 from bridge.reading.neighbours.by_nesting import named_by_a_job, nested, only_other_logs
 from bridge.reading.neighbours.by_place import at_one_place
 from bridge.reading.neighbours.by_points import sharing_points
-from bridge.reading.neighbours.by_steps import resumed
+from bridge.reading.neighbours.by_steps import resumed, said_to_resume
 from bridge.reading.neighbours.pairs import by_path_digest, depth_below, joined, logs_below
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "nested",
     "only_other_logs",
     "resumed",
+    "said_to_resume",
     "sharing_points",
 ]

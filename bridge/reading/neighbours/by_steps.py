@@ -15,10 +15,20 @@ from bridge.reading.neighbours.pairs import (
     are_trials,
     settings_files,
 )
-from bridge.reading.openings import Openings, reads_beginnings
+from bridge.reading.openings import Openings, names_predecessors, reads_beginnings
 from bridge.reading.roots import Root
+from bridge.support.digests import digest
 
 _MOST_TRIED = 5
+
+
+def said_to_resume(roots: list[Root], openings: Openings) -> Iterator[Pair]:
+    """A record that names the folder of the training's earlier part."""
+    records = [(root, entry) for root in roots for entry in root.histories if names_predecessors(entry)]
+    homes: dict[str | None, Root] = {digest(entry.file.folder.path): root for root, entry in records}
+    for later, entry in records if len(homes) > 1 else ():
+        if earlier := homes.get(openings.beginning(entry).continues):
+            yield earlier, later
 
 
 def resumed(roots: list[Root], openings: Openings) -> Iterator[Pair]:
