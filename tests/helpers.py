@@ -10,12 +10,23 @@ from typing import NamedTuple
 
 import bridge
 from bridge import Limits, cli
+from bridge.model.attachment import KINDS
 
 PROJECT = Path(__file__).parents[1]
 FIXTURES = PROJECT / "tests" / "fixtures"
 SECRET = "dummy-secret-must-not-leak"
-LIKE_MLFLOW = Limits(param_chars=6000, tag_chars=5000, typed_values=False, params_can_change=False)
-LIKE_WANDB = Limits(tags_are_params=True, chart_names=True, key_is_id=True)
+LIKE_MLFLOW = Limits(
+    param_chars=6000,
+    tag_chars=5000,
+    typed_values=False,
+    params_can_change=False,
+    knows_failed=True,
+    attachments=KINDS - {"histogram"},
+    groups="parent",
+)
+LIKE_WANDB = Limits(
+    tags_are_params=True, chart_names=True, key_is_id=True, knows_failed=True, attachments=KINDS, groups="label"
+)
 
 
 @contextlib.contextmanager
@@ -70,7 +81,7 @@ def points(run, key):
 
 
 def history(run):
-    return {key: points(run, key) for key in run.metrics}
+    return {key: points(run, key) for key in run.history}
 
 
 class Ran(NamedTuple):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ def _template() -> Any:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("bridge.pages", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    pages.filters.update(size=size_text, counted=counted, listed=listed, shape=_shape, partition=_partition)
+    pages.filters.update(size=size_text, counted=counted, listed=listed, shape=_shape)
     return pages.get_template("sharding.html")
 
 
@@ -49,8 +50,19 @@ class _Layout:
         self.sized = all(array.bytes is not None for array in sharding.arrays)
         self._largest_first = sorted(sharding.arrays, key=lambda array: -(array.bytes or 0))
         self.modules = _modules(self._largest_first)
+        is_placed = any(array.sharded is not None for array in sharding.arrays)
+        self.is_size_alone = bool(sharding.arrays) and not (is_placed or sharding.devices or sharding.strategy)
+        """Most weights are saved without a word about devices, and nothing is amiss with that."""
+        self.columns = {
+            heading: text
+            for heading, (field, text) in _COLUMNS.items()
+            if any(getattr(array, field) is not None for array in sharding.arrays)
+        }
 
     def figures(self) -> Iterator[tuple[str, str]]:
+        shapes = [array.shape for array in self.sharding.arrays if array.shape is not None]
+        if self.is_size_alone and len(shapes) == len(self.sharding.arrays):
+            yield "values", f"{sum(map(math.prod, shapes)):,}"
         for key, value in self.sharding.tags().items():
             name = key.removeprefix("sharding.")
             text = value if isinstance(value, str) else size_text(value) if name.startswith("bytes") else f"{value:,}"
@@ -120,3 +132,14 @@ def _partition(array: Array) -> str:
     if array.partition is None:
         return f"{_shape(array.splits)} pieces"
     return f"({', '.join('+'.join(axes) or '-' for axes in array.partition)})"
+
+
+_COLUMNS: dict[str, tuple[str, Callable[[Array], str]]] = {
+    "shape": ("shape", lambda array: _shape(array.shape)),
+    "dtype": ("dtype", lambda array: array.dtype or "unknown"),
+    "partition": ("sharded", _partition),
+    "shard": ("shard_shape", lambda array: _shape(array.shard_shape)),
+    "size": ("bytes", lambda array: size_text(array.bytes)),
+    "per device": ("bytes_per_device", lambda array: size_text(array.bytes_per_device)),
+}
+"""For each heading, the field that must be known of some array, and a cell's text."""

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import bridge
 from bridge.testing.faults import FaultySink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
@@ -27,6 +28,19 @@ class SinkContract:
     @pytest.fixture
     def training(self, tracker):
         return Training(tracker.folder / "out").train(10)
+
+    @pytest.fixture
+    def with_attachments(self, sink, training):
+        if not sink.limits.attachments >= {"image", "table", "file"}:
+            pytest.skip("the sink does not take images, tables and files")
+        (training.folder / "README.md").write_text("The first version")
+        return training.log_media()
+
+    @pytest.fixture
+    def sweep(self, sink, tracker):
+        if not sink.limits.groups:
+            pytest.skip("the sink has no groups")
+        return [Training(tracker.folder / "sweep" / f"trial{seed}", seed).train(3) for seed in range(3)]
 
     def test_a_run_arrives_whole(self, tracker):
         training = Training(tracker.folder / "out", max_steps=10, hub_token=SECRET, layers=[1, 2]).train(10)
@@ -356,3 +370,70 @@ class SinkContract:
         differences = "\n".join(tracker.verify()[0].differences)
         assert "loss: 2 point(s) missing, the first at step 11" in differences
         assert "loss: 1 point(s) doubled, the first at step 2" in differences
+
+    def test_a_failed_run_says_why_until_it_is_resumed(self, tracker):
+        with pytest.raises(MemoryError), bridge.record(tracker.folder, None) as recorder:
+            recorder.log({"loss": 0.7}, 1)
+            raise MemoryError("no room")
+        run = tracker.run(tracker.one().run_id)
+        assert run.status == ("failed" if tracker.sink.limits.knows_failed else "killed")
+        assert (run.tags["exit.reason"], run.tags["exit.message"]) == ("out_of_memory", "MemoryError: no room")
+        tracker.assert_settled()
+        with bridge.record(tracker.folder, None) as recorder:
+            recorder.log({"loss": 0.6}, 2)
+        resumed = tracker.run(tracker.one().run_id)
+        assert (resumed.id, resumed.status, "exit.reason" in resumed.tags) == (run.id, "finished", False)
+
+    def test_a_description_follows_the_run_until_someone_edits_it(self, tracker, training):
+        run_id = tracker.one().run_id
+        if tracker.run(run_id).description is None:
+            pytest.skip("the sink has no descriptions")
+        training.train(2)
+        assert "step 12" in tracker.run(tracker.one().run_id).description
+        tracker.add(run_id, [], description="Mine")
+        training.train(2)
+        assert tracker.run(tracker.one(force=True).run_id).description == "Mine"
+        tracker.assert_settled()
+
+    def test_attachments_are_sent_once_and_a_changed_file_again(self, tracker, with_attachments):
+        run_id = tracker.one(files="auto").run_id
+        assert tracker.lacking(run_id, files="auto") == {}
+        with_attachments.train(1).log_media()
+        (with_attachments.folder / "README.md").write_text("The other version")
+        assert tracker.lacking(run_id, files="auto").keys() >= {"val/sample", "generated", "README.md"}
+        differences = tracker.verify(files="auto")[0].differences
+        assert {"val/sample: 1 image(s) missing, the first at step 11", "file README.md: changed"} <= set(differences)
+        watched = FaultySink(tracker.sink)
+        tracker.one(through=watched, files="auto")
+        assert sorted(one.step for one in watched.attachments if one.kind == "image") == [11]
+        assert tracker.lacking(run_id, files="auto") == {}
+        tracker.assert_settled(files="auto")
+        assert tracker.actions(files="auto", force=True) == tracker.actions() == ["unchanged"]
+
+    @pytest.mark.parametrize("when", ["before", "midway", "after"])
+    def test_a_kill_among_attachments_loses_and_doubles_none(self, tracker, with_attachments, when):
+        with_attachments.train(1).log_media()
+        killed, second = FaultySink(tracker.sink, "append", when=when, for_good=True), FaultySink(tracker.sink)
+        assert not tracker.sync(through=killed, files="auto").ok
+        run_id = tracker.one(through=second, files="auto").run_id
+        sent = [one.id for one in killed.attachments + second.attachments]
+        assert (len(sent), tracker.lacking(run_id, files="auto")) == (len(set(sent)), {})
+        tracker.assert_settled(files="auto")
+
+    def test_shards_that_run_at_once_make_one_group(self, tracker, sweep):
+        with ThreadPoolExecutor(3) as pool:
+            reports = list(pool.map(lambda part: tracker.sync(group="{1}", shard=f"{part}/3"), range(3)))
+        (group,) = {tracker.run(result.run_id).group for report in reports for result in report}
+        assert [run.id for run in tracker.parents()] == ([group] if tracker.sink.limits.groups == "parent" else [])
+        assert (group is not None, len(tracker.runs())) == (True, len(sweep))
+        tracker.assert_settled(group="{1}")
+
+    @pytest.mark.parametrize("call", ["create", "append", "set_tags"])
+    def test_runs_join_a_group_later_and_a_kill_does_not_double_it(self, tracker, sweep, call):
+        ids = [result.run_id for result in tracker.sync()]
+        assert tracker.verify(group="g")[0].differences == ["group: the run is not in g"]
+        tracker.sync(through=FaultySink(tracker.sink, call, for_good=True), group="g", jobs=1)
+        assert [result.run_id for result in tracker.sync(group="g")] == ids
+        (group,) = {tracker.run(run_id).group for run_id in ids}
+        assert (group is not None, len(tracker.parents()) <= 1) == (True, True)
+        assert tracker.actions() == ["unchanged"] * len(sweep)

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from bridge.errors import TerminalError, TransientError
-from bridge.sinks import Sink, Update
+from bridge.model import Attachment
+from bridge.sinks import RemoteRun, Sink, Update
 
 READS = ("find_runs", "get_run", "read_points", "read_file", "lacking_attachments")
 WRITES = ("create", "append", "set_tags", "delete")
@@ -29,6 +30,8 @@ class FaultySink:
         """
         self._sink, self._fail, self._on_call, self._when, self._for_good = sink, fail, on_call, when, for_good
         self.calls: Counter[str] = Counter()
+        self.attachments: list[Attachment] = []
+        """Those that it has passed on."""
         self.failed = False
         self._lock = threading.Lock()
 
@@ -39,8 +42,12 @@ class FaultySink:
         pass
 
     def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self._sink, name)
+        attribute = self._append if name == "append" else getattr(self._sink, name)
         return self._guarded(name, attribute) if name in READS + WRITES else attribute
+
+    def _append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
+        self.attachments += update.attachments
+        self._sink.append(run, update, progress)
 
     def _guarded(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **options: Any) -> Any:

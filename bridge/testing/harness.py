@@ -67,6 +67,13 @@ class Harness:
         series = self.sink.read_points(self.run(run_id), {self.name(key): "train/global_step"}).get(self.name(key))
         return sorted(zip(series.steps.tolist(), series.values.tolist(), strict=True)) if series else []
 
+    def lacking(self, run_id: str | None, path: Path | None = None, **options: Any) -> dict[str, str]:
+        """What the sink itself says of the attachments that it takes, by their keys."""
+        (run,) = bridge.read(path or self.folder, **options)
+        wanted = [one for one in run.attachments if one.kind in self.sink.limits.attachments]
+        lacks = self.sink.lacking_attachments(self.run(run_id), wanted, True)
+        return {one.key: lacks[one.id] for one in wanted if one.id in lacks}
+
     def add(self, run_id: str | None, points: list[tuple[int, float]], key: str = "loss", **edits: Any) -> None:
         """Writes to a run as a person, or a framework's own logger, would."""
         run, steps, values = self.run(run_id), [step for step, _ in points], [value for _, value in points]

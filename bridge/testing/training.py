@@ -12,6 +12,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from bridge.testing import media
+
 
 class Training:
     """Logs at every step. The same seed gives the same losses."""
@@ -60,6 +62,14 @@ class Training:
         """An index of weights, which gives the run a sharding page and so files."""
         index = {"metadata": {"total_size": 8}, "weight_map": {"w": "model-1-of-1.safetensors"}}
         (self.folder / "model.safetensors.index.json").write_text(json.dumps(index))
+        return self
+
+    def log_media(self) -> Training:
+        """An image, a histogram and a text at the current step, in an event file."""
+        step, now = len(self.rows), time.time()
+        with open(self.folder / "events.out.tfevents.1700000000.host", "ab") as events:
+            events.write(media.image("val/sample", step, now, media.png(hash((self.seed, step)))))
+            events.write(media.histogram("weights", step, now) + media.text("generated", step, now, f"text {step}"))
         return self
 
     def resume(self, step: int | None = None) -> Training:
