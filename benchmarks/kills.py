@@ -16,8 +16,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
@@ -35,6 +36,10 @@ class Tracker(NamedTuple):
     """Changes with each write that reaches the tracker."""
     losses: Callable[[], list[tuple[str, Counter[tuple[int, float]]]]]
     """Each run's name and losses, read without runbridge."""
+    images: Callable[[], list[tuple[str, int]]]
+    """The run's name and the step of each image that is there whole."""
+    groups: Callable[[], Counter[str | None]]
+    """The members of each parent or label; under None, the runs without one."""
     rows_per_round: int
     write_seconds: float
 
@@ -48,6 +53,14 @@ class Outcome:
     lost: int = 0
     doubled: int = 0
     runs_doubled: int = 0
+    images: int = 0
+    images_lost: int = 0
+    images_doubled: int = 0
+    groups_wrong: int = 0
+
+    @property
+    def faults(self) -> int:
+        return self.lost + self.doubled + self.runs_doubled + self.images_lost + self.images_doubled + self.groups_wrong
 
 
 def _query(uri: str, statement: str) -> list[sql.Row]:
@@ -62,6 +75,27 @@ def _losses_in(uri: str) -> list[tuple[str, Counter[tuple[int, float]]]]:
     return list(runs.values())
 
 
+def _images_in(uri: str, artifacts: Path) -> list[tuple[str, int]]:
+    names = dict(map(tuple, _query(uri, "SELECT run_uuid, name FROM runs")))
+    files = (
+        file for file in artifacts.rglob("images/*.png") if file.with_name(f"{file.stem}+compressed.webp").exists()
+    )
+    return [(names[file.parents[2].name], int(file.name.split("+")[2])) for file in files]
+
+
+def _groups_in(uri: str) -> Counter[str | None]:
+    parents = dict(map(tuple, _query(uri, "SELECT run_uuid, value FROM tags WHERE key = 'mlflow.parentRunId'")))
+    runs = _query(uri, "SELECT run_uuid, name FROM runs")
+    groups = Counter(parents.get(key) for key, name in runs if not name.startswith("team"))
+    groups.update({key: 0 for key, name in runs if name.startswith("team")})
+    return groups
+
+
+def _mlflow(target: str, uri: str, artifacts: Path, activity: Callable[[], object], *pace: Any) -> Tracker:
+    readers = partial(_losses_in, uri), partial(_images_in, uri, artifacts), partial(_groups_in, uri)
+    return Tracker(["--to", "mlflow", "--tracking-uri", target], {}, activity, *readers, *pace)
+
+
 @contextlib.contextmanager
 def _tracker(name: str, folder: Path) -> Iterator[Tracker]:
     if name == "sqlite":
@@ -71,14 +105,14 @@ def _tracker(name: str, folder: Path) -> Iterator[Tracker]:
         def activity() -> object:
             return file.exists() and file.stat().st_mtime_ns
 
-        yield Tracker(["--to", "mlflow", "--tracking-uri", uri], {}, activity, lambda: _losses_in(uri), 600, 0.03)
+        yield _mlflow(uri, uri, folder, activity, 600, 0.03)
     elif name == "server":
         with services.postgres() as uri, services.mlflow_server(folder, uri, workers=2) as url:
 
             def activity() -> object:
                 return _query(uri, "SELECT max(xmin::text::bigint) FROM tags")
 
-            yield Tracker(["--to", "mlflow", "--tracking-uri", url], {}, activity, lambda: _losses_in(uri), 400, 0.8)
+            yield _mlflow(url, uri, folder, activity, 400, 0.8)
     else:
         with services.wandb_standin() as standin:
 
@@ -89,29 +123,49 @@ def _tracker(name: str, folder: Path) -> Iterator[Tracker]:
                 return [
                     (
                         run["displayName"],
-                        Counter((row["train/global_step"], row["train/loss"]) for row in run["history"]),
+                        Counter(
+                            (row["train/global_step"], row["train/loss"])
+                            for row in run["history"]
+                            if "train/loss" in row
+                        ),
                     )
                     for run in standin.runs()
                 ]
 
+            def images() -> list[tuple[str, int]]:
+                rows = ((run, row) for run in standin.runs() for row in run["history"] if "val/sample" in row)
+                whole = ((run, row) for run, row in rows if row["val/sample"]["path"] in run["files"])
+                return [(run["displayName"], row["train/global_step"]) for run, row in whole]
+
+            def groups() -> Counter[str | None]:
+                return Counter(run["group"] for run in standin.runs())
+
             standin.faults({"match": "*", "delay": 0.01, "times": -1})
-            yield Tracker(["--to", "wandb"], {"WANDB_BASE_URL": standin.url}, activity, losses, 100, 0.6)
+            yield Tracker(
+                ["--to", "wandb"], {"WANDB_BASE_URL": standin.url}, activity, losses, images, groups, 100, 0.6
+            )
 
 
 def exercise(name: str, folder: Path, kills: int, seed: int = 0) -> Outcome:
     rng, outcome, trainings = random.Random(seed), Outcome(), list[Training]()
+    images: list[tuple[str, int]] = []
     with _tracker(name, folder) as tracker:
         env = os.environ | services.OFFLINE | tracker.env | {"RUNBRIDGE_CACHE_DIR": str(folder / "cache")}
 
         def start(command: str) -> subprocess.Popen[bytes]:
             words = [sys.executable, "-m", "bridge", command, str(folder / "runs"), "--quiet", *tracker.arguments]
+            words += ["--group", "{1}", "--files", "auto"]
             return subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL)
 
         def grow() -> None:
             if len(trainings) < 2 or rng.random() < 0.3:
-                trainings.append(Training(folder / "runs" / f"lab{len(trainings)}", len(trainings), max_steps=10**9))
+                home = folder / "runs" / f"team{len(trainings) // 3}" / f"lab{len(trainings)}"
+                trainings.append(Training(home, len(trainings), max_steps=10**9))
             for training in trainings[-3:]:
-                training.train(tracker.rows_per_round).keep_checkpoints(training.saved)
+                for _ in range(2):
+                    training.train(tracker.rows_per_round // 2).log_media().keep_checkpoints(training.saved)
+                    images.append((training.folder.name, training.saved))
+                (training.folder / "README.md").write_text(f"At step {training.saved}")
 
         def kill_one() -> None:
             # A kill by the clock mostly meets start-up, so most wait for a sign of the moment they aim at.
@@ -138,12 +192,16 @@ def exercise(name: str, folder: Path, kills: int, seed: int = 0) -> Outcome:
             kill_one()
             if outcome.kills % 25 == 24:
                 overlap()
-        trainings.append(Training(folder / "runs" / "last", -1))
+        trainings.append(Training(folder / "runs" / "team-last" / "last", -1))
         overlap()
         assert start("verify").wait() == 0
-        stored = tracker.losses()
+        stored, shown, groups = tracker.losses(), Counter(tracker.images()), tracker.groups()
 
     outcome.runs_doubled = len(stored) - len(dict(stored))
+    outcome.images, outcome.images_lost = len(images), len(set(images) - shown.keys())
+    outcome.images_doubled = shown.total() - len(set(images) & shown.keys())
+    teams = Counter(training.folder.parent for training in trainings)
+    outcome.groups_wrong = int(None in groups or sorted(groups.values()) != sorted(teams.values()))
     for training in trainings:
         found = dict(stored).get(training.folder.name, Counter())
         outcome.points += len(training.losses)
@@ -167,7 +225,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(prefix="runbridge-kills-") as folder:
             outcome = exercise(name, Path(folder), options.kills)
         print(name, outcome, flush=True)
-        faults += outcome.lost + outcome.doubled + outcome.runs_doubled
+        faults += outcome.faults
     sys.exit(faults > 0)
 
 

@@ -16,6 +16,7 @@ import requests
 
 from benchmarks.delay import delayed
 from benchmarks.measure import Cost, baseline, make_runs, sync, timed, to_mlflow
+from bridge.testing import media
 from tests import services
 from tests.events import scalar, write_events
 from tests.helpers import write
@@ -53,10 +54,15 @@ class Row(NamedTuple):
         ratio = self.ours.seconds / self.theirs
         if self.speedup:
             result, target, met = f"{1 / ratio:.1f} times as fast", f"{self.speedup}", 1 / ratio >= self.speedup
+        elif self.share:
+            result, target, met = f"{ratio:.2f} of the time", f"{self.share:.3g}", ratio <= self.share
         else:
-            result, target, met = f"{ratio:.2f} of the time", f"{self.share:.3g}", ratio <= (self.share or 0)
+            result, target, met = f"{ratio:.1f} times the time", "", True
         if self.megabytes:
-            target, met = f"{target}; {self.megabytes} MB", met and self.ours.megabytes <= self.megabytes
+            target, met = (
+                f"{target}; {self.megabytes} MB".removeprefix("; "),
+                met and self.ours.megabytes <= self.megabytes,
+            )
         ours = f"{self.ours.seconds:.1f} s, {self.ours.megabytes:.0f} MB"
         cells = self.work, ours, f"{self.against}: {self.theirs:.1f} s", result, target, "met" if met else "**missed**"
         return f"| {' | '.join(cells)} |"
@@ -154,6 +160,28 @@ def events(scale: float) -> Iterator[Row]:
     yield Row(f"reading {number:,} TensorBoard scalars", ours, "`EventAccumulator`", theirs.seconds, speedup=5)
 
 
+def images(scale: float) -> Iterator[Row]:
+    """Each has 100 KB."""
+    number = int(5000 * scale)
+    for folder in ("pictures", "no-pictures"):
+        file = write_events(Path(folder), (scalar("loss", n, 1 / (n + 1)) for n in range(number)))
+    with open(Path("pictures", file.name), "ab") as events:
+        events.writelines(media.image("sample", n, 1.7e9 + n, media.png(n, 182)) for n in range(number))
+    os.mkdir("server")
+    with services.mlflow_server(os.path.abspath("server")) as url, services.wandb_standin() as standin:
+        trackers = {
+            "SQLite": to_mlflow(database("pictures")),
+            "`mlflow server`": to_mlflow(url),
+            "the W&B stand-in": ("--to", "wandb"),
+        }
+        for name, where in trackers.items():
+            plain, first, again = (
+                sync(one, *where, WANDB_BASE_URL=standin.url) for one in ("no-pictures", "pictures", "pictures")
+            )
+            yield Row(f"{number:,} images into {name}", first, "the run without them", plain.seconds, megabytes=300)
+            yield Row("that run again, unchanged", again, "the run without them", plain.seconds, share=1)
+
+
 def walk(scale: float) -> Iterator[Row]:
     number, release = int(200_000 * scale), Release(RELEASE_1, Path(tempfile.mkdtemp(dir=".")).resolve())
     for kind, sample in DATA_FILES.items():
@@ -167,7 +195,7 @@ def walk(scale: float) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (points, server, wandb, events, runs, tree, walk)}
+    groups = {group.__name__: group for group in (points, server, wandb, events, images, runs, tree, walk)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the inputs; the targets are for 1")

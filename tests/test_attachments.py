@@ -151,11 +151,13 @@ def test_an_older_copy_takes_no_file_back_and_doubles_no_image(tracker, tmp_path
     write(training.folder / "README.md", "old")
     older = shutil.copytree(training.folder, tmp_path_factory.mktemp("copy") / "out")
     write(training.train(3).log_media().folder / "README.md", "new")
-    watched = FaultySink(tracker.sink)
-    for path in (training.folder, older, training.folder):
-        run_id = tracker.one(path, through=watched, files="auto").run_id
+    newer, watched = shutil.copytree(training.folder, older.with_name("newer")), FaultySink(tracker.sink)
+    for copy in (newer, older, newer):
+        shutil.rmtree(training.folder)
+        shutil.copytree(copy, training.folder)
+        tracker.one(through=watched, files="auto")
     assert [one.step for one in watched.attachments if one.kind == "image"] == [3, 6]
-    assert tracker.lacking(run_id, files="auto") == {}
+    assert [one.read() for one in watched.attachments if one.kind == "file"] == [b"new"]
 
 
 def test_images_stay_on_disk_until_they_are_sent(tmp_path):

@@ -45,5 +45,5 @@ def test_kills_and_overlapping_syncs(tmp_path, tracker_name, request):
     if tracker_name == "server":
         request.getfixturevalue("postgres_uri")  # skips without PostgreSQL
     outcome = kills.exercise(tracker_name, tmp_path, kills=4)
-    assert (outcome.kills, outcome.lost, outcome.doubled, outcome.runs_doubled) == (4, 0, 0, 0)
-    assert outcome.points > 0
+    assert (outcome.kills, outcome.faults) == (4, 0), outcome
+    assert min(outcome.points, outcome.images) > 0

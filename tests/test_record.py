@@ -50,7 +50,7 @@ def test_a_loop_is_recorded(tmp_path):
         recorder.saved(write(tmp_path / "best.pt", "x"), best=True)
         recorder.saved(tmp_path / "last.pt")
     run = read_one(tmp_path)
-    assert history(run) == {"loss": [(0, 0.5), (1, 0.25)], "val/acc": [(0, 1)]}
+    assert history(run) == {"loss": [(0, 0.5), (1, 0.25)], "val.acc": [(0, 1)]}
     assert run.params == {"api_key": "[redacted]", "lr": 0.1, "optimizer.name": "adam"}
     assert (run.name, run.status, run.group.name, run.tags["team"]) == ("mine", "finished", "g", "a")
     assert (run.best_checkpoint, run.ended > run.started) == (str(tmp_path / "best.pt"), True)

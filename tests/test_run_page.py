@@ -80,10 +80,12 @@ def test_what_a_file_says_is_no_markup_in_a_description(tmp_path):
 
 
 @pytest.fixture(params=["sqlite", "server", "client"])
-def uri(request, monkeypatch):
+def uri(request, monkeypatch, database, server):
     if request.param == "client":
         monkeypatch.setattr("bridge.sinks.mlflow.rest.is_possible", lambda: False)
-    return request.getfixturevalue("database" if request.param == "sqlite" else "server")
+    uri = database if request.param == "sqlite" else server
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)  # the registry looks a model up there
+    return uri
 
 
 def test_mlflows_own_fields_have_the_data_the_base_model_and_the_best_checkpoint(tmp_path, uri, unique):

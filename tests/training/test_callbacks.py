@@ -13,7 +13,11 @@ from tests.helpers import PROJECT, SECRET, history, mlflow_points, mlflow_runs, 
 
 transformers = pytest.importorskip("transformers")
 lightning = pytest.importorskip("lightning")
+optuna = pytest.importorskip("optuna")
 pytestmark = pytest.mark.training
+
+import torch  # noqa: E402
+from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
 
 from bridge.callbacks.huggingface import RunbridgeCallback as TrainerCallback  # noqa: E402
 from bridge.callbacks.lightning import RunbridgeCallback as LightningCallback  # noqa: E402
@@ -36,7 +40,7 @@ def assert_cron_finds_it(folder, **where):
     assert bridge.verify(folder, **where).ok
 
 
-@pytest.mark.parametrize("example", ["train_huggingface.py", "train_lightning.py"])
+@pytest.mark.parametrize("example", ["train_huggingface.py", "train_lightning.py", "train_loop.py"])
 def test_the_examples(example):
     done = subprocess.run([sys.executable, PROJECT / "examples" / example], capture_output=True, text=True)
     assert (done.returncode, "1 created" in done.stderr) == (0, True), done.stderr
@@ -66,22 +70,30 @@ class Killed(Exception):
 
 
 class KillAt(transformers.TrainerCallback):
-    def on_log(self, args, state, control, **_):
-        if state.global_step == 15:
+    def __init__(self, is_synced):
+        self.is_synced = is_synced
+
+    def on_step_end(self, args, state, control, **_):
+        if state.global_step == 11:
+            services.wait_until(self.is_synced)
+        if state.global_step == 16:
             raise Killed
 
 
 def test_trainer_syncs_at_a_save_and_resumes_into_the_same_run(tmp_path, database):
     with pytest.raises(Killed):
-        train(tmp_path, TrainerCallback(tracking_uri=database, sync_on_save=True), KillAt())
-    services.wait_until(lambda: bridge.verify(tmp_path, tracking_uri=database).ok)
+        train(
+            tmp_path,
+            TrainerCallback(tracking_uri=database, sync_on_save=True),
+            KillAt(lambda: bridge.verify(tmp_path, tracking_uri=database).ok),
+        )
     (first,) = mlflow_runs(database).values()
-    assert first.info.status == "RUNNING"
+    assert first.info.status == "FAILED"
     trainer = train(tmp_path, TrainerCallback(tracking_uri=database), resume=True)
     (run,) = mlflow_runs(database).values()
     assert (run.info.run_id, run.info.status) == (first.info.run_id, "FINISHED")
     assert mlflow_points(database, run.info.run_id, "loss") == logged(trainer)
-    assert not [tag for tag in run.data.tags if tag.startswith("runbridge.changed")]
+    assert not [tag for tag in run.data.tags if tag.startswith(("runbridge.changed", "exit."))]
 
 
 def test_recording_alone_keeps_each_training_of_a_folder(tmp_path):
@@ -176,3 +188,77 @@ fit({str(tmp_path / "out")!r}, [RunbridgeCallback(to=None)], devices=2, strategy
     (record,) = tmp_path.rglob("runbridge*.json")
     assert json.loads(record.read_text())["hardware"]["world_size"] == 2
     assert read_one(tmp_path / "out").tags["sharding.strategy"] == "ddp"
+
+
+@pytest.mark.parametrize("logger", ["csv", "tensorboard"])
+@pytest.mark.parametrize("checkpoints", ["in the version", "apart"])
+def test_lightning_resumes_into_a_new_version_and_the_same_run(tmp_path, database, logger, checkpoints):
+    def fit(epochs, checkpoint=None):
+        saver = ModelCheckpoint(tmp_path / "apart" if checkpoints == "apart" else None, monitor="val_loss")
+        more = {"logger": True} if logger == "tensorboard" else {}
+        callbacks = [LightningCallback(tracking_uri=database), saver]
+        train_lightning.fit(str(tmp_path), callbacks, checkpoint, max_epochs=epochs, **more)
+        return saver.best_model_path
+
+    best = fit(4, fit(2))
+    (run,) = mlflow_runs(database).values()
+    assert [step for step, _ in mlflow_points(database, run.info.run_id, "train_loss")] == list(range(3, 64, 4))
+    assert (len(list(tmp_path.rglob("version_*"))), run.info.status, run.data.tags["best_checkpoint"]) == (
+        2,
+        "FINISHED",
+        best,
+    )
+    assert_cron_finds_it(tmp_path, tracking_uri=database)
+
+
+def test_lightning_links_a_resume_from_a_training_that_was_not_recorded(tmp_path):
+    train_lightning.fit(str(tmp_path / "first"), [], max_epochs=2)
+    (checkpoint,) = tmp_path.rglob("*.ckpt")
+    train_lightning.fit(str(tmp_path / "second"), [LightningCallback(to=None)], str(checkpoint), max_epochs=4)
+    assert read_one(tmp_path / "second").tags["resumed_from"] == str(checkpoint)
+
+
+def test_parameters_are_counted(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 1)).to(torch.bfloat16)
+    model[0].requires_grad_(False)
+    with bridge.record(tmp_path, None, model=model):
+        pass
+    tags = read_one(tmp_path).tags
+    assert [tags[f"parameters.{name}"] for name in ("total", "trainable", "dtype")] == [49, 9, "bfloat16"]
+    assert tags["hardware.accelerator"] == "cpu"
+
+
+@pytest.mark.parametrize("arguments", [{"save_strategy": "no"}, {"report_to": ["tensorboard"]}], ids=["bare", "full"])
+def test_a_search_of_six_trials_is_six_runs_in_one_group(tmp_path, database, arguments):
+    class PruneTheLast(optuna.pruners.BasePruner):
+        def prune(self, study, trial):
+            return trial.number == 5
+
+    made = train_huggingface.make_trainer(
+        str(tmp_path / "search"), [], max_steps=20, save_steps=10, eval_steps=15, **arguments
+    )
+    trainer = transformers.Trainer(
+        args=made.args,
+        model_init=lambda: type(made.model)(made.model.config),
+        callbacks=[TrainerCallback(tracking_uri=database)],
+        train_dataset=made.train_dataset,
+        eval_dataset=made.eval_dataset,
+    )
+    trainer.hyperparameter_search(
+        lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 0.001, 0.1)},
+        n_trials=6,
+        backend="optuna",
+        pruner=PruneTheLast(),
+        sampler=optuna.samplers.RandomSampler(0),
+    )
+    assert [result.action for result in bridge.sync(tmp_path, tracking_uri=database)] == ["unchanged"] * 6
+    runs = mlflow_runs(database)
+    parent, trials = runs.pop("search"), [run for _, run in sorted(runs.items())]
+    assert [run.data.tags["mlflow.parentRunId"] for run in trials] == [parent.info.run_id] * 6
+    assert [run.info.status for run in trials] == ["FINISHED"] * 5 + ["KILLED"]
+    assert (trials[5].data.tags["exit.reason"], len({run.data.params["learning_rate"] for run in trials})) == (
+        "pruned",
+        6,
+    )
+    assert not any("runbridge.superseded_by" in run.data.tags for run in trials)
+    assert bridge.verify(tmp_path, tracking_uri=database).ok

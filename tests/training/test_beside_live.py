@@ -1,0 +1,110 @@
+"""One training is logged live and synced. Each difference that is asserted here is listed in docs/trackers.md."""
+
+import sys
+
+import pytest
+
+from tests.helpers import mlflow_points, mlflow_runs
+
+pytest.importorskip("transformers")
+pytest.importorskip("lightning")
+pytestmark = pytest.mark.training
+
+from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
+from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, WandbLogger  # noqa: E402
+
+from examples import train_huggingface, train_lightning  # noqa: E402
+
+SECONDS_APART = 5
+
+
+@pytest.fixture
+def live(database, standin, monkeypatch):
+    """The frameworks' own loggers write to `live`, on both trackers."""
+    import wandb
+
+    variables = {"MLFLOW_TRACKING_URI": database, "MLFLOW_EXPERIMENT_NAME": "live", "MLFLOW_EXPERIMENT_ID": ""}
+    variables |= {"WANDB_PROJECT": "live", "WANDB_CONSOLE": "off", "WANDB_X_DISABLE_META": "true"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+    def both():
+        wandb.finish()
+        mlflow = [run for name in ("live", "synced") for run in mlflow_runs(database, name).values()]
+        return mlflow, [run for name in ("live", "synced") for run in standin.runs(name)]
+
+    yield both
+    wandb.teardown()
+    sys.modules["mlflow"].end_run()
+    sys.modules["mlflow"].set_tracking_uri(None)
+    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)
+
+
+SYNCED = {"to": ["mlflow", "wandb"], "experiment": "synced", "project": "synced", "name": "twin"}
+
+
+def compare_on_mlflow(database, live, synced, names):
+    """Returns the metrics that only the synced run has, and the live params that it lacks or has otherwise."""
+    for key in live.data.metrics:
+        assert mlflow_points(database, synced.info.run_id, key) == list(
+            dict.fromkeys(mlflow_points(database, live.info.run_id, key))
+        )
+    for field in ("status", "run_name"):
+        assert getattr(synced.info, field) == getattr(live.info, field)
+    for field in ("start_time", "end_time"):
+        assert abs(getattr(synced.info, field) - getattr(live.info, field)) < 1000 * SECONDS_APART
+    more = {key for key in synced.data.metrics.keys() - live.data.metrics.keys() if not key.startswith("system/")}
+    return more, differing(live.data.params, synced.data.params, names)
+
+
+def compare_on_wandb(live, synced, step_key, names):
+    def curves(run):
+        cells = ((key, row.get(step_key), value) for row in run["history"] for key, value in row.items())
+        return {cell for cell in cells if not cell[0].startswith(("_", "system/")) and cell[0] != step_key}
+
+    assert (synced["state"], synced["displayName"]) == (live["state"], live["displayName"])
+    return curves(live) ^ curves(synced), differing(live["config"], synced["config"], names)
+
+
+def differing(live, synced, names):
+    found = {key: [str(synced[name.format(key)]) for name in names if name.format(key) in synced] for key in live}
+    return {key: (live[key], values) for key, values in found.items() if str(live[key]) not in values}
+
+
+def test_trainer(tmp_path, database, live):
+    callback = train_huggingface.RunbridgeCallback(**SYNCED)
+    arguments = {"max_steps": 20, "save_steps": 10, "eval_steps": 10, "load_best_model_at_end": True}
+    arguments |= {"report_to": ["mlflow", "wandb"], "run_name": "twin"}
+    train_huggingface.make_trainer(str(tmp_path), [callback], **arguments).train()
+    on_mlflow, on_wandb = live()
+    print(compare_on_mlflow(database, *on_mlflow, ["{}", "model.{}"]))
+    print(compare_on_wandb(*on_wandb, "train/global_step", ["{}", "model.{}"]))
+    print(
+        on_mlflow[0].data.tags,
+        on_mlflow[1].data.tags,
+        on_wandb[0]["summary"],
+        on_wandb[1]["summary"],
+        on_wandb[1]["notes"],
+    )
+    assert 0
+
+
+def test_lightning(tmp_path, database, live):
+    loggers = [
+        CSVLogger(tmp_path, name=""),
+        MLFlowLogger("live", "twin", database),
+        WandbLogger("twin", project="live"),
+    ]
+    callbacks = [train_lightning.RunbridgeCallback(**SYNCED), ModelCheckpoint(monitor="val_loss")]
+    train_lightning.fit(str(tmp_path), callbacks, logger=loggers, max_epochs=2)
+    on_mlflow, on_wandb = live()
+    print(compare_on_mlflow(database, *on_mlflow, ["{}"]))
+    print(compare_on_wandb(*on_wandb, "trainer/global_step", ["{}"]))
+    print(
+        on_mlflow[0].data.tags,
+        on_mlflow[1].data.tags,
+        on_wandb[0]["summary"],
+        on_wandb[1]["summary"],
+        on_wandb[1]["notes"],
+    )
+    assert 0
