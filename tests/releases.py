@@ -65,6 +65,8 @@ class Release:
         pickle.dump((path or tracker.folder, tracker.sink, tracker.where | options), self._server.stdin)
         self._server.stdin.flush()
         sink, results = pickle.load(self._server.stdout)
+        for stored in sink._runs.values():
+            vars(stored).setdefault("attachments", [])  # a field that its MemorySink lacks
         tracker.sink.__dict__.update(sink.__dict__)
         return results
 

@@ -27,6 +27,7 @@ def live(database, standin, monkeypatch):
     variables |= {"WANDB_PROJECT": "live", "WANDB_CONSOLE": "off", "WANDB_X_DISABLE_META": "true"}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)  # so that what a logger sets is undone
 
     def both():
         wandb.finish()
@@ -37,7 +38,6 @@ def live(database, standin, monkeypatch):
     wandb.teardown()
     sys.modules["mlflow"].end_run()
     sys.modules["mlflow"].set_tracking_uri(None)
-    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)
 
 
 SYNCED = {"to": ["mlflow", "wandb"], "experiment": "synced", "project": "synced", "name": "twin"}
@@ -58,17 +58,31 @@ def compare_on_mlflow(database, live, synced, names):
 
 
 def compare_on_wandb(live, synced, step_key, names):
+    """Returns the same of the summary and the config."""
+
     def curves(run):
         cells = ((key, row.get(step_key), value) for row in run["history"] for key, value in row.items())
         return {cell for cell in cells if not cell[0].startswith(("_", "system/")) and cell[0] != step_key}
 
+    def summary(run):
+        return {key: value for key, value in run["summary"].items() if not key.startswith(("_", "system/"))}
+
     assert (synced["state"], synced["displayName"]) == (live["state"], live["displayName"])
-    return curves(live) ^ curves(synced), differing(live["config"], synced["config"], names)
+    assert curves(synced) == curves(live) != set()
+    assert summary(live).items() <= summary(synced).items()
+    return summary(synced).keys() - summary(live).keys(), differing(live["config"], synced["config"], names)
 
 
 def differing(live, synced, names):
     found = {key: [str(synced[name.format(key)]) for name in names if name.format(key) in synced] for key in live}
-    return {key: (live[key], values) for key, values in found.items() if str(live[key]) not in values}
+    return {key for key, values in found.items() if str(live[key]) not in values}
+
+
+# config.json leaves out the defaults that every model has, and is written when these two have been set.
+NOT_SAVED = {"_name_or_path", "chunk_size_feed_forward", "id2label", "is_encoder_decoder", "label2id", "problem_type"}
+NOT_SAVED |= {"output_attentions", "output_hidden_states", "return_dict"}
+SET_ON_SAVING = {"architectures", "dtype"}
+SPELT_OTHERWISE = {"accelerator_config", "hub_token"}
 
 
 def test_trainer(tmp_path, database, live):
@@ -76,17 +90,19 @@ def test_trainer(tmp_path, database, live):
     arguments = {"max_steps": 20, "save_steps": 10, "eval_steps": 10, "load_best_model_at_end": True}
     arguments |= {"report_to": ["mlflow", "wandb"], "run_name": "twin"}
     train_huggingface.make_trainer(str(tmp_path), [callback], **arguments).train()
-    on_mlflow, on_wandb = live()
-    print(compare_on_mlflow(database, *on_mlflow, ["{}", "model.{}"]))
-    print(compare_on_wandb(*on_wandb, "train/global_step", ["{}", "model.{}"]))
-    print(
-        on_mlflow[0].data.tags,
-        on_mlflow[1].data.tags,
-        on_wandb[0]["summary"],
-        on_wandb[1]["summary"],
-        on_wandb[1]["notes"],
+    on_mlflow, (twin, synced) = live()
+    known, names = NOT_SAVED | SET_ON_SAVING | SPELT_OTHERWISE, ["{}", "model.{}"]
+
+    assert compare_on_mlflow(database, *on_mlflow, names) == ({"best_metric"}, known | {"report_to"})
+    assert compare_on_wandb(twin, synced, "train/global_step", names) == (
+        {"best_metric"},
+        known | {"model/num_parameters"},
     )
-    assert 0
+    config = synced["config"]
+    assert config["parameters.total"] == twin["config"]["model/num_parameters"]
+    assert all(config[f"accelerator_config.{key}"] == one for key, one in twin["config"]["accelerator_config"].items())
+    assert on_mlflow[1].data.params["report_to"] == '["mlflow", "wandb"]'
+    assert "in `checkpoint-20`" in synced["notes"]
 
 
 def test_lightning(tmp_path, database, live):
@@ -98,13 +114,7 @@ def test_lightning(tmp_path, database, live):
     callbacks = [train_lightning.RunbridgeCallback(**SYNCED), ModelCheckpoint(monitor="val_loss")]
     train_lightning.fit(str(tmp_path), callbacks, logger=loggers, max_epochs=2)
     on_mlflow, on_wandb = live()
-    print(compare_on_mlflow(database, *on_mlflow, ["{}"]))
-    print(compare_on_wandb(*on_wandb, "trainer/global_step", ["{}"]))
-    print(
-        on_mlflow[0].data.tags,
-        on_mlflow[1].data.tags,
-        on_wandb[0]["summary"],
-        on_wandb[1]["summary"],
-        on_wandb[1]["notes"],
-    )
-    assert 0
+    assert compare_on_mlflow(database, *on_mlflow, ["{}"]) == (set(), set())
+    assert compare_on_wandb(*on_wandb, "trainer/global_step", ["{}"]) == (set(), set())
+    assert on_mlflow[0].data.params
+    assert "the best checkpoint is `epoch=1-step=32.ckpt`" in on_mlflow[1].data.tags["mlflow.note.content"]

@@ -147,13 +147,13 @@ def test_a_run_that_the_trainer_logged_live_is_not_sent_again(tmp_path, database
     monkeypatch.setenv("MLFLOW_TRACKING_URI", database)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "live")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "")  # so that what the Trainer sets is undone
+    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)
     train(tmp_path, report_to=["mlflow"])
     sys.modules["mlflow"].end_run()
     (result,) = bridge.sync(tmp_path)
     (live,) = mlflow_runs(database, "live").values()
     assert (result.action, result.run_id) == ("skipped", live.info.run_id)
     assert bridge.sync(tmp_path, run_id=result.run_id)[0].points_sent == 0
-    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)
 
 
 @pytest.mark.parametrize("logger", ["csv", "tensorboard", "none"])
@@ -251,6 +251,9 @@ def test_a_search_of_six_trials_is_six_runs_in_one_group(tmp_path, database, arg
         pruner=PruneTheLast(),
         sampler=optuna.samplers.RandomSampler(0),
     )
+    # The trials' event files lie in the search's folder, which only this sync reads.
+    later = "updated" if "report_to" in arguments else "unchanged"
+    assert [(one.action, one.points_sent) for one in bridge.sync(tmp_path, tracking_uri=database)] == [(later, 0)] * 6
     assert [result.action for result in bridge.sync(tmp_path, tracking_uri=database)] == ["unchanged"] * 6
     runs = mlflow_runs(database)
     parent, trials = runs.pop("search"), [run for _, run in sorted(runs.items())]
