@@ -1,4 +1,4 @@
-"""One training is logged live and synced. Each difference that is asserted here is listed in docs/trackers.md."""
+"""One training is logged live and synced. Each difference that is asserted here is listed in docs/whole-run.md."""
 
 import sys
 
@@ -14,8 +14,6 @@ from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
 from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, WandbLogger  # noqa: E402
 
 from examples import train_huggingface, train_lightning  # noqa: E402
-
-SECONDS_APART = 5
 
 
 @pytest.fixture
@@ -51,8 +49,9 @@ def compare_on_mlflow(database, live, synced, names):
         )
     for field in ("status", "run_name"):
         assert getattr(synced.info, field) == getattr(live.info, field)
-    for field in ("start_time", "end_time"):
-        assert abs(getattr(synced.info, field) - getattr(live.info, field)) < 1000 * SECONDS_APART
+    client = sys.modules["mlflow"].MlflowClient(database)
+    logged = [one.timestamp for key in live.data.metrics for one in client.get_metric_history(live.info.run_id, key)]
+    assert live.info.start_time <= synced.info.start_time <= min(logged) < max(logged) <= synced.info.end_time
     more = {key for key in synced.data.metrics.keys() - live.data.metrics.keys() if not key.startswith("system/")}
     return more, differing(live.data.params, synced.data.params, names)
 
