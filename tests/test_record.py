@@ -52,6 +52,9 @@ def test_a_loop_is_recorded(tmp_path):
     run = read_one(tmp_path)
     assert history(run) == {"loss": [(0, 0.5), (1, 0.25)], "val.acc": [(0, 1)]}
     assert run.params == {"api_key": "[redacted]", "lr": 0.1, "optimizer.name": "adam"}
+    assert [note.rpartition(": ")[2] for note in run.notes] == [
+        "left out values that are not numbers, under many, note"
+    ]
     assert (run.name, run.status, run.group.name, run.tags["team"]) == ("mine", "finished", "g", "a")
     assert (run.best_checkpoint, run.ended > run.started) == (str(tmp_path / "best.pt"), True)
     assert 0 < run.metrics["system/system_memory_usage_percentage"].values[-1] < 100

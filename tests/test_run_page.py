@@ -100,11 +100,11 @@ def test_mlflows_own_fields_have_the_data_the_base_model_and_the_best_checkpoint
     assert [one.dataset.name for run in (done, running) for one in run.inputs.dataset_inputs] == ["squad", "squad"]
     assert done.data.tags["mlflow.source.git.commit"] == "abc123"
     (base,) = {one.model_id for run in (done, running) for one in run.inputs.model_inputs}
-    assert client.get_logged_model(base).tags["location"] == "org/base-1.5b"
+    assert client.get_logged_model(base).params["location"] == "org/base-1.5b"
     ((output,), none) = done.outputs.model_outputs, running.outputs.model_outputs
     best = client.get_logged_model(output.model_id)
     assert (output.step, best.status, best.source_run_id, none) == (10, "READY", done.info.run_id, [])
-    assert best.tags["location"] == str(tmp_path / "a/checkpoint-10")
+    assert best.params["location"] == str(tmp_path / "a/checkpoint-10")
     client.create_registered_model(unique)
     assert client.create_model_version(unique, best.model_uri, model_id=best.model_id).status == "READY"
 

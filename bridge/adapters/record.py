@@ -15,7 +15,7 @@ from bridge.errors import FormatError
 from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
 from bridge.model.run import SYSTEM_PREFIX
 from bridge.parsing import jsons, limits
-from bridge.parsing.columns import to_columns, whole
+from bridge.parsing.columns import not_numbers_warnings, to_columns, whole
 from bridge.parsing.files import File, Folder, parent_of
 from bridge.parsing.flatten import flatten
 
@@ -48,6 +48,8 @@ class TrainingRecord(BaseModel):
     rows: list[LoggedRow] = []
     abandoned: list[LoggedRow] = []
     system: list[LoggedRow] = []
+    not_numbers: list[str] = []
+    """The keys under which something else was logged."""
     params: dict[str, Param] = {}
     derived_params: dict[str, Param] = {}
     tags: dict[str, Tag] = {}
@@ -103,6 +105,7 @@ class Record(Adapter):
             rank=4,
             stream=file.path,
             warnings=[f"left out {too_far} row(s): {limits.past(limits.STEP, 'a step')}"] if too_far else [],
+            notes=not_numbers_warnings(record.not_numbers),
             series=_series(record.rows, record.framework),
             abandoned=_series(record.abandoned, record.framework),
             system=[series.but(step_key=_SAMPLE_KEY) for series in _columns(record.system)],

@@ -23,13 +23,16 @@ _WRITE_EVERY_SECONDS = 30
 _SHARE_OF_TIME = 0.01
 
 
+def _named_leaves(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [pair for key, value in values.items() if key != "step" for pair in leaves(str(key), value)]
+
+
 def logged_row(step: int, values: Mapping[str, Any], moment: float | None) -> LoggedRow:
     numbers = {}
-    for key, value in values.items():
-        for name, leaf in leaves(str(key), value):
-            with contextlib.suppress(ValueError, RuntimeError, TypeError):  # a tensor of several values
-                if name != "step" and (found := number(leaf.item() if hasattr(leaf, "item") else leaf)) is not None:
-                    numbers[name] = found
+    for name, leaf in _named_leaves(values):
+        with contextlib.suppress(ValueError, RuntimeError, TypeError):  # a tensor of several values
+            if (found := number(leaf.item() if hasattr(leaf, "item") else leaf)) is not None:
+                numbers[name] = found
     return LoggedRow(step=step, time=moment, values=numbers)
 
 
@@ -65,12 +68,15 @@ class RecordFile:
         record.rows = kept + [row for row in record.rows if not kept or row.step > kept[-1].step]
         record.abandoned = earlier.abandoned + [row for row in earlier.rows if row.step >= resumed_at]
         record.destination, record.tags = record.destination | earlier.destination, earlier.tags | record.tags
-        for field in ("started", "system", "continues", "resumes_after"):
+        for field in ("started", "system", "not_numbers", "continues", "resumes_after"):
             setattr(record, field, getattr(earlier, field))
         return True
 
     def log(self, step: int, values: Mapping[str, Any]) -> None:
-        self.record.rows.append(logged_row(step, values, time.time()))
+        self.record.rows.append(row := logged_row(step, values, time.time()))
+        for name, leaf in _named_leaves(values):
+            if name not in row.values and leaf is not None and name not in self.record.not_numbers:
+                self.record.not_numbers.append(name)
         self.record.step = max(self.record.step, step)
         self.write() if self.record.finished else self._write_if_due()
 

@@ -17,7 +17,7 @@ from bridge.model import Series, Status
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import artifacts, library
 from bridge.sinks.mlflow.failures import Batch, NotFoundError, Point, RefusedError, brief, translated
-from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, model_filter
+from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, NewModel, model_filter
 from bridge.sinks.mlflow.services import Service
 from bridge.sinks.mlflow.uris import is_database
 from bridge.sinks.pace import Pace
@@ -294,10 +294,8 @@ class ClientStore:
         found = self._ask(self.client.search_logged_models, [experiment_id], model_filter(mark))
         return Model(found[-1].model_id, str(found[-1].status) == "READY") if found else None
 
-    def create_model(self, experiment_id: str, name: str, run_id: str | None, tags: Mapping[str, str]) -> Model:
-        return Model(
-            self._ask(self.client.create_logged_model, experiment_id, name, run_id, dict(tags)).model_id, False
-        )
+    def create_model(self, experiment_id: str, new: NewModel) -> Model:
+        return Model(self._ask(self.client.create_logged_model, experiment_id, *new).model_id, False)
 
     def set_ready(self, model_id: str) -> None:
         self._ask(self.client.finalize_logged_model, model_id, "READY")

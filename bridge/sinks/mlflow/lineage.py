@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import posixpath
 import re
-from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from bridge.sinks.base import Lineage, RemoteRun
@@ -16,7 +15,7 @@ MODEL_TAG = "runbridge.model"
 """Hex digits, by which a model is found again."""
 TRAINING = {"mlflow.data.context": "training"}
 _NAME_CHARS = 200
-_TAG_CHARS = 1000
+_LOCATION_CHARS = 1000
 
 
 class Dataset(NamedTuple):
@@ -31,6 +30,13 @@ class Model(NamedTuple):
     is_ready: bool
 
 
+class NewModel(NamedTuple):
+    name: str
+    source_run_id: str | None
+    tags: dict[str, str]
+    params: dict[str, str]
+
+
 class Store(Protocol):
     def add_dataset(self, run_id: str, dataset: Dataset) -> None:
         """Adding it again changes nothing."""
@@ -41,7 +47,7 @@ class Store(Protocol):
     def find_model(self, experiment_id: str, mark: str) -> Model | None:
         """The oldest with that MODEL_TAG."""
 
-    def create_model(self, experiment_id: str, name: str, run_id: str | None, tags: Mapping[str, str]) -> Model: ...
+    def create_model(self, experiment_id: str, new: NewModel) -> Model: ...
 
     def set_ready(self, model_id: str) -> None: ...
 
@@ -74,9 +80,11 @@ def _model(store: Store, run: RemoteRun, name: str, location: str, made_by: str 
     """An external model has no files on the tracker, and can be registered all the same."""
     experiment_id = run.handle.experiment_id
     mark = digest(made_by, posixpath.basename(location) if made_by else location)  # a run's folder may move
-    tags = {MODEL_TAG: mark, "mlflow.model.isExternal": "true", "location": cut(location, _TAG_CHARS)}
+    tags = {MODEL_TAG: mark, "mlflow.model.isExternal": "true"}
+    params = {"location": cut(location, _LOCATION_CHARS)}  # a model's page shows no tags
     legal_name = re.sub(r"""[/\\:.%"']""", "_", name)[-_NAME_CHARS:]
-    model = store.find_model(experiment_id, mark) or store.create_model(experiment_id, legal_name, made_by, tags)
+    new = NewModel(legal_name, made_by, tags, params)
+    model = store.find_model(experiment_id, mark) or store.create_model(experiment_id, new)
     if not model.is_ready:
         store.set_ready(model.id)
     return model.id

@@ -38,7 +38,7 @@ from bridge.sinks.mlflow.client import (
     slimmed,
 )
 from bridge.sinks.mlflow.failures import Batch, InternalError, NotFoundError, Point, RefusedError
-from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, model_filter
+from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, NewModel, model_filter
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -278,8 +278,12 @@ class ServerStore(ClientStore):
         oldest = [model["info"] for model in reply.get("models", [])][-1:]
         return next((Model(info["model_id"], info.get("status") == _READY) for info in oldest), None)
 
-    def create_model(self, experiment_id: str, name: str, run_id: str | None, tags: Mapping[str, str]) -> Model:
-        fields = {"experiment_id": experiment_id, "name": name, "source_run_id": run_id, "tags": _pairs(tags)}
+    def create_model(self, experiment_id: str, new: NewModel) -> Model:
+        fields = new._asdict() | {
+            "experiment_id": experiment_id,
+            "tags": _pairs(new.tags),
+            "params": _pairs(new.params),
+        }
         return Model(self._call("POST", "logged-models", **fields)["model"]["info"]["model_id"], False)
 
     def set_ready(self, model_id: str) -> None:
