@@ -64,7 +64,8 @@ class Row(NamedTuple):
                 met and self.ours.megabytes <= self.megabytes,
             )
         ours = f"{self.ours.seconds:.1f} s, {self.ours.megabytes:.0f} MB"
-        cells = self.work, ours, f"{self.against}: {self.theirs:.1f} s", result, target, "met" if met else "**missed**"
+        verdict = target and ("met" if met else "**missed**")
+        cells = self.work, ours, f"{self.against}: {self.theirs:.1f} s", result, target, verdict
         return f"| {' | '.join(cells)} |"
 
 
@@ -175,11 +176,11 @@ def images(scale: float) -> Iterator[Row]:
             "the W&B stand-in": ("--to", "wandb"),
         }
         for name, where in trackers.items():
-            plain, first, again = (
-                sync(one, *where, WANDB_BASE_URL=standin.url) for one in ("no-pictures", "pictures", "pictures")
+            plain, first, plain_again, again = (
+                sync(one, *where, WANDB_BASE_URL=standin.url) for one in 2 * ("no-pictures", "pictures")
             )
             yield Row(f"{number:,} images into {name}", first, "the run without them", plain.seconds, megabytes=300)
-            yield Row("that run again, unchanged", again, "the run without them", plain.seconds, share=1)
+            yield Row("that run again, unchanged", again, "the run without them, unchanged", plain_again.seconds)
 
 
 def walk(scale: float) -> Iterator[Row]:

@@ -204,6 +204,13 @@ class TestOrbax(AdapterContract):
 
 
 @pytest.mark.slow
+class TestRayError(AdapterContract):
+    adapter = "ray-error"
+    sample = samples(
+        made=TABLES["ray_tune"] | {"error.txt": "Failure # 1 (occurred at 2026-01-01_10-00-02)\nOSError\n"}
+    )
+
+
 class TestRecord(AdapterContract):
     adapter = "record"
     sample = samples(stored=files_of(PROJECT / "tests/stored", "runbridge-1.json"))

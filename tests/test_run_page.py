@@ -13,7 +13,7 @@ from bridge.sinks.mlflow import MlflowSink
 from bridge.sinks.wandb import WandbSink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
-from tests.helpers import PROJECT, losses, mlflow_runs, opened, read_one, write, write_state
+from tests.helpers import PROJECT, losses, mlflow_runs, opened, read_one, write, write_lines, write_state
 
 HOUR = 3600
 NOON = 1_700_000_000
@@ -61,6 +61,23 @@ def test_sacred_says_how_a_run_failed(tmp_path):
     write(tmp_path / "1/metrics.json", {"loss": {"steps": [1, 2], "values": [0.5, 0.4], "timestamps": []}})
     run = read_one(tmp_path)
     assert (run.status, run.tags["exit.reason"], run.tags["exit.message"]) == ("failed", "exception", "ValueError: bad")
+
+
+@pytest.mark.parametrize(
+    ("last_row", "status"), [("2026-01-01_10-00-04", "failed"), ("2026-01-01_10-01-00", "running")]
+)
+def test_a_ray_trial_has_failed_unless_it_was_retried(tmp_path, last_row, status):
+    dates = enumerate(("2026-01-01_10-00-00", last_row), 1)
+    write_lines(tmp_path / "result.json", [{"training_iteration": n, "loss": 1 / n, "date": date} for n, date in dates])
+    write(tmp_path / "params.json", {"lr": 0.1})
+    write(tmp_path / "progress.csv", "")
+    failures = [
+        "Failure # 1 (occurred at 2026-01-01_10-00-02)\nKeyError: 'a'\n",
+        "Failure # 2 (occurred at 2026-01-01_10-00-05)\n\x1b[36mray::train()\x1b[39m (pid=1)\nValueError: bad\n",
+    ]
+    write(tmp_path / "error.txt", "".join(failures))
+    run = read_one(tmp_path)
+    assert (run.status, run.tags.get("exit.message")) == (status, "ValueError: bad" if status == "failed" else None)
 
 
 def test_the_description(tmp_path):

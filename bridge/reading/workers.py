@@ -39,6 +39,7 @@ class Reader:
     def __init__(self, jobs: int | None, stop: threading.Event) -> None:
         self.jobs, self._stop = jobs or DEFAULT_JOBS, stop
         self._bytes = 0
+        self._unfinished: set[int] = set()
         self._started: list[Child] = []
         self._idle: queue.LifoQueue[Child | None] = queue.LifoQueue()
         # One core is left to the sending threads.
@@ -55,9 +56,14 @@ class Reader:
     def each(self, work: Callable[[T], None], items: Sequence[T], meanwhile: Callable[[], None] = lambda: None) -> None:
         """Works on `jobs` items at a time. An interrupt or a failure stops the others too."""
         pool = ThreadPoolExecutor(self.jobs, "runbridge")
-        futures = []
+        futures, self._unfinished = [], set(range(len(items)))
+
+        def work_on(number: int) -> None:
+            work(items[number])
+            self._unfinished.discard(number)
+
         try:
-            futures += [pool.submit(work, item) for item in items]
+            futures += [pool.submit(work_on, number) for number in range(len(items))]
             meanwhile()
             for future in as_completed(futures):
                 future.result()
@@ -84,6 +90,9 @@ class Reader:
             child = None
             return failed_reading(root, f"{root.path}: the process that read it died, perhaps for lack of memory")
         finally:
+            if child and len(self._unfinished) == 1:  # it would only hold memory while the last run is sent
+                child.close()
+                child = None
             self._idle.put(child)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from bridge.sinks.base import LOCATION_TAG
 from bridge.support.words import cause_of
 from bridge.syncing.plan import Plan
 
-_BATCH_BYTES, _BATCH_ITEMS = 16 << 20, 1000
+_BATCH_BYTES, _BATCH_ITEMS = 8 << 20, 1000
 
 
 def create(

@@ -1,14 +1,44 @@
-"""Ray Tune: a trial's `result.json`, which `progress.csv` and its event file repeat."""
+"""Ray Tune: a trial's `result.json`, which `progress.csv` and its event file repeat, and its `error.txt`."""
 
 from __future__ import annotations
 
-from bridge.adapters.base import Claim, Refusal
+import re
+
+from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.framework import EventFiles, Framework, Table
+from bridge.model import Exit, Facts
 from bridge.parsing.columns import Row
 from bridge.parsing.files import File
+from bridge.parsing.text import decode
 
 _STATES = ("experiment_state-", "basic-variant-state-")
+_FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)
+_ROW_DATE = re.compile(r'"date": "([\d_-]+)"')
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_TAIL_BYTES = 1 << 20
+
+
+class TrialError(Adapter):
+    patterns = ("error.txt",)
+
+    def claim(self, file: File) -> Claim | None:
+        is_trial = {"result.json", "params.json"} <= file.folder.names
+        return Claim(file.folder.path, Role.SETTINGS) if is_trial else None
+
+    def read(self, file: File) -> Facts:
+        failure = _FAILURE.split(_COLOUR.sub("", _tail(file)))
+        if len(failure) == 1:
+            return Facts(format="ray-tune", makes_run=False)
+        *_, date, traceback = failure
+        # Ray may retry a trial. Both dates are by one clock, and in a form that sorts.
+        went_on = max(_ROW_DATE.findall(_tail(file.folder.file("result.json"))), default="") > date
+        return Facts(format="ray-tune", makes_run=False, exit=None if went_on else Exit.of_traceback(traceback))
+
+
+def _tail(file: File) -> str:
+    size = min(file.size, _TAIL_BYTES)
+    return decode(file.part(file.size - size, size))
 
 
 def _place(file: File) -> Claim | Refusal | None:
