@@ -291,6 +291,14 @@ def test_a_binary_file_with_a_known_secret_stays_behind(folder):
     assert (files, "training_args.bin: it holds a secret" in run.warnings[0]) == ({}, True)
 
 
+def test_zero_bytes_hide_no_secret(folder):
+    for name in ("train.log", "notes.md"):
+        write(folder / name, "started\0\0\npassword=hunter2hunter2\n")
+    files, run = files_of(folder)
+    assert files == {"train.log": b"started\npassword=[redacted]\n"}
+    assert "notes.md: it holds a secret" in run.warnings[0]
+
+
 def test_auto_takes_the_tail_of_a_long_log(folder):
     write(folder / "train.log", "".join(f"line {number}\n" for number in range(100_000)))
     tail = files_of(folder)[0]["train.log"]

@@ -46,7 +46,8 @@ class FileRedactor:
 
     def finds_secret_in(self, data: bytes) -> bool:
         printable = b"\n".join(re.findall(rb"[\n -~\x80-\xff]{8,}", data)).decode(errors="replace")
-        return self._run.without_known(printable) != printable
+        plain = b"\n".join(re.findall(rb"[\n -~]{8,}", data)).decode()  # far less, for the slower search by name
+        return self._run.without_known(printable) != printable or self.text(plain) != plain
 
 
 def _secret_after(name: str, assignment: re.Match[str]) -> tuple[int, int] | None:

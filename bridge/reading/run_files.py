@@ -31,6 +31,8 @@ class _Content:
     def read(self) -> bytes:
         data = self.file.part(self.start, self.file.size - self.start)
         text = decode(data)
+        if is_console_log(self.file):  # a network file system leaves zeros where a job died
+            text = text.replace("\0", "")
         if "\0" in text or 10 * text.count(UNDECODABLE) > len(text):
             if self.redactor.finds_secret_in(data):
                 raise FormatError("it holds a secret, and is no text that could be redacted")
