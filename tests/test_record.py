@@ -10,10 +10,13 @@ import subprocess
 import sys
 import time
 from argparse import Namespace
+from collections import namedtuple
+from dataclasses import make_dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pydantic
 import pytest
 
 import bridge
@@ -58,6 +61,19 @@ def test_a_loop_is_recorded(tmp_path):
     assert (run.name, run.status, run.group.name, run.tags["team"]) == ("mine", "finished", "g", "a")
     assert (run.best_checkpoint, run.ended > run.started) == (str(tmp_path / "best.pt"), True)
     assert 0 < run.metrics["system/system_memory_usage_percentage"].values[-1] < 100
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        make_dataclass("Slotted", ["lr"], slots=True),
+        namedtuple("Named", ["lr"]),
+        pydantic.create_model("Model", lr=(float, ...)),
+    ],
+)
+def test_params_come_in_any_usual_container(tmp_path, kind):
+    record(tmp_path, [1], params=kind(lr=0.1))
+    assert read_one(tmp_path).params == {"lr": 0.1}
 
 
 @pytest.mark.slow

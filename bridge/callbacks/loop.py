@@ -19,6 +19,8 @@ from bridge.model import Exit
 from bridge.model.settings import differing, settings_of
 from bridge.parsing.flatten import flatten
 
+_AS_DICT = ("to_dict", "model_dump", "_asdict")
+
 
 def record(
     folder: str | os.PathLike[str],
@@ -30,8 +32,8 @@ def record(
 ) -> LoopRecorder:
     """Records the training in a `with` block into `folder`, and syncs that folder however the block ends.
 
-    `params` is a mapping, a dataclass or a Namespace. `model` is a PyTorch module or a JAX tree, whose parameters are
-    counted. The options are those of the callbacks.
+    `params` is a mapping, a dataclass, a Namespace or a config object. `model` is a PyTorch module or a JAX tree, whose
+    parameters are counted. The options are those of the callbacks.
     """
     return LoopRecorder(Path(folder).resolve(), params, model, to, **options)
 
@@ -39,7 +41,9 @@ def record(
 class LoopRecorder(Recorder):
     def __init__(self, folder: Path, params: Any, model: Any, to: str | Iterable[str] | None, **options: Any) -> None:
         super().__init__(to, **options)
-        settings = machine.plain_data({} if params is None else params)
+        # ml_collections, pydantic and named tuples each have a word for it.
+        as_dict = next(filter(None, (getattr(type(params), name, None) for name in _AS_DICT)), None)
+        settings = machine.plain_data({} if params is None else as_dict(params) if as_dict else params)
         if not isinstance(settings, dict):
             raise TypeError(f"params takes a mapping, a dataclass or a Namespace, not {type(params).__name__}")
         self._folder, self._params, self._model = folder, flatten(settings), model

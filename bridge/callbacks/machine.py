@@ -78,7 +78,7 @@ def plain_data(value: Any, depth: int = 0) -> Any:
     if isinstance(value, PurePath) or type(value).__name__ in ("dtype", "device"):
         return str(value)
     if isinstance(value, Namespace) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
-        value = vars(value)
+        value = _attributes(value)
     if depth < _DEEPEST and isinstance(value, Mapping):
         return {str(key): plain_data(child, depth + 1) for key, child in value.items()}
     if depth < _DEEPEST and isinstance(value, Sequence | set) and not isinstance(value, bytes):
@@ -87,3 +87,9 @@ def plain_data(value: Any, depth: int = 0) -> Any:
         return value.item()
     kind = value if hasattr(value, "__qualname__") else type(value)
     return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if hasattr(value, "__dict__"):
+        return dict(vars(value))
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}  # it has slots
