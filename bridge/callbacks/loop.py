@@ -19,8 +19,6 @@ from bridge.model import Exit
 from bridge.model.settings import differing, settings_of
 from bridge.parsing.flatten import flatten
 
-_AS_DICT = ("to_dict", "model_dump", "_asdict")
-
 
 def record(
     folder: str | os.PathLike[str],
@@ -41,9 +39,7 @@ def record(
 class LoopRecorder(Recorder):
     def __init__(self, folder: Path, params: Any, model: Any, to: str | Iterable[str] | None, **options: Any) -> None:
         super().__init__(to, **options)
-        # ml_collections, pydantic and named tuples each have a word for it.
-        as_dict = next(filter(None, (getattr(type(params), name, None) for name in _AS_DICT)), None)
-        settings = machine.plain_data({} if params is None else as_dict(params) if as_dict else params)
+        settings = machine.plain_data({} if params is None else _unwrapped(params))
         if not isinstance(settings, dict):
             raise TypeError(f"params takes a mapping, a dataclass or a Namespace, not {type(params).__name__}")
         self._folder, self._params, self._model = folder, flatten(settings), model
@@ -105,6 +101,14 @@ class LoopRecorder(Recorder):
             self._end(self._terminated)
         else:
             self._died(error)
+
+
+def _unwrapped(params: Any) -> Any:
+    """ml_collections, pydantic and named tuples each have their own method that gives a dict."""
+    for name in ("to_dict", "model_dump", "_asdict"):
+        if as_dict := getattr(type(params), name, None):
+            return as_dict(params)
+    return params
 
 
 def _place_among_processes() -> tuple[int, int]:

@@ -27,13 +27,17 @@ def _named_leaves(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return [pair for key, value in values.items() if key != "step" for pair in leaves(str(key), value)]
 
 
-def logged_row(step: int, values: Mapping[str, Any], moment: float | None) -> LoggedRow:
+def _numbers_among(named: list[tuple[str, Any]]) -> dict[str, float]:
     numbers = {}
-    for name, leaf in _named_leaves(values):
+    for name, leaf in named:
         with contextlib.suppress(ValueError, RuntimeError, TypeError):  # a tensor of several values
             if (found := number(leaf.item() if hasattr(leaf, "item") else leaf)) is not None:
                 numbers[name] = found
-    return LoggedRow(step=step, time=moment, values=numbers)
+    return numbers
+
+
+def logged_row(step: int, values: Mapping[str, Any], moment: float | None) -> LoggedRow:
+    return LoggedRow(step=step, time=moment, values=_numbers_among(_named_leaves(values)))
 
 
 def record_in(folder: Path) -> TrainingRecord | None:
@@ -73,8 +77,10 @@ class RecordFile:
         return True
 
     def log(self, step: int, values: Mapping[str, Any]) -> None:
-        self.record.rows.append(row := logged_row(step, values, time.time()))
-        for name, leaf in _named_leaves(values):
+        named = _named_leaves(values)
+        row = LoggedRow(step=step, time=time.time(), values=_numbers_among(named))
+        self.record.rows.append(row)
+        for name, leaf in named:
             if name not in row.values and leaf is not None and name not in self.record.not_numbers:
                 self.record.not_numbers.append(name)
         self.record.step = max(self.record.step, step)

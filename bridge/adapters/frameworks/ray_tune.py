@@ -23,8 +23,7 @@ class TrialError(Adapter):
     patterns = ("error.txt",)
 
     def claim(self, file: File) -> Claim | None:
-        is_trial = {"result.json", "params.json"} <= file.folder.names
-        return Claim(file.folder.path, Role.SETTINGS) if is_trial else None
+        return Claim(file.folder.path, Role.SETTINGS) if _is_in_a_trial(file) else None
 
     def read(self, file: File) -> Facts:
         failure = _FAILURE.split(_COLOUR.sub("", _tail(file)))
@@ -34,6 +33,10 @@ class TrialError(Adapter):
         # Ray may retry a trial. Both dates are by one clock, and in a form that sorts.
         went_on = max(_ROW_DATE.findall(_tail(file.folder.file("result.json"))), default="") > date
         return Facts(format="ray-tune", makes_run=False, exit=None if went_on else Exit.of_traceback(traceback))
+
+
+def _is_in_a_trial(file: File) -> bool:
+    return {"result.json", "params.json"} <= file.folder.names
 
 
 def _tail(file: File) -> str:
@@ -48,8 +51,7 @@ def _place(file: File) -> Claim | Refusal | None:
 
 
 def _refuse_events(file: File) -> Refusal | None:
-    is_trial = {"result.json", "params.json"} <= file.folder.names
-    return Refusal("Ray Tune's copy of result.json, under other names and steps") if is_trial else None
+    return Refusal("Ray Tune's copy of result.json, under other names and steps") if _is_in_a_trial(file) else None
 
 
 def _is_among_trials(file: File) -> bool:
