@@ -21,6 +21,8 @@ class Role(str, Enum):
     """Like JOB, but joins a run that lies just above it."""
     SETTINGS = "settings"
     """Only adds to a run."""
+    CONSOLE = "console"
+    """What a job printed. Gives a run only what its other files lack, and makes one only of a training."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,8 @@ class Adapter(Protocol):
     """Globs for the names of the files to be asked about."""
     needs_a_run: bool = False
     """`recognise` is asked only about files that no other adapter takes, and that lie near a run."""
+    is_last_resort: bool = False
+    """`recognise` is asked only after every other adapter's."""
     reads_beginnings: bool = False
     """`read` also takes the beginning of a file, and is given one for a cheap look."""
     names_predecessors: bool = False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from typing import Any
 
@@ -104,8 +103,6 @@ def _nemo_facts(params: dict[str, Param]) -> Facts:
         name: positive(params.get(f"trainer.strategy.{key}")) or positive(params.get(f"model.config.{key}"))
         for name, key in _MEGATRON_SIZES.items()
     }
-    # Experts are spread over the data-parallel ranks, so they are no further factor.
-    per_replica = math.prod(size or 1 for name, size in sizes.items() if name != "expert_parallel")
     kind, strategy = accelerator(params.get("trainer.accelerator")), str(params.get("trainer.strategy._target_", ""))
     tags = trainer.comparison_tags(params, base_model=("trainer.strategy.restore_config.path",))
     if batch := next((positive(value) for key, value in params.items() if key.endswith(".global_batch_size")), None):
@@ -124,7 +121,6 @@ def _nemo_facts(params: dict[str, Param]) -> Facts:
         sharding=Sharding(
             strategy=strategy.rpartition(".")[2].removesuffix("Strategy").lower() or None,
             devices=world,
-            data_parallel=world // per_replica if world and world % per_replica == 0 else None,
             **sizes,  # type: ignore[arg-type]
         ),
     )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.adapters.base import Claim, Refusal
+from bridge.adapters.console.grammar import Grammar
 from bridge.adapters.events import Events
 from bridge.model import Facts, Precision, Series
+from bridge.model.job import Gauge
 from bridge.model.series import EXACT
 from bridge.parsing.columns import Row
 from bridge.parsing.files import File, Folder
@@ -75,12 +77,23 @@ class Framework:
     table: Table | None = None
     settings: SettingsFile | None = None
     events: EventFiles | None = None
+    console: type[Grammar] | None = None
+    gauges: Mapping[str, Gauge] = field(default_factory=dict)
+    """Its event files' keys that measure speed or memory. Each must be a key that no other framework has."""
+    with_arguments: Callable[[Facts], None] = field(default=lambda facts: None)
+    """Adds to an event file's facts what its arguments say, if they are this framework's."""
     job_files: tuple[str, ...] = ()
     """A folder that holds one of these is a run's own, whatever it is called."""
     log_folders: tuple[str, ...] = ()
     """Event files in a folder of this name are of the run above it."""
     other_files: tuple[str, ...] = ()
     """Globs for what it leaves beside a run that is neither settings nor scores."""
+
+
+def has_reached(curves: list[Series], last_step: int) -> bool:
+    """Whether the curve that was logged most often has no further point to come."""
+    steps = max(curves, key=len).steps
+    return bool(steps[-1] + (steps[-1] - steps[-2] if len(steps) > 1 else 1) > last_step)
 
 
 def with_step_key(facts: Facts, step_key: Callable[[Series], str]) -> Facts:

@@ -219,7 +219,7 @@ def _refusal_by_looks(file: File, head: str) -> Refusal | None:
         return Refusal("it has lists of losses, but nothing shows that they are by step or epoch", lost=True)
     if file.suffix not in _TABLE_SUFFIXES:
         printed = file.suffix != ".json" and _PRINTED_METRIC.search(head)
-        return Refusal("it is a console log, and those are not read") if printed else None
+        return Refusal("it mentions a measurement, but has no rows with a step and named values") if printed else None
     garbled_lines = "json" in file.suffix and not jsons.holds_objects(head) and _PRINTED_METRIC.search(head)
     if file.size and (A_FOLDERS_LOG.fullmatch(file.name) or garbled_lines):
         # A table of results has a row for each training, and so no steps.

@@ -66,7 +66,8 @@ class Orbax(Adapter):
         if file.name in ("_ROOT_METADATA", "_strings.json", *_JSON_ITEMS):
             return _json_item(file)
         facts = orbax_arrays.read_tree(file) if file.name == "_METADATA" else orbax_arrays.read_sharding(file)
-        facts.item = file.folder.name
+        for version in filter(None, (facts, facts.as_released)):
+            version.item = file.folder.name
         return facts
 
 

@@ -7,14 +7,14 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from bridge.adapters import orbax_store
 from bridge.adapters.devices import accelerator, dtype_name, shape_of, size_in_bytes
 from bridge.errors import FormatError
 from bridge.model import Array, Facts, Hardware, Sharding
 from bridge.parsing import jsons, limits
-from bridge.parsing.files import File, Folder, is_url
+from bridge.parsing.files import File
 from bridge.parsing.inert import fields_of
 from bridge.parsing.text import decode
 
@@ -33,6 +33,8 @@ def read_sharding(file: File) -> Facts:
     if not document or not all(isinstance(text, str) for text in document.values()):
         raise FormatError("not Orbax's sharding: expected an object of array names and JSON strings")
     placements = {text: _placement(fields_of(jsons.parse(text))) for text in set(document.values())}
+    on_meshes = {device for place in placements.values() if place.mesh for device in place.devices}
+    placements = {text: _by_number(place, on_meshes) for text, place in placements.items()}
     arrays = [
         Array(name=_decoded(name), devices=place.devices, partition=place.partition, splits=place.splits)
         for name, text in document.items()
@@ -41,8 +43,8 @@ def read_sharding(file: File) -> Facts:
     meshes = Counter(placements[text] for text in document.values() if placements[text].mesh)
     main = max(meshes, key=lambda place: (len(place.devices), meshes[place]), default=_Placement())
     groups = {place.devices for place in placements.values()}
-    # A mesh gives its devices' numbers and a single device its name, so the two cannot be counted together.
-    devices = len(main.devices) or len(set().union(*groups))
+    devices = len(on_meshes or set().union(*groups))
+    distinct = {(place.mesh, place.devices) for place in meshes}
     kinds = {accelerator(device) for group in groups for device in group} - {None}
     return Facts(
         format=FORMAT,
@@ -50,7 +52,14 @@ def read_sharding(file: File) -> Facts:
             arrays=arrays, mesh=dict(main.mesh), mesh_devices=list(main.devices), devices=devices or None
         ),
         hardware=Hardware(accelerator=kinds.pop() if len(kinds) == 1 and not main.mesh else None),
+        notes=[f"the arrays lie on {len(distinct)} meshes, of which the largest is given"] * (len(distinct) > 1),
     )
+
+
+def _by_number(place: _Placement, on_meshes: set[str]) -> _Placement:
+    """A mesh gives its devices' numbers, and a single device its name: `cuda:0`, `TPU_0(process=0)`."""
+    number = re.match(r"[A-Za-z_]+[:_](\d+)", place.devices[0]) if len(place.devices) == 1 else None
+    return place._replace(devices=(number[1],)) if number and number[1] in on_meshes else place
 
 
 def _decoded(name: str) -> str:
@@ -99,22 +108,31 @@ def read_tree(file: File) -> Facts:
     tree = document.get("tree_metadata")
     if not isinstance(tree, dict):
         raise FormatError("not Orbax's metadata: it has no `tree_metadata` object")
-    names = [
-        ".".join(str(fields_of(key).get("key")) for key in leaf["key_metadata"])
-        for leaf in map(fields_of, tree.values())
-        if fields_of(leaf.get("value_metadata")).get("value_type") == "jax.Array"
-        and isinstance(leaf.get("key_metadata"), list)
-    ]
+    on_devices, on_host = _leaves(tree, "jax.Array"), _leaves(tree, "np.ndarray")
+    names = on_devices + on_host
     facts = Facts(format=FORMAT, makes_run=bool(tree))
     keys = [f"{name}/{'zarr.json' if document.get('use_zarr3') else '.zarray'}" for name in names]
     try:
-        headers = _store(file.folder)(keys)
+        headers = orbax_store.read(file.folder, keys)
         arrays = [_array(name, header) for name, header in zip(names, headers, strict=True)]
     except FormatError as error:
         facts.warnings.append(f"the arrays' shapes and sizes are unknown: {error}")
         arrays = [Array(name=name) for name in names]
+    for array in arrays[len(on_devices) :]:
+        array.on_host, array.splits = True, ()
+    if on_host:
+        facts.as_released = facts.model_copy(update={"sharding": Sharding(arrays=arrays[: len(on_devices)])})
     facts.sharding = Sharding(arrays=arrays)
     return facts
+
+
+def _leaves(tree: dict[str, Any], value_type: str) -> list[str]:
+    return [
+        ".".join(str(fields_of(key).get("key")) for key in leaf["key_metadata"])
+        for leaf in map(fields_of, tree.values())
+        if fields_of(leaf.get("value_metadata")).get("value_type") == value_type
+        and isinstance(leaf.get("key_metadata"), list)
+    ]
 
 
 def _array(name: str, header: bytes | None) -> Array:
@@ -123,36 +141,3 @@ def _array(name: str, header: bytes | None) -> Array:
     zarr = fields_of(jsons.parse(decode(header)))
     shape, dtype = shape_of(zarr.get("shape")), dtype_name(str(zarr.get("dtype") or zarr.get("data_type")))
     return Array(name=name, shape=shape, dtype=dtype, bytes=size_in_bytes(shape, dtype))
-
-
-def _store(item: Folder) -> Callable[[list[str]], list[bytes | None]]:
-    if "manifest.ocdbt" not in item.names:
-        return lambda keys: [_plain_file(item, key) for key in keys]
-    # tensorstore would reach a bucket with its own credentials and endpoints, not with fsspec's.
-    if is_url(item.path) or not any(name == "d" or name.startswith("ocdbt.") for name in item.names):
-        return lambda keys: [None] * len(keys)
-    return functools.partial(_from_ocdbt, item)
-
-
-def _plain_file(item: Folder, key: str) -> bytes | None:
-    name = key.rpartition("/")[0]
-    if "/" in name or name.startswith(".") or len(name) > 255:
-        return None
-    try:
-        return item.file(key).read()
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-
-
-def _from_ocdbt(item: Folder, keys: list[str]) -> list[bytes | None]:
-    try:
-        import tensorstore
-    except ImportError:
-        raise FormatError("they are in an OCDBT store; install runbridge[orbax] to read it") from None
-    try:
-        base = {"driver": "file", "path": f"{item.path}/"}
-        store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
-        return [read.result().value for read in [store.read(key) for key in keys]]
-    except ValueError as error:
-        cause = f"its OCDBT store cannot be read ({str(error).partition(' [')[0][:160]})"
-        raise (OSError if re.search("os_error_code='(?!2')", str(error)) else FormatError)(cause) from None

@@ -40,6 +40,10 @@ class TensorBoard(Adapter):
             facts.as_released = Facts.unread()
         elif earlier or placing != as_released or facts.part or facts.trial or _has_printed_settings(facts, events):
             facts.as_released = _facts(file, events, as_released, texts_are_settings=False)
+        for training in (*earlier, facts):
+            training.gauges = frameworks.GAUGES
+            for framework in frameworks.ALL if training.params else ():
+                framework.with_arguments(training)
         return facts
 
 

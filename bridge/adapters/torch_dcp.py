@@ -1,73 +1,95 @@
-"""The `.metadata` of a torch.distributed.checkpoint folder."""
+"""The `.metadata` of a torch.distributed.checkpoint folder, or that of each of its ranks."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
+from bridge.adapters import pieces
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
-from bridge.adapters.devices import dtype_name, shape_of, size_in_bytes
+from bridge.adapters.devices import dtype_name
 from bridge.adapters.folders import in_any_checkpoint
+from bridge.adapters.frameworks import transformers
+from bridge.adapters.frameworks.megatron import checkpoints as megatron
+from bridge.adapters.pieces import Piece, Shape, Tensor
+from bridge.adapters.torch_saves import size_of
 from bridge.errors import FormatError
 from bridge.model import Array, Facts, Sharding
 from bridge.parsing import limits, pickles
-from bridge.parsing.files import File
+from bridge.parsing.files import File, Folder
 from bridge.parsing.inert import Inert, fields_of
 
-Shape = tuple[int, ...]
+FORMAT = "torch-dcp"
+_OF_ALL_RANKS, _OF_THE_FIRST_RANK = ".metadata", "__0.metadata"
+_OF_A_RANK = re.compile(r"__(\d{1,9})\.metadata")
+_DATA_FILE = re.compile(r"__(\d{1,9})_")
+_FIRST_DATA_FILE = "__0_0.distcp"
 
 
 class TorchDcp(Adapter):
-    patterns = (".metadata", "__0_0.distcp")
+    patterns = (_OF_ALL_RANKS, "__*.metadata", _FIRST_DATA_FILE)
 
     def claim(self, file: File) -> Claim | Refusal | None:
-        ours = file.name == ".metadata" and "__0_0.distcp" in file.folder.names
-        return in_any_checkpoint(file, Role.WEIGHTS, marks_it=True) if ours else None
+        beside = file.folder.names
+        whole = file.name == _OF_ALL_RANKS and _FIRST_DATA_FILE in beside
+        by_rank = _OF_A_RANK.fullmatch(file.name) and _OF_THE_FIRST_RANK in beside and _OF_ALL_RANKS not in beside
+        return in_any_checkpoint(file, Role.WEIGHTS, marks_it=True) if whole or by_rank else None
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         """A copy that left the weights behind has only this file."""
-        ours = file.name == ".metadata" and b"torch.distributed" in file.head()[:256]
+        ours = file.name == _OF_ALL_RANKS and b"torch.distributed" in file.head()[:256]
         return in_any_checkpoint(file, Role.WEIGHTS, marks_it=True) if ours else None
 
     def read(self, file: File) -> Facts:
-        metadata = fields_of(pickles.load(file.read(limits.METADATA_BYTES), limits.METADATA_BYTES))
-        entries = metadata.get("state_dict_metadata")
-        if not isinstance(entries, dict):
-            raise FormatError("not a distributed checkpoint's metadata: it has no `state_dict_metadata`")
-        writers = _writers(fields_of(metadata.get("storage_data")))
-        written = {rank for chunks in writers.values() for rank in chunks.values()}
-        limits.check(max(written, default=0), limits.DEVICES, "devices")
-        ranks = tuple(map(str, range(max(written, default=-1) + 1)))
-        arrays = [
-            _array(name, tensor, writers[name], ranks)
-            for name, entry in entries.items()
-            if isinstance(name, str) and "chunks" in (tensor := fields_of(entry))
-        ]
-        return Facts(
-            format="torch-dcp",
-            item=file.folder.name,
-            sharding=Sharding(arrays=arrays, devices=len(ranks) or None),
-            notes=["the checkpoint stores copies once, so a tensor in one piece is counted on every rank"]
-            if len(ranks) > 1 and any(array.sharded is False for array in arrays)
-            else [],
-        )
+        if file.name != _OF_ALL_RANKS:
+            sharding = _of_each_rank(file.folder) if file.name == _OF_THE_FIRST_RANK else None
+            return Facts(format=FORMAT, item=file.folder.name, sharding=sharding, as_released=Facts.unread())
+        metadata = _load(file)
+        if megatron.wrote(file.folder, metadata.objects):
+            facts = megatron.read_distributed(file.folder, metadata.tensors, metadata.objects, metadata.writers)
+        else:
+            are_all_ranks = _is_last_data_file(file.folder, metadata.writers - 1)
+            facts = Facts(format=FORMAT, sharding=pieces.as_written(metadata.tensors, metadata.writers, are_all_ranks))
+            transformers.add_what_the_names_say(facts, file.folder)
+        facts.format, facts.item = FORMAT, file.folder.name
+        as_saved = [Array(name=tensor.name, splits=tensor.splits) for tensor in metadata.tensors]
+        facts.as_released = Facts(format=FORMAT, item=facts.item, sharding=Sharding(arrays=as_saved))
+        return facts
 
 
-def _size(value: Any) -> Shape:
-    """A `torch.Size` arrives as a call with a tuple."""
-    return shape_of(value.args[0] if isinstance(value, Inert) and value.args else value)
+@dataclass
+class _Metadata:
+    tensors: list[Tensor]
+    objects: dict[str, dict[str, Any]]
+    """For each entry that is no tensor, where it is stored."""
+    writers: int
+    """One more than the highest rank that wrote anything."""
 
 
-def _writers(storage: dict[Any, Any]) -> dict[str, dict[Shape, int]]:
-    """For each entry, the rank that wrote the chunk at each offset."""
+def _load(file: File) -> _Metadata:
+    metadata = fields_of(pickles.load(file.read(limits.METADATA_BYTES), limits.METADATA_BYTES))
+    entries = metadata.get("state_dict_metadata")
+    if not isinstance(entries, dict):
+        raise FormatError("not a distributed checkpoint's metadata: it has no `state_dict_metadata`")
     writers: dict[str, dict[Shape, int]] = defaultdict(dict)
-    for index, place in storage.items():
+    objects = {}
+    for index, place in fields_of(metadata.get("storage_data")).items():
         name, offset = (fields_of(index).get(key) for key in ("fqn", "offset"))
         path = fields_of(place).get("relative_path")
-        if isinstance(name, str) and isinstance(path, str) and (rank := re.match(r"__(\d{1,9})_", path)):
-            writers[name][() if offset is None else _size(offset)] = int(rank[1])
-    return writers
+        if isinstance(name, str) and isinstance(path, str) and (rank := _DATA_FILE.match(path)):
+            writers[name][() if offset is None else size_of(offset)] = int(rank[1])
+            if offset is None:
+                objects[name] = fields_of(place)
+    highest = max((rank for written in writers.values() for rank in written.values()), default=-1)
+    limits.check(highest, limits.DEVICES, "devices")
+    tensors = [
+        _tensor(name, described, writers[name])
+        for name, entry in entries.items()
+        if isinstance(name, str) and "chunks" in (described := fields_of(entry))
+    ]
+    return _Metadata(tensors, objects, highest + 1)
 
 
 def _dtype(properties: Any) -> str | None:
@@ -76,31 +98,30 @@ def _dtype(properties: Any) -> str | None:
     return dtype_name(dtype.name) if isinstance(dtype, Inert) else None
 
 
-def _array(name: str, tensor: dict[str, Any], writers: dict[Shape, int], ranks: tuple[str, ...]) -> Array:
-    shape, dtype = _size(tensor.get("size")), _dtype(tensor.get("properties"))
-    listed = tensor["chunks"] if isinstance(tensor["chunks"], list) else []
-    chunks = {_size(chunk.get("offsets")): _size(chunk.get("sizes")) for chunk in map(fields_of, listed)}
+def _tensor(name: str, described: dict[str, Any], writers: dict[Shape, int]) -> Tensor:
+    shape = size_of(described.get("size"))
+    listed = described["chunks"] if isinstance(described["chunks"], list) else []
+    chunks = {size_of(chunk.get("offsets")): size_of(chunk.get("sizes")) for chunk in map(fields_of, listed)}
     if not chunks or any(len(part) != len(shape) for chunk in chunks.items() for part in chunk):
         raise FormatError("a tensor's chunks do not fit its shape")
-    array = Array(
-        name=name,
-        shape=shape,
-        dtype=dtype,
-        bytes=size_in_bytes(shape, dtype or ""),
-        splits=tuple(len(set(offsets)) for offsets in zip(*chunks, strict=True)),
-        largest_shard=tuple(map(max, zip(*chunks.values(), strict=True))),
-    )
-    if len(chunks) == 1:
-        array.devices = ranks
-    elif array.bytes is not None and chunks.keys() <= writers.keys() and _spans(array, set(writers.values()), ranks):
-        on_rank: Counter[int] = Counter()
-        for offset, sizes in chunks.items():
-            on_rank[writers[offset]] += size_in_bytes(sizes, dtype or "") or 0
-        array.devices, array.uneven = ranks, tuple(on_rank[rank] for rank in range(len(ranks)))
-    return array
+    found = [Piece(offsets, sizes, writers.get(offsets)) for offsets, sizes in chunks.items()]
+    return Tensor(name, shape, _dtype(described.get("properties")), found)
 
 
-def _spans(array: Array, wrote: set[int], ranks: tuple[str, ...]) -> bool:
-    """Whether the ranks that wrote nothing hold nothing. With fewer pieces than ranks they may hold copies."""
-    sizes = zip(array.shape or (), array.largest_shard or (), strict=True)
-    return len(wrote) == len(ranks) or any(shard < size and shard == -(-size // len(ranks)) for size, shard in sizes)
+def _is_last_data_file(folder: Folder, rank: int) -> bool:
+    """A rank with nothing to write leaves an empty file. Without those files, there may have been more ranks."""
+    return _FIRST_DATA_FILE in folder.names and not folder.has(f"__{rank + 1}_0.distcp")
+
+
+def _of_each_rank(folder: Folder) -> Sharding:
+    ranks = sorted(int(name[1]) for name in map(_OF_A_RANK.fullmatch, folder.names) if name)
+    if ranks != list(range(len(ranks))) or folder.has(f"__{len(ranks)}_0.distcp"):
+        raise FormatError("the checkpoint lacks the `.metadata` of some of its ranks")
+    tensors: dict[str, Tensor] = {}
+    for rank in ranks:
+        for part in _load(folder.file(f"__{rank}.metadata")).tensors:
+            whole = tensors.setdefault(part.name, Tensor(part.name, part.shape, part.dtype))
+            if part.shape != whole.shape:
+                raise FormatError("its ranks have tensors of one name and other shapes")
+            whole.pieces += [piece._replace(writer=rank) for piece in part.pieces]
+    return pieces.as_held(list(tensors.values()), len(ranks))

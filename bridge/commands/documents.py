@@ -25,6 +25,11 @@ def as_json(report: Report[Any], explain: bool = False, indent: int | None = 2) 
 
 def _inspected(run: Run) -> dict[str, Any]:
     fields = run.model_dump(include={"name", "path", "status", "warnings", "notes", "error", "params", "tags"})
+    if run.sharding:
+        bases = {tag: run.sharding.basis(tag.removeprefix("sharding.")) for tag in run.sharding.tags()}
+        fields["basis"] = bases | (
+            {"parameters.total": run.sharding.basis("parameters")} if run.sharding.parameters else {}
+        )
     return fields | {"metrics": {key: _metric(series) for key, series in sorted(run.metrics.items())}}
 
 

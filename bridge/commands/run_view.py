@@ -14,9 +14,9 @@ from rich.text import Text
 
 from bridge.model import Run, Series
 from bridge.model.ending import EXIT_TAGS
-from bridge.model.points import count, first_step, last_step
+from bridge.model.points import by_training_step, count, first_step, last_step
 from bridge.model.run import SYSTEM_PREFIX
-from bridge.pages.description import hardware_text, sharding_text
+from bridge.pages.summary import summary_line, worked_out_text
 from bridge.support.words import counted
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,7 +51,7 @@ def run_view(run: Run, unicode: bool) -> Iterator[RenderableType]:
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim")
     facts.add_column(overflow="fold")
-    for label, text in _facts(run):
+    for label, text in _facts(run, unicode):
         if text:
             facts.add_row(label, plain(text))
     yield Padding(facts, (0, 2), expand=False)
@@ -72,11 +72,11 @@ def file_table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> Re
     return Padding(table, (0, 2), expand=False)
 
 
-def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
-    history = run.history.values()
+def _facts(run: Run, unicode: bool) -> Iterator[tuple[str, str | None]]:
+    history, points = by_training_step(run.history), count(run.history.values())
     yield "path", run.path
     if history:
-        yield "steps", f"{first_step(history):,} to {last_step(history):,}, {counted(count(history), 'point')}"
+        yield "steps", f"{first_step(history):,} to {last_step(history):,}, {counted(points, 'point')}"
     yield "exit", ": ".join(str(run.tags[tag]) for tag in EXIT_TAGS if tag in run.tags)
     yield "group", run.group.name if run.group else None
     kinds = Counter(one.kind for one in run.attachments)
@@ -85,10 +85,20 @@ def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
     yield "params", str(len(run.params) or "")
     for label, tag in (("model", "base_model"), ("dataset", "dataset")):
         yield label, str(run.tags.get(tag, ""))[:200]
-    yield "hardware", hardware_text(run)
-    yield "sharding", sharding_text(run)
+    yield "summary", summary_line(run) if unicode else summary_line(run, "; ")
+    yield "sharding", _arrays(run)
+    yield "worked out", worked_out_text(run)
     for note in run.notes:
         yield "note", note
+
+
+def _arrays(run: Run) -> str:
+    if run.sharding is None:
+        return ""
+    arrays, sharded = len(run.sharding.arrays), run.tags.get("sharding.arrays_sharded")
+    mesh = ",".join(f"{axis}={size}" for axis, size in run.sharding.mesh.items() if size > 1)
+    parts = [mesh and f"mesh {mesh}", arrays and counted(arrays, "array"), sharded is not None and f"{sharded} sharded"]
+    return ", ".join(str(part) for part in parts if part)
 
 
 def _metrics(run: Run, bars: str) -> Table:

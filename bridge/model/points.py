@@ -25,6 +25,11 @@ def is_curve(key: str) -> bool:
     return key.rpartition("/")[2].lower() != "epoch"
 
 
+def by_training_step(history: History) -> list[Series]:
+    """Without twins such as `loss vs samples`, whose step counts something else."""
+    return [series for key, series in history.items() if " vs " not in key or key.partition(" vs ")[0] not in history]
+
+
 def comparable(values: Column) -> Column:
     """Makes `==` usable: an infinity becomes the largest float, as MLflow stores it, and NaN takes its place."""
     clipped = np.clip(values, -sys.float_info.max, sys.float_info.max)

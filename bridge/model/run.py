@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from bridge.model.attachment import Attachment
 from bridge.model.ending import Exit, Status
+from bridge.model.job import Gauge, Job
 from bridge.model.series import Series
 from bridge.model.sharding import Sharding
 
@@ -28,6 +29,7 @@ class Hardware(BaseModel):
     """Per node."""
     gpu_memory_bytes: int | None = None
     """Per GPU."""
+    gpu_driver: str | None = None
     world_size: int | None = None
     nodes: int | None = None
 
@@ -75,6 +77,11 @@ class Facts(BaseModel):
     """Other trainings that the file holds before this one, the oldest first."""
     steps_counted: bool = False
     """The file lacks global steps, so these were worked out, and yield to those of another record."""
+
+    job: Job | None = None
+    """For a console log, whose `earlier` are then its earlier jobs."""
+    gauges: dict[str, Gauge] = {}
+    """By the key of a series."""
 
     params: dict[str, Param] = {}
     derived_params: dict[str, Param] = {}
@@ -178,7 +185,7 @@ class Run(BaseModel):
     misread: dict[str, Series] = {}
     """Points that an earlier release made of these files, and may have sent, but which are wrong."""
     former: list[Run] = Field(default=[], exclude=True, repr=False)
-    """The runs that release 1 made of these files, where they had other curves. They hold their history alone."""
+    """What release 1 made of these files, or a sync of the console log alone, where that has other curves."""
     scores: dict[str, int] = {}
     """For each key, how many of its last points come from a results file, which a later evaluation may replace."""
     params: dict[str, Param] = {}

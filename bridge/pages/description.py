@@ -1,4 +1,4 @@
-"""A run in a few lines: its model, data, hardware, best result and end."""
+"""A run in a few lines: its model, data, size and speed, best result and end."""
 
 from __future__ import annotations
 
@@ -6,33 +6,32 @@ import numpy as np
 
 from bridge.model import Run, Status
 from bridge.model.ending import MESSAGE_TAG, REASON_TAG
-from bridge.model.points import last_step
-from bridge.model.sharding import PARALLEL_SIZES
+from bridge.model.points import by_training_step, last_step
+from bridge.pages.summary import summary_line
 from bridge.parsing import hints
 from bridge.parsing.columns import whole
-from bridge.support.words import counted, duration_text, size_text
+from bridge.support.words import counted, duration_text
 
 _MOST_CHARS = 1000
 _VALUE_CHARS = 120
+_SUMMARY_CHARS = 400
 
 
 def description(run: Run, status: Status) -> str:
     """In Markdown, with a line for each thing that the files record."""
-    has_devices = run.sharding and (run.sharding.devices or run.sharding.strategy)
-    hardware = "; ".join(filter(None, [hardware_text(run), sharding_text(run) if has_devices else None]))
     lines = {
         "Status": _end(run, status),
         "Model": _model(run),
         "Data": _quoted(run.tags.get("dataset")),
-        "Hardware": _plain(hardware),
+        "Summary": _plain(summary_line(run), _SUMMARY_CHARS),
         "Result": _result(run),
     }
     return "\n".join(f"- **{label}:** {text}" for label, text in lines.items() if text)[:_MOST_CHARS]
 
 
-def _plain(text: object) -> str:
+def _plain(text: object, most: int = 2 * _VALUE_CHARS) -> str:
     """What comes from a file must not become a link, a picture or markup."""
-    return " ".join(str(text).translate(str.maketrans("`<>[]", "'()()")).split())[: 2 * _VALUE_CHARS]
+    return " ".join(str(text).translate(str.maketrans("`<>[]", "'()()")).split())[:most]
 
 
 def _quoted(value: object, most: int = _VALUE_CHARS) -> str:
@@ -49,7 +48,6 @@ def _model(run: Run) -> str:
         total and counted(total, "parameter"),
         trainable is not None and trainable != total and f"{trainable:,} of them trainable",
         _plain(tags.get("parameters.dtype", "")),
-        not total and run.sharding and run.sharding.bytes and f"{size_text(run.sharding.bytes)} saved",
     ]
     return ", ".join(str(part) for part in parts if part)
 
@@ -74,7 +72,7 @@ def _result(run: Run) -> str:
 
 
 def _end(run: Run, status: Status) -> str:
-    text, step = str(status), last_step(run.history.values())
+    text, step = str(status), last_step(by_training_step(run.history))
     if step is not None:
         text += f", last logged at step {step:,}"
     if not run.times_estimated and run.ended > run.started:
@@ -83,33 +81,3 @@ def _end(run: Run, status: Status) -> str:
         message = _quoted(run.tags.get(MESSAGE_TAG), 2 * _VALUE_CHARS)
         text += f"; {_plain(reason).replace('_', ' ')}" + (message and f": {message}")
     return text
-
-
-def hardware_text(run: Run) -> str:
-    hardware = run.hardware
-    device = hardware.gpu_name or hardware.accelerator
-    parts = [
-        f"{hardware.gpu_count} x {device or 'gpu'}" if hardware.gpu_count else device,
-        hardware.gpu_memory_bytes and f"{size_text(hardware.gpu_memory_bytes)} each",
-        hardware.nodes and counted(hardware.nodes, "node"),
-        hardware.world_size and f"world size {hardware.world_size}",
-    ]
-    return ", ".join(str(part) for part in parts if part)
-
-
-def sharding_text(run: Run) -> str | None:
-    if run.sharding is None:
-        return None
-    tags = {key.removeprefix("sharding."): value for key, value in run.sharding.tags().items()}
-    patterns = {
-        "strategy": "{}",
-        "zero_stage": "ZeRO stage {}",
-        "devices": "{} device(s)",
-        "mesh": "mesh {}",
-        **{name: name.replace("_", " ") + " {}" for name in PARALLEL_SIZES},
-        "arrays": "{} arrays",
-        "arrays_sharded": "{} sharded",
-    }
-    parts = [pattern.format(tags[name]) for name, pattern in patterns.items() if name in tags]
-    sizes = {"bytes": "", "bytes_per_device": " per device"}
-    return ", ".join(parts + [size_text(int(tags[name])) + suffix for name, suffix in sizes.items() if name in tags])

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from bridge.model import Array, Sharding
+from bridge.model.sharding import PARALLEL_SIZES, Basis, Kind
+from bridge.pages.device_grid import grid_of
 from bridge.support.words import counted, listed, size_text
 
 _MOST_MODULES = 16
-_MOST_SINGLE_DEVICES = 8
-_KINDS = {True: "sharded", False: "replicated", None: "unplaced"}
-_LABELS = {"bytes": "total", "bytes_per_device": "fullest device", "zero_stage": "ZeRO stage"}
+_LEAST_ADVISED_BYTES, _LEAST_ADVISED_SHARE = 1024, 0.0025
+_LABELS = {
+    "bytes": "total",
+    "bytes_per_device": "fullest device",
+    "bytes_per_device_at_most": "fullest device, at most",
+    "devices_at_least": "devices, at least",
+    "zero_stage": "ZeRO stage",
+}
 
 
 @cache
@@ -43,10 +49,9 @@ class _Share(NamedTuple):
 
 
 class _Layout:
-    MOST_DRAWN = 4096
-
     def __init__(self, sharding: Sharding) -> None:
         self.sharding, self.on_device = sharding, sharding.bytes_by_device
+        self.grid = grid_of(sharding)
         self.sized = all(array.bytes is not None for array in sharding.arrays)
         self._largest_first = sorted(sharding.arrays, key=lambda array: -(array.bytes or 0))
         self.modules = _modules(self._largest_first)
@@ -55,39 +60,38 @@ class _Layout:
         """Most weights are saved without a word about devices, and nothing is amiss with that."""
         self.columns = {
             heading: text
-            for heading, (field, text) in _COLUMNS.items()
+            for heading, (field, text) in _columns(sharding.mesh).items()
             if any(getattr(array, field) is not None for array in sharding.arrays)
         }
 
-    def figures(self) -> Iterator[tuple[str, str]]:
-        shapes = [array.shape for array in self.sharding.arrays if array.shape is not None]
-        if self.is_size_alone and len(shapes) == len(self.sharding.arrays):
-            yield "values", f"{sum(map(math.prod, shapes)):,}"
-        for key, value in self.sharding.tags().items():
-            name = key.removeprefix("sharding.")
-            text = value if isinstance(value, str) else size_text(value) if name.startswith("bytes") else f"{value:,}"
-            yield _LABELS.get(name, name.removeprefix("arrays_").replace("_", " ")), text
+    def figures(self) -> Iterator[tuple[str, str, Basis]]:
+        """Each with its label. Sizes and axes of 1 are left out."""
+        sharding = self.sharding
+        if sharding.parameters:
+            yield "parameters", f"{sharding.parameters:,} {sharding.dtype or ''}", sharding.basis("parameters")
+        tags = {key.removeprefix("sharding."): value for key, value in sharding.tags().items()}
+        tags["mesh"] = " \u00d7 ".join(f"{axis} {size}" for axis, size in sharding.mesh.items() if size > 1)
+        for name, value in tags.items():
+            is_trivial = value == "" or (value == 1 and name in (*PARALLEL_SIZES, "data_shards"))
+            if not is_trivial and name not in ("bytes_weights", "bytes_optimizer"):
+                text = value if isinstance(value, str) else size_text(value) if "bytes" in name else f"{value:,}"
+                yield _LABELS.get(name, name.removeprefix("arrays_").replace("_", " ")), text, sharding.basis(name)
 
-    def mesh(self) -> tuple[list[tuple[str, int]], list[str]]:
-        """The axes that split anything, and the devices. Those that only the settings give have no names."""
-        sharding, axes = self.sharding, list(self.sharding.mesh.items())
-        groups = {id(array.devices): array.devices for array in sharding.arrays}.values()
-        devices = sharding.mesh_devices or list(
-            self.on_device or dict.fromkeys(one for group in groups for one in group)
-        )
-        if not devices and sharding.devices and sharding.devices <= self.MOST_DRAWN:
-            sizes = (
-                (axis, getattr(sharding, f"{axis}_parallel")) for axis in ("pipeline", "data", "context", "tensor")
-            )
-            axes = [(axis, size) for axis, size in sizes if size and sharding.data_parallel]
-            devices = [""] * sharding.devices
-        return [(axis, size) for axis, size in axes if size > 1], devices
+    def state(self) -> list[tuple[str, int, int | None]]:
+        """For each kind of array, its bytes in all and on the fullest device."""
+        parts = ((kind, self.sharding.of_kind(kind)) for kind in get_args(Kind))
+        return [(kind, one.bytes, max(one.bytes_by_device.values(), default=None)) for kind, one in parts if one.bytes]
+
+    def stages(self) -> list[int]:
+        """The bytes on the fullest device of each pipeline stage."""
+        stages = self.grid.stages() if self.on_device else []
+        return [max(self.on_device.get(device, 0) for device in devices) for devices in stages]
 
     def devices_by_size(self) -> list[list[str]]:
-        """The fullest first. Of many devices, those of one size go together."""
-        groups: dict[object, list[str]] = defaultdict(list)
+        """The fullest first. Those of one size go together."""
+        groups: dict[int, list[str]] = defaultdict(list)
         for device, size in self.on_device.items():
-            groups[device if len(self.on_device) <= _MOST_SINGLE_DEVICES else size].append(device)
+            groups[size].append(device)
         return sorted(groups.values(), key=lambda devices: -self.on_device[devices[0]])
 
     def shares(self) -> list[_Share]:
@@ -98,12 +102,15 @@ class _Layout:
         for name, arrays in shown.items():
             parts: Counter[str] = Counter()
             for array in sorted(arrays, key=lambda array: not array.sharded):
-                parts[_KINDS[array.sharded]] += (array.bytes or 0) if self.sized else 1
+                parts[_placement(array)] += (array.bytes or 0) if self.sized else 1
             shares.append(_Share(name, len(arrays), parts.total(), dict(parts)))
         return shares
 
     def replicated(self) -> list[Array]:
-        return [one for one in self._largest_first if one.sharded is False and one.bytes and len(one.devices) > 1]
+        """Those that take enough of a device to be worth sharding."""
+        least = max(_LEAST_ADVISED_BYTES, _LEAST_ADVISED_SHARE * max(self.on_device.values(), default=0))
+        copies = (one for one in self._largest_first if one.sharded is False and len(one.devices) > 1)
+        return [one for one in copies if (one.bytes or 0) >= least and not one.on_host]
 
 
 def _modules(arrays: list[Array]) -> dict[str, list[Array]]:
@@ -126,20 +133,28 @@ def _shape(shape: tuple[int, ...] | None) -> str:
     return "unknown" if shape is None else " \u00d7 ".join(map(str, shape)) or "scalar"
 
 
-def _partition(array: Array) -> str:
+def _placement(array: Array) -> str:
+    return "sharded" if array.sharded else "replicated" if array.devices and array.sharded is False else "unplaced"
+
+
+def _partition(array: Array, mesh: dict[str, int]) -> str:
+    if array.on_host:
+        return "on the host"
     if not array.sharded:
-        return "unknown" if array.sharded is None else "replicated"
+        return "unknown" if array.sharded is None else "replicated" if array.devices else "in one piece"
     if array.partition is None:
         return f"{_shape(array.splits)} pieces"
-    return f"({', '.join('+'.join(axes) or '-' for axes in array.partition)})"
+    splitting = ([axis for axis in axes if mesh.get(axis) != 1] for axes in array.partition)
+    return f"({', '.join('+'.join(axes) or '-' for axes in splitting)})"
 
 
-_COLUMNS: dict[str, tuple[str, Callable[[Array], str]]] = {
-    "shape": ("shape", lambda array: _shape(array.shape)),
-    "dtype": ("dtype", lambda array: array.dtype or "unknown"),
-    "partition": ("sharded", _partition),
-    "shard": ("shard_shape", lambda array: _shape(array.shard_shape)),
-    "size": ("bytes", lambda array: size_text(array.bytes)),
-    "per device": ("bytes_per_device", lambda array: size_text(array.bytes_per_device)),
-}
-"""For each heading, the field that must be known of some array, and a cell's text."""
+def _columns(mesh: dict[str, int]) -> dict[str, tuple[str, Callable[[Array], str]]]:
+    """For each heading, the field that must be known of some array, and a cell's text."""
+    return {
+        "shape": ("shape", lambda array: _shape(array.shape)),
+        "dtype": ("dtype", lambda array: array.dtype or "unknown"),
+        "partition": ("sharded", lambda array: _partition(array, mesh)),
+        "shard": ("shard_shape", lambda array: _shape(array.shard_shape)),
+        "size": ("bytes", lambda array: size_text(array.bytes)),
+        "per device": ("bytes_per_device", lambda array: size_text(array.bytes_per_device)),
+    }

@@ -83,6 +83,13 @@ class Folder:
     def parent(self) -> Folder:
         return self.above or Folder(parent_of(self.path))
 
+    def has(self, name: str) -> bool:
+        """Also knows the numbered names that `names` leaves out, at the cost of a look."""
+        try:
+            return name in self.names or bool(self.file(name))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
     def file(self, relative: str) -> File:
         """Looks a file up. Raises OSError where there is none."""
         path = posixpath.join(self.path, relative)

@@ -59,6 +59,7 @@ _OF_TRAINING_ALONE = _EVERY_COUNTER - _set(
     "step steps frame frames it batch batches round rounds generation gen tick update updates episode episodes"
 )
 _ONE_OF_SEVERAL = re.compile(r"(?<![a-z])(seed|k?fold|trial|rep|repeat|split)[-_= ]?\d", re.IGNORECASE)
+_SLURMS_OWN_NAME = re.compile(r"slurm[-_.](\d{1,12}(?:_\d{1,7})?)\.(?:out|err|log)")
 _RANK = re.compile(r"[-_.]?(?<![a-z])(?:global|local)?rank[-_=]?(\d+)", re.IGNORECASE)
 
 
@@ -136,6 +137,12 @@ def is_kind_of_folder(name: str) -> bool:
 def is_one_of_several(name: str) -> bool:
     """As `seed_1` or `fold3` is."""
     return bool(_ONE_OF_SEVERAL.search(name))
+
+
+def job_id_in(name: str) -> str | None:
+    """As SLURM's `slurm-123.out` and `slurm-123_4.out` have it, the second for a task of an array."""
+    found = _SLURMS_OWN_NAME.fullmatch(name)
+    return found[1] if found else None
 
 
 def rank_in(name: str) -> int | None:

@@ -6,14 +6,16 @@ nothing either, but a few crafted bytes make it allocate gigabytes for its memo 
 
 from __future__ import annotations
 
+import errno
 import io
 import pickletools
 import zipfile
 import zlib
-from typing import Any
+from typing import IO, Any
 
 from bridge.errors import CutShortError, FormatError
 from bridge.parsing import limits
+from bridge.parsing.files import File, check_present
 from bridge.parsing.inert import Inert
 
 _LEGACY_TORCH_MAGIC = 0x1950A86A20F9469CFC6C
@@ -26,7 +28,8 @@ _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 def load(data: bytes, limit: int) -> Any:
     """Takes a plain pickle, or either format of `torch.save`. `limit` caps the unpacked size."""
-    stream = io.BytesIO(_unzipped(data, limit) if data.startswith(b"PK") else data)
+    is_zip = data.startswith(b"PK")
+    stream = io.BytesIO(_unzipped(io.BytesIO(data), len(data), limit) if is_zip else data)
     try:
         value = _Machine().run(stream)
         if isinstance(value, int) and value == _LEGACY_TORCH_MAGIC:
@@ -38,17 +41,29 @@ def load(data: bytes, limit: int) -> Any:
     return value
 
 
-def _unzipped(data: bytes, limit: int) -> bytes:
-    if b"PK\x05\x06" not in data[-1024:]:
+def load_without_weights(file: File) -> Any:
+    """For what `torch.save` wrote, of any size. Its tensors' numbers lie behind the pickle, and are not read."""
+    limit = limits.CHECKPOINT_PICKLE_BYTES
+    with file.open() as stream:
+        check_present(start := stream.read(64))
+        data = _unzipped(stream, file.size, limit) if start.startswith(b"PK") else start + stream.read(limit)
+    return load(data, limit)
+
+
+def _unzipped(packed: IO[bytes], size: int, limit: int) -> bytes:
+    packed.seek(max(size - 1024, 0))
+    if b"PK\x05\x06" not in packed.read(1024):
         raise CutShortError("the zip archive is cut short")
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        with zipfile.ZipFile(packed) as archive:
             member = next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
             if member is None:
                 raise FormatError("the zip archive has no data.pkl")
             with archive.open(member) as stream:
                 unpacked = stream.read(limit + 1)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError, OverflowError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault, not the file's
+            raise
         raise FormatError(f"damaged zip archive ({error})") from None
     limits.check(len(unpacked), limit, "unpacked size")
     return unpacked
@@ -122,7 +137,7 @@ class _Machine:
                 state = stack.pop()
                 stack[-1].state = state
             case "BINPERSID":
-                stack[-1] = Inert("torch.Storage")
+                stack[-1] = Inert("torch.Storage", elements=[stack[-1]])
             case "POP":
                 stack.pop()
             case "POP_MARK":

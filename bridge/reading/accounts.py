@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from bridge.adapters import Role
 from bridge.model import Facts, Ignored
 from bridge.model.points import count
 from bridge.reading.sources import Sources
@@ -20,7 +21,12 @@ def what_it_gave(facts: Facts) -> str:
         "array": len(facts.sharding.arrays) if facts.sharding else 0,
         **Counter(str(one.kind) for one in facts.attachments),
     }
-    others = {"hardware": facts.hardware.tags(), "versions": facts.software, "times": facts.started or facts.ended}
+    others: dict[str, object] = {
+        "hardware": facts.hardware.tags(),
+        "versions": facts.software,
+        "times": facts.started or facts.ended,
+    }
+    others["the end"] = facts.job and (facts.exit or facts.finished)
     parts = [counted(number, noun) for noun, number in amounts.items() if number]
     return f"{facts.format}: {', '.join(parts + [name for name, known in others.items() if known]) or 'nothing'}"
 
@@ -37,6 +43,9 @@ def unused(sources: Sources, used: set[str], reasons: dict[str, str]) -> Iterato
             yield Ignored(path, "its checkpoint is not committed"), False
         elif path in covered:
             yield Ignored(path, "a later checkpoint holds the same history"), True
+        elif entry.claim.role is Role.CONSOLE:
+            why = "it is another job's console log" if used else "it is a console log"
+            yield Ignored(path, f"{why}, and shows no training"), False
         elif source and source.facts.series:
             yield Ignored(path, "a later file starts over, and replaces all its points", lost=True), False
         elif source and source.facts.attachments and not used:

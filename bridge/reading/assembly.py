@@ -13,16 +13,21 @@ from typing import NamedTuple
 from bridge.adapters import Role
 from bridge.model import Ignored, Run
 from bridge.model.origin import origin_of
+from bridge.model.points import by_key
 from bridge.model.redaction import redact
 from bridge.parsing.files import is_url
 from bridge.reading import released
 from bridge.reading.accounts import unused, what_it_gave
-from bridge.reading.filling import fill, makes_run
+from bridge.reading.consoles.chaining import trainings_of
+from bridge.reading.consoles.joining import join
+from bridge.reading.figures import add_figures
+from bridge.reading.filling import fill, makes_run, most_trusted_first
 from bridge.reading.fitting import fitted
 from bridge.reading.grouping import trainings
 from bridge.reading.leftovers import leftovers
 from bridge.reading.media import add_media
 from bridge.reading.naming import tell_apart
+from bridge.reading.performance import add_performance, add_restarts
 from bridge.reading.restarts import Chains
 from bridge.reading.roots import Root
 from bridge.reading.run_files import add_files
@@ -69,6 +74,8 @@ class _Assembled(NamedTuple):
     extra: list[Source]
     left_out: dict[str, str]
     """For the path of each file that is not this training's after all, the reason."""
+    printed: Timeline | None = None
+    """The same training in a console log, where better files have its history."""
 
     @property
     def paths(self) -> set[str]:
@@ -78,12 +85,21 @@ class _Assembled(NamedTuple):
 def _runs_of(sources: Sources, histories: list[Source], chains: type[Chains]) -> list[_Assembled]:
     root, found = sources.root, []
     timelines, loose = trainings(histories, chains)
+    joined = join(trainings_of(sources.jobs()), timelines)
+    if joined.own and not timelines:  # the last printed training is the one that the other files describe
+        timelines.append(joined.own.pop())
     timelines = timelines or [Timeline()]
     shares = Shares(timelines, sources)
+    for timeline in (timeline for timeline in joined.own if makes_run(timeline.sources)):
+        run = Run(name=root.name, path=root.path, owner=_owner(root.path))
+        fill(run, timeline, [], {})
+        run.origin = origin_of(run)
+        found.append(_Assembled(run, timeline, [], {}))
     for timeline in timelines:
         extra = [source for source in loose if shares.preference(timeline, source.entry)]
         extra += sources.others(partial(shares.preference, timeline))
         extra = [source for source in extra if not (source.facts.scores and shares.is_shared(timeline, source.entry))]
+        extra += joined.sources.get(timeline, [])
         if not makes_run(extra + timeline.sources):
             continue
         run = Run(name=root.name, path=root.path, owner=_owner(root.path))
@@ -92,7 +108,10 @@ def _runs_of(sources: Sources, histories: list[Source], chains: type[Chains]) ->
         extra = [source for source in extra if source.entry.file.path not in left_out]
         fill(run, timeline, extra, shares.checkpoints[timeline])
         run.origin = origin_of(run)
-        found.append(_Assembled(run, timeline, extra, left_out))
+        printed = joined.as_printed.get(timeline)
+        if printed and printed.history:
+            run.former.append(Run(name="", path="", metrics=printed.history, abandoned=by_key(printed.abandoned)))
+        found.append(_Assembled(run, timeline, extra, left_out, printed))
     return found
 
 
@@ -147,7 +166,11 @@ def _assemble(root: Root) -> Reading:
         _add_what_release_1_read(found, sources)
     reading = Reading([one.run for one in found])
     _place_files_of_media(found, histories)
-    for run, timeline, extra, _ in found:
+    for run, timeline, extra, _, printed in found:
+        ranked = [source.facts for source in most_trusted_first(timeline, extra)]
+        add_figures(run, ranked)
+        add_performance(run, ranked, printed.history if printed else {})
+        add_restarts(run, ranked, timeline.restarts)
         add_surroundings(run, root, timeline.sources + extra)
         add_media(run, timeline.sources + extra)
         if run is found[-1].run or run.trial:  # an earlier training's files have been written over

@@ -37,6 +37,7 @@ class Claimer:
     def __init__(self, include: Sequence[str], cache: Cache | None) -> None:
         adapters = registry.installed().adapters
         every = [(name, one, matcher(one.patterns, any_case=True)) for name, one in adapters.items()]
+        every.sort(key=lambda one: getattr(one[1], "is_last_resort", False))
         self._near_runs = [one for one in every if getattr(one[1], "needs_a_run", False)]
         self._adapters = [one for one in every if one not in self._near_runs]
         self._included, self._cache = path_matcher(include), cache

@@ -43,10 +43,25 @@ def _estimate(run: Run, timeline: Timeline, used: list[Source], checkpoints: lis
         run.ended - (runtime if 0 < runtime < run.ended else 0),
         run.ended,
     )
+    jobs = [source.facts.job for source in timeline.sources if source.facts.job]
+    if printed := [dated for job in jobs for dated in job.dated_steps]:
+        run.started = min(run.started, *(date for _, date in printed))
+        run.ended = run.ended if jobs[-1].is_last else max(run.started, printed[-1][1])
+        run.dated_steps = _rising(printed)
+        return
     dated = sorted((entry.claim.step, entry.file.modified) for entry in checkpoints if entry.claim.step)
     dates = [date for _, date in dated]
     if dates == sorted(dates):  # else they are those of a copy
         run.dated_steps = [(step, date) for step, date in dated if run.started < date < run.ended]
+
+
+def _rising(dated: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """Without the steps that a restart trained over."""
+    kept: list[tuple[int, float]] = []
+    for step, date in reversed(dated):
+        if not kept or (step < kept[-1][0] and date <= kept[-1][1]):
+            kept.append((step, date))
+    return kept[::-1]
 
 
 def _is_written_by_the_job(entry: Entry, homes: set[str]) -> bool:

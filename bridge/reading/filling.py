@@ -6,6 +6,8 @@ import posixpath
 
 from bridge.adapters import Role
 from bridge.model import Exit, Facts, Hardware, Param, Run, Series, Tag
+from bridge.model.ending import REASON_TAG
+from bridge.model.job import Job
 from bridge.model.points import by_key, count, distinct, held
 from bridge.model.settings import is_same_setting
 from bridge.parsing.files import SETTLE_SECONDS
@@ -17,10 +19,17 @@ from bridge.reading.sources import Source, recency, shown
 from bridge.reading.timeline import Timeline
 
 
+def _furthest_first(timeline: Timeline) -> list[Source]:
+    return sorted(timeline.sources, key=lambda source: source.facts.step or 0)[::-1]
+
+
+def most_trusted_first(timeline: Timeline, extra: list[Source]) -> list[Source]:
+    """Among equals, the snapshot that reaches furthest and the latest piece of a log come first."""
+    return sorted(_furthest_first(timeline) + extra, key=lambda source: -source.facts.rank)
+
+
 def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[str, Entry]) -> None:
-    # Among equals, the snapshot that reaches furthest and the latest piece of a log come first.
-    own = sorted(timeline.sources, key=lambda source: source.facts.step or 0)[::-1]
-    used = sorted(own + extra, key=lambda source: -source.facts.rank)
+    own, used = _furthest_first(timeline), most_trusted_first(timeline, extra)
     ranked = [source.facts for source in used]
 
     run.metrics = {key: distinct(series) for key, series in timeline.history.items()}
@@ -40,6 +49,8 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
     waiting = [shown(source.entry) for source in used if source.facts.growing]
     run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
     run.growing = bool(run.half_written)
+    if job := next((facts.job for facts in ranked if facts.job), None):
+        _mind_the_job(run, job, has_an_end=any(facts.finished for facts in ranked))
     run.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
     run.trial = timeline.trial
     run.formats = sorted({facts.format for facts in ranked})
@@ -48,8 +59,14 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
         run.checkpoint, run.checkpoint_step = posixpath.basename(latest.claim.checkpoint or ""), latest.claim.step
     run.warnings += [f"{shown(source.entry)}: {text}" for source in used for text in source.facts.warnings]
     run.notes += dict.fromkeys(text for facts in ranked for text in facts.notes)
-    if run.sharding and run.sharding.unknown and (run.sharding.devices or run.sharding.bytes is None):
-        run.notes.append(f"the files do not record {', or '.join(run.sharding.unknown)}")
+
+
+def _mind_the_job(run: Run, job: Job, has_an_end: bool) -> None:
+    """Many logs have no closing line. But one that has just been written to is not over, and one that goes on is."""
+    if job.is_live and not has_an_end and REASON_TAG not in run.tags:
+        run.status, run.growing = "running", True
+    elif run.status == "running" and not job.is_last:
+        run.status = "killed"
 
 
 def _last_exit(timeline: Timeline, used: list[Source]) -> Exit | None:

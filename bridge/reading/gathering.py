@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
+from bridge.adapters import Role
 from bridge.parsing import hints
 from bridge.parsing.files import File
 from bridge.reading import neighbours
 from bridge.reading.belongings import Belongings
 from bridge.reading.claims import Entry
+from bridge.reading.consoles.placing import place_consoles
 from bridge.reading.openings import Openings
 from bridge.reading.roots import claimed_roots
 
@@ -26,7 +28,8 @@ class Gathering:
         openings: Openings,
     ) -> None:
         """`second_look` is asked about those of `unclaimed` that lie near a run."""
-        self.roots, self.loose = claimed_roots(entries)
+        self._consoles = [entry for entry in entries if entry.claim.role is Role.CONSOLE]
+        self.roots, self.loose = claimed_roots([entry for entry in entries if entry.claim.role is not Role.CONSOLE])
         self._unclaimed, self._second_look, self._openings = unclaimed, second_look, openings
 
     def gather(self) -> None:
@@ -46,6 +49,9 @@ class Gathering:
         if len(self.roots) < before:
             self._attach_by_name()
         self._attach_by_output()
+        if self._consoles and (of_their_own := place_consoles(self._consoles, self.roots, self._openings)):
+            self.roots += of_their_own
+            self._attach_by_name()
 
     def _attach_by_name(self) -> None:
         belongings, loose, unclaimed = Belongings(self.roots), [], []

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
+import posixpath
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,23 +17,28 @@ import numpy as np
 from bridge.adapters import Adapter, registry
 from bridge.errors import FormatError
 from bridge.model import Facts, Series
-from bridge.model.kinship import is_measured
+from bridge.model.job import Job
+from bridge.model.kinship import Steps, is_measured
 from bridge.model.points import is_curve
 from bridge.model.redaction import redacted_params
 from bridge.model.settings import canonical, settings_of
-from bridge.parsing import hints
-from bridge.parsing.files import Beginning, is_url
+from bridge.parsing import hints, limits
+from bridge.parsing.files import Beginning, is_url, parent_of, upwards
 from bridge.reading.claims import Entry
 from bridge.support.cache import Cache
 from bridge.support.digests import digest, short
 
 _FIRST_LOOK_BYTES = 2048
-_POINTS, _CURVES = 6, 24
+_POINTS, _CURVES, _SAMPLED_CURVES = 6, 24, 3
+_DEEPEST_OUTPUT = 4
 _CHANGES_ON_RESUME = re.compile(r"epoch|iter|step|resum|load|restore|checkpoint|ckpt|start|name|date|time")
 _OUTPUT = frozenset(
     {"out", "output", "save", "log", "logs", "logging", "logdir", "work", "tb", "tensorboard", "run", "exp"}
 )
 _FOLDER = frozenset({"dir", "directory", "folder", "path", "logdir"})
+
+Chooser = Callable[[Steps], Any]
+"""Which of a curve's points to keep."""
 
 
 class Opening:
@@ -47,6 +55,8 @@ class Opening:
         """Those that a resume leaves as they are."""
         self.outputs: list[str] = stored.get("outputs", [])
         """`path_digest` of each folder that the settings say the training writes to."""
+        self.named: list[str] = stored.get("named", [])
+        """For a console log: a digest of each path that it says it writes to."""
         self.continues: str | None = stored.get("continues")
         """A digest of `Facts.continues`."""
 
@@ -69,13 +79,21 @@ class Openings:
 
     def beginning(self, entry: Entry) -> Opening:
         """With each curve's first points."""
-        return self._remembered("beginning", entry, lambda: _first_facts(entry), slice(_POINTS))
+        return self._remembered("beginning", entry, lambda: _first_facts(entry), lambda steps: slice(_POINTS))
 
     def whole(self, entry: Entry) -> Opening:
         """With each curve's first and last points. This reads all of the file."""
-        return self._remembered("whole", entry, lambda: _adapter(entry).read(entry.file), np.r_[:_POINTS, -1])
+        return self._remembered("whole", entry, lambda: _last_facts(entry), lambda steps: np.r_[:_POINTS, -1])
 
-    def _remembered(self, what: str, entry: Entry, read: Callable[[], Facts], points: Any) -> Opening:
+    def sample(self, entry: Entry) -> Opening:
+        """With the losses at round steps, which a record at another pace has too. This reads all of the file."""
+        return self._remembered("sample", entry, lambda: _with_few_curves(_last_facts(entry)), _first_and_round)
+
+    def console(self, entry: Entry) -> Opening:
+        """With such a sample of its first training."""
+        return self._remembered("console", entry, lambda: _with_few_curves(_first_job(entry)), _first_and_round)
+
+    def _remembered(self, what: str, entry: Entry, read: Callable[[], Facts], points: Chooser) -> Opening:
         file = entry.file
         if (what, file.path) not in self._seen:
             key, stamp = digest(what, file.path, length=32), digest(registry.installed().version, file.stamp)
@@ -84,7 +102,7 @@ class Openings:
                 stored = {}
                 with contextlib.suppress(Exception):  # reading the root will name the fault
                     facts = read()
-                    stored = _summary(facts, points)
+                    stored = _summary(facts, points) | (_outputs(facts.job, file.folder.path) if facts.job else {})
                     if self._cache and not facts.growing:
                         self._cache.put(key, stored, stamp)
             self._seen[what, file.path] = Opening(stored)
@@ -118,15 +136,58 @@ def _first_facts(entry: Entry) -> Facts:
     return facts.earlier[0] if facts.earlier else facts
 
 
+def _last_facts(entry: Entry) -> Facts:
+    facts = _adapter(entry).read(entry.file)
+    return next((one for one in (facts, *facts.earlier[::-1]) if one.series), facts)
+
+
+def _first_job(entry: Entry) -> Facts:
+    file = entry.file
+    for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
+        last = _adapter(entry).read(replace(file, size=min(file.size, size)))
+        facts = next((one for one in (*last.earlier, last) if one.series), last)
+        if size >= file.size or any(len(series) > _POINTS for series in facts.series):
+            break
+    return facts
+
+
+def _with_few_curves(facts: Facts) -> Facts:
+    """The longest losses, and a gradient's norm: a printed loss may be a mean."""
+    curves = sorted(filter(is_measured, facts.series), key=lambda one: (-len(one), len(one.key), one.key))
+    losses = [series for series in curves if hints.is_loss(series.key)][:_SAMPLED_CURVES]
+    norms = [series for series in curves if {"grad", "norm"} <= set(hints.words(series.key))][:1]
+    return facts.model_copy(update={"series": losses + norms or curves[:_SAMPLED_CURVES]})
+
+
+def _first_and_round(steps: Steps) -> Any:
+    """A round step has two digits and then zeros, whether it counts from 0 or from 1."""
+    units = 10 ** np.maximum(np.log10(np.maximum(steps + 1, 1)).astype(np.int64) - 1, 0)
+    return (steps % units == 0) | ((steps + 1) % units == 0) | (np.arange(len(steps)) < _POINTS)
+
+
+def _outputs(job: Job, folder: str) -> dict[str, list[str]]:
+    """A path may be that of a checkpoint, so the folders above it count too, the nearest first.
+
+    A relative one is from the submit directory, which is the log's own or the one above.
+    """
+    paths = [posixpath.normpath(path) for path in job.outputs]
+    found: list[str | None] = []
+    for level in range(_DEEPEST_OUTPUT):
+        for path in (above for named in paths for above in islice(upwards(named), level, level + 1)):
+            places = [] if path.startswith(("/", ".")) else [f"{start}/{path}" for start in (folder, parent_of(folder))]
+            found += [*map(short, places), path_digest(path)]
+    return {"outputs": list(filter(None, dict.fromkeys(found))), "named": [short(path) for path in paths]}
+
+
 def _axis(series: Series) -> str | None:
     if hints.counter_rank(series.step_key) is None:
         return None
     return "epochs" if "epoch" in hints.words(series.step_key) else "batches"
 
 
-def _summary(facts: Facts, which: Any) -> dict[str, Any]:
+def _summary(facts: Facts, which: Chooser) -> dict[str, Any]:
     curves = sorted(filter(is_measured, facts.series), key=lambda series: (-len(series), series.key))[:_CURVES]
-    parts = [series.take(which) if len(series) > _POINTS else series for series in curves]
+    parts = [series.take(which(series.steps)) if len(series) > _POINTS else series for series in curves]
     times = [facts.started or math.nan, *(time for series in facts.series for time in series.times[[0, -1]].tolist())]
     times = [time for time in times if math.isfinite(time)]
     params = redacted_params(facts.params or facts.derived_params)

@@ -70,7 +70,7 @@ def released_roots(sources: Sources) -> Iterator[Sources]:
         return source.facts.as_released or source.facts.model_copy(update={"trial": None})
 
     groups = defaultdict(list)
-    for entry in sources.root.entries:
+    for entry in (entry for entry in sources.root.entries if entry.claim.role is not Role.CONSOLE):
         groups[entry.claim.root].append(entry)
     for home, entries in groups.items():
         if any(entry.claim.role is not Role.SETTINGS for entry in entries):
@@ -91,6 +91,6 @@ def inherit(run: Run, root: Root, former: list[Run], has_rivals: bool) -> None:
     run.misread = by_key(series.take(~held(series, run.abandoned.get(key))) for key, series in wrong.items())
     if len(former) > 1 or beyond(list(main.metrics.values()), run) or main.first_logged != run.first_logged:
         kept = {"metrics", "abandoned", "scores", "first_logged", "saved_step"}
-        run.former = [
+        run.former += [
             Run(name="", path="", **{name: getattr(one, name) for name in kept}) for one in former if one.metrics
         ]

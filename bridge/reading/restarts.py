@@ -12,7 +12,7 @@ from bridge.model.settings import differing
 from bridge.parsing import hints
 from bridge.reading import ranks
 from bridge.reading.sources import Source
-from bridge.reading.timeline import Timeline
+from bridge.reading.timeline import UNKNOWN_CAUSE, Timeline
 
 
 class Chains:
@@ -86,7 +86,16 @@ class Chains:
         )
 
     def go_on(self, earlier: Timeline, later: Timeline) -> None:
-        earlier.abandon(self.restart_steps(earlier, later))
+        steps = self.restart_steps(earlier, later)
+        # A writer may also begin a new file in mid-training. But only a new process trains over steps, or has settings.
+        if (
+            main_key(earlier.history, later.history)
+            and later.first_step < later.last_step
+            and (steps or later.settings)
+        ):
+            stopped = earlier.sources[-1].facts.exit
+            earlier.restarts.append(stopped.reason if stopped else UNKNOWN_CAUSE)
+        earlier.abandon(steps)
         if not earlier.history and earlier.abandoned:
             earlier.sources.clear()  # nothing is left of what they say, their times included
         earlier.extend(later)

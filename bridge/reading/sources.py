@@ -96,12 +96,16 @@ class Sources:
             if newer := next((newer for newer in snapshots[-_RECENT_SNAPSHOTS:] if _covers(newer, entry)), None):
                 self.covered[newer.file.path].append(entry)
             elif source := self.read(entry):
-                earlier = source.facts.earlier
-                found += [*(Source(entry, facts, at - len(earlier)) for at, facts in enumerate(earlier)), source]
+                found += _with_earlier(source)
                 if source.facts.snapshot and source.facts.series:
                     snapshots.append(entry)
         self.uncommitted = {source.checkpoint for source in found if source.facts.uncommitted}
         return [source for source in found if source.checkpoint not in self.uncommitted]
+
+    def jobs(self) -> list[Source]:
+        """Those of the console logs."""
+        logs = (self.read(entry) for entry in self.root.entries if entry.claim.role is Role.CONSOLE)
+        return [job for log in logs if log for job in _with_earlier(log)]
 
     def others(self, preference: Callable[[Entry], tuple[float, ...] | None]) -> list[Source]:
         """Settings and arrays, the most preferred first. Of a name in several checkpoints, one file is read.
@@ -111,7 +115,7 @@ class Sources:
         ranked = [
             (rank, entry)
             for entry in self.root.entries
-            if entry.claim.role is not Role.HISTORY
+            if entry.claim.role not in (Role.HISTORY, Role.CONSOLE)
             and entry.claim.checkpoint not in self.uncommitted
             and (rank := preference(entry)) is not None
         ]
@@ -131,6 +135,11 @@ class Sources:
                     arrays_from.add(holder)
                 chosen[slot] = source
         return list(chosen.values())
+
+
+def _with_earlier(source: Source) -> list[Source]:
+    earlier = source.facts.earlier
+    return [*(Source(source.entry, facts, at - len(earlier)) for at, facts in enumerate(earlier)), source]
 
 
 def _facts(entry: Entry) -> Facts:

@@ -10,12 +10,16 @@ from bridge.model.points import History, by_key, first_step, last_step, merged
 from bridge.model.settings import settings_of
 from bridge.reading.sources import Source
 
+UNKNOWN_CAUSE = "unknown"
+
 
 @dataclass(eq=False)
 class Timeline:
     sources: list[Source] = field(default_factory=list)
     history: dict[str, Series] = field(default_factory=dict)
     abandoned: list[Series] = field(default_factory=list)
+    restarts: list[str] = field(default_factory=list)
+    """Why each job before the last one ended."""
     _copies: list[History] = field(default_factory=list)
 
     @classmethod
@@ -95,6 +99,7 @@ class Timeline:
         """Adds a further piece of the same log."""
         self.sources += later.sources
         self.abandoned += later.abandoned
+        self.restarts += later.restarts
         self.history = by_key([*self.history.values(), *later.history.values()])
 
     def merge(self, other: Timeline) -> None:
@@ -102,5 +107,6 @@ class Timeline:
         self._copies = [*(self._copies or [self.history]), other.history]
         self.sources += other.sources
         self.abandoned += other.abandoned
+        self.restarts = max(self.restarts, other.restarts, key=len)
         keys = dict.fromkeys(key for copy in self._copies for key in copy)
         self.history = {key: merged([copy[key] for copy in self._copies if key in copy]) for key in keys}

@@ -25,6 +25,7 @@ _log = logging.getLogger("runbridge")
 DEFAULT_JOBS = 8
 _PARTING_SECONDS = 5
 _WORTH_A_PROCESS_BYTES = 8 << 20
+_READ_WHOLE = (Role.HISTORY, Role.CONSOLE)
 _DASK_POLL_SECONDS = 5
 _DASK_POLLS_WITHOUT_WORKERS = 6
 
@@ -75,7 +76,7 @@ class Reader:
         pool.shutdown()
 
     def _read(self, root: Root) -> Reading:
-        self._bytes += sum(entry.file.size for entry in root.entries if entry.claim.role is Role.HISTORY)
+        self._bytes += sum(entry.file.size for entry in root.entries if entry.claim.role in _READ_WHOLE)
         # Remote reading mostly waits, and its credentials may live in this process.
         if self.jobs == 1 or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
             return read_root(root)

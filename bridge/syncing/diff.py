@@ -15,9 +15,10 @@ from bridge.identity.matching import first_conflict
 from bridge.identity.state import STATUS_TAG, is_among
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Attachment, Group, Param, Series, Status
-from bridge.model.ending import EXIT_TAGS
+from bridge.model.ending import EXIT_TAGS, REASON_TAG
 from bridge.model.points import comparable, held, same_values
 from bridge.model.settings import param_text
+from bridge.model.sharding import UNCERTAIN_TAGS
 from bridge.pages.sharding_files import sharding_files
 from bridge.parsing.columns import number
 from bridge.parsing.text import UNDECODABLE
@@ -88,7 +89,9 @@ class Diff:
         status, before = self.run.status or "running", self.state.status if self.state else "running"
         if self.position is Position.AHEAD:
             return status
-        if self.position is Position.OLDER or before == "finished":
+        # A log without a closing line looks finished, until the scheduler adds why it stopped.
+        has_a_reason = self.position is Position.LEVEL and REASON_TAG in self.run.tags
+        if self.position is Position.OLDER or (before == "finished" and not has_a_reason):
             return before
         if self.position is Position.PARTIAL and status == "finished":
             return before  # perhaps only because it has lost the file that said otherwise
@@ -230,10 +233,12 @@ class Diff:
 
     @cached_property
     def outdated_tags(self) -> list[str]:
-        """How an earlier attempt ended, where the training has gone on since."""
+        """How an earlier attempt ended, where the training has gone on since. And figures that no longer hold."""
         is_over = self.position is Position.AHEAD or (self._files_tell_the_end and not self.says_less)
-        sent = [key for key in EXIT_TAGS if key in self.tracker.run.tags and key not in self.run.params]
-        return [key for key in sent if key not in self.tags] if self.state and is_over else []
+        has_arrays = self.run.sharding and self.run.sharding.arrays and not self.says_less
+        keys = (*(EXIT_TAGS if is_over else ()), *(UNCERTAIN_TAGS if has_arrays else ()))
+        sent = [key for key in keys if key in self.tracker.run.tags and key not in self.run.params]
+        return [key for key in sent if key not in self.tags] if self.state else []
 
     @cached_property
     def name_records(self) -> dict[str, str]:
@@ -273,7 +278,9 @@ class Diff:
 
     @cached_property
     def lacking_files(self) -> dict[str, str]:
-        page_is_outdated = any(key.startswith("sharding") for key in self.missing_tags + self.changed_tags)
+        page_is_outdated = any(
+            key.startswith("sharding") for key in self.missing_tags + self.changed_tags + self.outdated_tags
+        )
         return self.files.lacking(self.says_less, page_is_outdated)
 
     @cached_property

@@ -1,10 +1,88 @@
-"""Keras: what `CSVLogger` writes, and `History.history` saved as JSON or CSV. Epochs count from 0."""
+"""Keras: what `CSVLogger` writes, and `History.history` saved as JSON or CSV, and what it prints.
+
+Its files count epochs from 0, and its console from 1.
+"""
 
 from __future__ import annotations
 
+import re
+
+from bridge.adapters.console.grammar import (
+    GROUPED,
+    NUMBER,
+    NUMBER_ENDS,
+    WHOLE,
+    Found,
+    Grammar,
+    numbers,
+    rule,
+    ungrouped,
+)
 from bridge.adapters.framework import Framework, Table
+from bridge.model import Series
 from bridge.parsing import hints
 from bridge.parsing.files import File
+
+_FIELD = re.compile(rf" - ([\w/@.]{{1,80}}): ({NUMBER}){NUMBER_ENDS}")
+
+
+def _charted(series: Series) -> Series:
+    return series.but(chart_key=f"epoch/{series.key}", step_key="epoch/epoch")
+
+
+class KerasLog(Grammar):
+    """An epoch's line is drawn again after each batch, and only its last frame counts."""
+
+    format = "keras"
+    _epoch: tuple[int, int] | None = None
+    """While one is going on: its number, and that of the last one."""
+    _full_frame: dict[str, float] | None = None
+    """Keras 3 draws a full bar twice, and the first does not have the final values."""
+
+    def chart(self, series: Series) -> Series:
+        return _charted(series)
+
+    @rule("Epoch ", rf"^Epoch ({WHOLE})/({WHOLE})\s*$")
+    def epoch(self, found: Found) -> None:
+        self._take_the_full_frame()
+        self._epoch = int(found[1]), int(found[2])
+        self.log.leave_to_the_general_rule()
+
+    @rule(
+        ("/step", " - ETA: ", "s - "),
+        rf"^ {{0,12}}({WHOLE})/({WHOLE}|Unknown) (\[[=>.]{{1,80}}\] - |━{{1,80}} |- |(?=\d{{1,9}}s ))(\S.*)",
+    )
+    def frame(self, found: Found) -> None:
+        is_full = found[1] == found[2] and "ETA: " not in found[4]
+        if not is_full:
+            self._take_the_full_frame()  # an evaluation has begun
+        elif self._epoch:
+            may_be_redrawn = found[3].startswith("━") and self._full_frame is None and " - val_" not in found[4]
+            self._full_frame = numbers(_FIELD.findall(found[4]))
+            if not may_be_redrawn:
+                self._take_the_full_frame()
+
+    def flush(self) -> None:
+        """With nothing after it, a frame is final where no epoch and no validation is to come."""
+        validates = any(key.startswith("val_") for _, keys in self.log.training.tracks for key in keys)
+        if self._epoch and self._epoch[0] == self._epoch[1] and not validates:
+            self._take_the_full_frame()
+
+    def _take_the_full_frame(self) -> None:
+        if self._epoch and self._full_frame:
+            (epoch, last), values = self._epoch, self._full_frame
+            self._epoch = self._full_frame = None
+            if job := self.log.row(self, epoch, values, "epoch"):
+                job.is_done = epoch == last  # it may also stop early, without a word
+
+    @rule("Model: ", r'^Model: "')
+    def summary(self, found: Found) -> None:
+        self._take_the_full_frame()
+        self.log.may_begin()
+
+    @rule(" params: ", rf"^ ?(Total|Trainable) params: ({GROUPED})(?:$| \()")
+    def parameters(self, found: Found) -> None:
+        self.log.job.facts.tags[f"parameters.{found[1].lower()}"] = int(ungrouped(found[2]))
 
 
 def _fits(file: File, columns: list[str]) -> bool:
@@ -17,7 +95,8 @@ FRAMEWORK = Framework(
     table=Table(
         "keras",
         _fits,
-        chart=lambda series: series.but(chart_key=f"epoch/{series.key}", step_key="epoch/epoch"),
+        chart=_charted,
         in_release_1=True,
     ),
+    console=KerasLog,
 )

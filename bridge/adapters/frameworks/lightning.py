@@ -1,19 +1,49 @@
-"""Lightning: `hparams.yaml` with `metrics.csv` or an event file, in `version_N`."""
+"""Lightning: `hparams.yaml` with `metrics.csv` or an event file, in `version_N`, and its checkpoints."""
 
 from __future__ import annotations
 
 import re
 
 from bridge.adapters import trainer
-from bridge.adapters.base import Claim, Role
+from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.events import Events
-from bridge.adapters.folders import in_trainer_folder
+from bridge.adapters.folders import above_container, in_any_checkpoint, in_trainer_folder, step_in
 from bridge.adapters.framework import EventFiles, Framework, SettingsFile, Table, with_step_key
-from bridge.model import Facts, Series
+from bridge.adapters.torch_saves import arrays_in
+from bridge.model import Facts, Series, Sharding
+from bridge.parsing import pickles
 from bridge.parsing.files import File, Folder
+from bridge.parsing.flatten import flatten
+from bridge.parsing.inert import fields_of
 
 STEP_KEY = "trainer/global_step"
 HPARAMS = "hparams.yaml"
+_VERSION, _BESIDE_SHARDS = "pytorch-lightning_version", "meta.pt"
+
+
+class Checkpoint(Adapter):
+    """A `.ckpt` file, or `meta.pt` in a folder of that name. No key of either says anything of devices."""
+
+    patterns = ("*.ckpt", _BESIDE_SHARDS)
+
+    def recognise(self, file: File) -> Claim | Refusal | None:
+        if _VERSION.encode() not in file.head():
+            return None
+        if file.name == _BESIDE_SHARDS:
+            return in_any_checkpoint(file, Role.SETTINGS, marks_it=True)
+        return Claim(above_container(file.folder).path, Role.WEIGHTS, file.path, step_in(file.stem))
+
+    def read(self, file: File) -> Facts:
+        saved = fields_of(pickles.load_without_weights(file))
+        arrays = arrays_in(saved.get("state_dict")) + arrays_in(saved.get("optimizer_states"), "optimizer")
+        settings, version = fields_of(saved.get("hyper_parameters")), saved.get(_VERSION)
+        return Facts(
+            format="lightning",
+            derived_params=flatten(settings) if settings else {},
+            software={"lightning": version} if isinstance(version, str) else {},
+            sharding=Sharding(arrays=arrays) if arrays else None,
+            makes_run="loops" in saved and bool(saved.get("optimizer_states")),  # else it is a model to start from
+        )
 
 
 def _is_its_folder(folder: Folder) -> bool:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import re
 
 from bridge.adapters import trainer
 from bridge.adapters.events import Events
 from bridge.adapters.folders import DATED, in_trainer_folder
 from bridge.adapters.framework import EventFiles, Framework, Table
+from bridge.adapters.trainer_console import TrainerLog
 from bridge.errors import FormatError
 from bridge.model import Facts, Series
 from bridge.parsing import jsons
-from bridge.parsing.files import File
+from bridge.parsing.files import File, Folder
 from bridge.parsing.text import decode
 
 _ARGUMENTS, _MODEL = "args/text_summary", "model_config/text_summary"
+_FSDP_FOLDER, _RNG_STATE = "pytorch_model_fsdp_0", re.compile(r"rng_state_(\d{1,9})\.pth")
 
 
 def _by_trainer(file: File, events: Events) -> bool:
@@ -62,6 +65,15 @@ def _named(series: Series) -> Series:
     return trainer.charted(series.but(key=trainer.logged_key(series.key)))
 
 
+def add_what_the_names_say(facts: Facts, saved: Folder) -> None:
+    """With sharded weights the Trainer saves no arguments. But it names their folder, and each rank saves its RNG."""
+    if facts.sharding and _FSDP_FOLDER in saved.parent.names:
+        facts.sharding.strategy = "fsdp"
+        ranks = {int(name[1]) for name in map(_RNG_STATE.fullmatch, saved.parent.names) if name}
+        if len(ranks) == max(ranks, default=-1) + 1 >= (facts.sharding.devices_at_least or 1):
+            facts.sharding.devices = facts.hardware.world_size = len(ranks)
+
+
 FRAMEWORK = Framework(
     table=Table(
         "huggingface",
@@ -74,6 +86,7 @@ FRAMEWORK = Framework(
         in_release_1=True,
     ),
     events=EventFiles(_by_trainer, _adapt),
+    console=TrainerLog,
     job_files=("trainer_state.json",),
     other_files=(
         "*processor_config.json",

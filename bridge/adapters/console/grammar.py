@@ -1,0 +1,81 @@
+"""How a framework's file declares the lines that it prints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from bridge.model import Series
+from bridge.model.job import Gauge
+
+if TYPE_CHECKING:
+    from bridge.adapters.console.transcript import Transcript
+
+Found = re.Match[str]
+Action = TypeVar("Action", bound=Callable[[Any, Found], None])
+
+WHOLE = r"\d{1,15}"
+NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?|(?i:nan|inf))"
+NUMBER_ENDS = r"(?![\w.]|,\d|-\d)"
+"""After a number: another process's line may have run into it, and taken the place of its last digits."""
+GROUPED = r"\d{1,3}(?:,\d{3}){1,6}|\d{1,18}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    cues: tuple[str, ...]
+    pattern: re.Pattern[str]
+    closed: bool
+
+
+def rule(cues: str | tuple[str, ...], pattern: str, closed: bool = False) -> Callable[[Action], Action]:
+    """Marks a method that is called for each line in which the pattern is found, after the launcher's labels.
+
+    The pattern is tried only on lines that have one of `cues`, in any case. With `closed` it has a closing mark of its
+    own, and is tried on a line that was cut, too. Bound every repetition: a line may be long, and made to fit almost.
+    """
+
+    def mark(action: Action) -> Action:
+        words = (cues,) if isinstance(cues, str) else cues
+        action.rule = Rule(tuple(word.lower() for word in words), re.compile(pattern), closed)  # type: ignore[attr-defined]
+        return action
+
+    return mark
+
+
+class Grammar:
+    """One is made for each file, so it may keep what it has seen."""
+
+    format: ClassVar[str] = "console"
+    gauges: ClassVar[Mapping[str, Gauge]] = {}
+
+    def __init__(self, log: Transcript) -> None:
+        self.log = log
+
+    def rules(self) -> list[tuple[Rule, Callable[[Found], None]]]:
+        names = (name for name, member in vars(type(self)).items() if hasattr(member, "rule"))
+        return [(action.rule, action) for name in names for action in [getattr(self, name)]]
+
+    def flush(self) -> None:
+        """Hands over a row that it has held back. Called before a job ends, and at the end of the file."""
+
+    def chart(self, series: Series) -> Series:
+        return series
+
+
+def ungrouped(text: str) -> str:
+    return text.replace(",", "")
+
+
+def numbers(pairs: list[tuple[str, str]]) -> dict[str, float]:
+    return {name: float(ungrouped(text)) for name, text in pairs}
+
+
+_NAMED_NUMBER = re.compile(rf" {{0,40}}([^|:]{{1,100}}): {{1,20}}({NUMBER})(?: [A-Za-z%/]{{1,10}})? {{0,40}}")
+
+
+def between_bars(text: str) -> dict[str, float]:
+    """From `name: value | name: value`."""
+    return {field[1]: float(field[2]) for field in map(_NAMED_NUMBER.fullmatch, text.split("|")) if field}

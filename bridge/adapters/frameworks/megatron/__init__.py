@@ -1,0 +1,24 @@
+"""Megatron-LM, Megatron-Bridge and Megatron-DeepSpeed, and the checkpoints that NeMo writes with them."""
+
+from bridge.adapters.framework import Framework, has_reached
+from bridge.adapters.frameworks.megatron.arguments import MARK, add_what_they_say
+from bridge.adapters.frameworks.megatron.console import MegatronLog
+from bridge.model import Facts
+from bridge.model.job import Gauge
+
+
+def _with_arguments(facts: Facts) -> None:
+    """Each argument is a text summary."""
+    planned = facts.params.get("train_iters")
+    curves = [series for series in facts.series if " vs " not in series.key]  # those count samples or tokens
+    if MARK in facts.params:
+        add_what_they_say(facts)
+        if curves and type(planned) is int:
+            facts.finished = has_reached(curves, planned)
+
+
+FRAMEWORK = Framework(
+    console=MegatronLog,
+    gauges={"iteration-time": Gauge("step_seconds"), "mem-reserved-bytes": Gauge("peak_memory_bytes")},
+    with_arguments=_with_arguments,
+)

@@ -1,0 +1,134 @@
+"""Works out which ranks held a distributed checkpoint's tensors. Its files only say which rank wrote each piece."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bridge.adapters.devices import size_in_bytes
+from bridge.model import Array, Sharding
+from bridge.model.weights import is_optimizers
+from bridge.parsing import limits
+
+Shape = tuple[int, ...]
+
+_STATES = ("step", "exp_avg", "exp_avg_sq")
+_EMBEDDING = re.compile(r"(^|\.)(\w*emb\w*|wte|shared)\.weight$")
+_OUTPUT_LAYER = re.compile(r"(^|\.)(lm_head|output|output_layer|head)\.weight$")
+
+
+class Piece(NamedTuple):
+    offsets: Shape
+    sizes: Shape
+    writer: int | None
+
+
+@dataclass
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: str | None
+    pieces: list[Piece] = field(default_factory=list)
+
+    @property
+    def bytes(self) -> int | None:
+        return size_in_bytes(self.shape, self.dtype or "")
+
+    @property
+    def splits(self) -> Shape:
+        return tuple(len(set(offsets)) for offsets in zip(*(piece.offsets for piece in self.pieces), strict=True))
+
+    @property
+    def largest_piece(self) -> Shape:
+        return tuple(map(max, zip(*(piece.sizes for piece in self.pieces), strict=True)))
+
+    def bytes_by_writer(self, pieces: list[Piece] | None = None) -> Counter[int | None]:
+        each, written = size_in_bytes((), self.dtype or "") or 0, Counter[int | None]()
+        for piece in self.pieces if pieces is None else pieces:
+            written[piece.writer] += each * math.prod(piece.sizes)
+        return written
+
+    def unplaced(self) -> Array:
+        return Array(name=self.name, shape=self.shape, dtype=self.dtype, bytes=self.bytes)
+
+    def in_its_pieces(self) -> Array:
+        return self.unplaced().model_copy(update={"splits": self.splits, "largest_shard": self.largest_piece})
+
+
+def rank_names(count: int) -> tuple[str, ...]:
+    limits.check(count, limits.DEVICES, "devices")
+    return tuple(map(str, range(count)))
+
+
+def as_held(tensors: list[Tensor], ranks: int) -> Sharding:
+    """For files in which each rank lists all that it holds, copies too."""
+    names = rank_names(ranks)
+    arrays = [_at_its_writers(tensor, names) for tensor in tensors]
+    return Sharding(arrays=_with_ties_marked(arrays), devices=ranks)
+
+
+def as_written(tensors: list[Tensor], writers: int, are_all_ranks: bool) -> Sharding:
+    """For files that have one copy of each piece, from any rank that held it.
+
+    Whole tensors from several ranks may be copies or pipeline stages. But where most of the bytes are split over all
+    ranks, or all ranks share parameters, there are no stages, and every rank has a piece of every tensor.
+    """
+    names = rank_names(writers)
+    spanning = {tensor.name for tensor in tensors if _spans(tensor, writers)}
+    sizes = {tensor.name: tensor.bytes or 0 for tensor in tensors}
+    has_no_stages = 2 * sum(sizes[name] for name in spanning) > sum(sizes.values())
+    has_no_stages = has_no_stages or _all_share_parameters(tensors, writers)
+    arrays = []
+    for tensor in tensors:
+        array = _at_its_writers(tensor, names) if tensor.name in spanning else tensor.in_its_pieces()
+        if has_no_stages and not array.devices and len({piece.sizes for piece in tensor.pieces}) == 1:
+            array.devices = names
+        arrays.append(array)
+    sharding = Sharding(arrays=_with_ties_marked(arrays), devices_at_least=writers or None)
+    if are_all_ranks and writers:
+        sharding.devices, sharding.worked_out = writers, ["devices"]
+    return sharding
+
+
+def _spans(tensor: Tensor, ranks: int) -> bool:
+    """Whether each rank wrote a piece, but for those to which an uneven split left nothing."""
+    writers = {piece.writer for piece in tensor.pieces}
+    if None in writers or tensor.bytes is None:
+        return False
+    sizes = zip(tensor.shape, tensor.largest_piece, strict=True)
+    return len(writers) == ranks or any(shard < size and shard == -(-size // ranks) for size, shard in sizes)
+
+
+def _all_share_parameters(tensors: list[Tensor], ranks: int) -> bool:
+    """An optimizer's states of one parameter lie in one stage, so the ranks that wrote any of them do too."""
+    by_parameter: dict[str, set[int | None]] = defaultdict(set)
+    for tensor in tensors:
+        parameter, _, state = tensor.name.rpartition(".")
+        if is_optimizers(parameter) and state in _STATES:
+            by_parameter[parameter].update(piece.writer for piece in tensor.pieces)
+    groups = {frozenset(writers) for writers in by_parameter.values()}
+    stage: set[int | None] = {0}
+    while joining := {group for group in groups if not stage.isdisjoint(group)}:
+        stage.update(*joining)
+        groups -= joining
+    return stage == set(range(ranks))
+
+
+def _at_its_writers(tensor: Tensor, ranks: tuple[str, ...]) -> Array:
+    array, written = tensor.in_its_pieces(), tensor.bytes_by_writer()
+    if array.bytes is not None:
+        held = tuple(written[rank] for rank in range(len(ranks)))
+        array.devices, array.uneven = ranks, None if set(held) == {array.bytes_per_device} else held
+    return array
+
+
+def _with_ties_marked(arrays: list[Array]) -> list[Array]:
+    """An output layer that is the embedding is saved under both names."""
+    embeddings, outputs = ([one for one in arrays if name.search(one.name)] for name in (_EMBEDDING, _OUTPUT_LAYER))
+    alike = {array.shape for array in embeddings} & {array.shape for array in outputs}
+    for array in embeddings + outputs:
+        array.may_be_tied = array.shape in alike
+    return arrays

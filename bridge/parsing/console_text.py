@@ -1,0 +1,112 @@
+"""Cleans what a job printed: colours, redrawn lines, and the labels that launchers put before each line."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from json import detect_encoding
+
+from bridge.parsing import limits
+from bridge.parsing.files import File
+
+UNFINISHED = "\0"
+"""Ends a line that was cut, or is about to be drawn again. Its last number may lack digits."""
+
+_BLOCK_BYTES = 1 << 20
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]{0,40}[A-Za-z]")
+_ERASED = re.compile("[\b\0][\b\0]*")  # a network file system leaves zeros where a job died
+_TASK = r" {0,4}\d{1,5}: "
+_RANK = r"\[[A-Za-z_]{1,20}\d{1,6}\]:"
+_HOST = r"(?!(?i:step|iter|epoch|batch|fold|top|acc))[A-Za-z][\w.-]{0,60}\d: "
+_PROCESS = rf"\([^()]{{1,80}}\bpid=\d+[^()]{{0,60}}\) |[\w-]{{1,40}}/\d{{1,5}} (?={_RANK})"
+_LABEL = re.compile(rf"(?:{_TASK})?(?:{_HOST})?(?:{_PROCESS})?(?:{_RANK})*")
+_TASKS_LINE = re.compile(rf"({_TASK})({_RANK})?")
+_TASK_AND_RANK = re.compile(rf"\n{_TASK}{_RANK}")
+_CUT_RANK = re.compile(r"\[[A-Za-z_]{0,20}\d{0,6}\]?")
+_NOT_A_RANKS = re.compile(r"slurm|srun|\[\d{4}-|Traceback|[WE]\d{4} ")
+_LINES_KEPT_BACK = 200
+
+
+def label_and_text(line: str) -> tuple[str, str]:
+    """The label tells one process from another."""
+    label = _LABEL.match(line)
+    end = label.end() if label else 0
+    return line[:end], line[end:]
+
+
+def blocks(file: File, start: int = 0, most: int | None = None) -> Iterator[str]:
+    """Whole lines, many at a time, with a line break between them. Of a very long line, only the end is kept."""
+    mender = _Mender()
+    for block in _plain_blocks(file, start, most):
+        yield mender.mended(block)
+    yield mender.rest(may_go_on=file.fresh)
+
+
+def _plain_blocks(file: File, start: int, most: int | None) -> Iterator[str]:
+    # As far as the walk saw it, so that the same stamp gives the same reading.
+    remaining, unended = min(file.size - start, most or file.size), ""
+    with file.open() as stream:
+        decoder = _decoder_for(stream.read(4))(errors="replace")
+        stream.seek(start)
+        while remaining > 0 and (data := stream.read(min(_BLOCK_BYTES, remaining))):
+            remaining -= len(data)
+            block, ended, unended = _cleaned(unended + decoder.decode(data)).rpartition("\n")
+            unended = unended[-limits.CONSOLE_LINE_CHARS :]
+            if ended:
+                yield block
+    if unended:
+        yield unended + UNFINISHED
+
+
+@lru_cache(maxsize=16)
+def _decoder_for(start: bytes) -> type[codecs.IncrementalDecoder]:
+    return codecs.getincrementaldecoder(detect_encoding(start if any(start) else b""))  # type: ignore[return-value]
+
+
+def _cleaned(text: str) -> str:
+    if "\x1b" in text:
+        text = _TERMINAL_CODE.sub("", text)
+    if "\b" in text or "\0" in text:
+        text = _ERASED.sub(f"{UNFINISHED}\n", text)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+class _Mender:
+    """`srun --label` may break a line anywhere. The rest has the task's label, but not that of its rank."""
+
+    def __init__(self) -> None:
+        self._kept: list[str] = []
+
+    def mended(self, block: str) -> str:
+        if not self._kept and not _TASK_AND_RANK.search(f"\n{block[:100_000]}\n{block[-100_000:]}"):
+            return block
+        lines: list[str] = []
+        latest: dict[str, int] = {}
+        for line in self._kept + block.split("\n"):
+            label = _TASKS_LINE.match(line)
+            at = latest.get(label[1]) if label and not label[2] else None
+            if label and at is not None and _goes_on(lines[at], rest := line[label.end() :]):
+                lines[at] += rest
+                continue
+            if label and (label[2] or _CUT_RANK.fullmatch(line, label.end())):
+                latest[label[1]] = len(lines)
+            elif label:
+                latest.pop(label[1], None)
+            lines.append(line)
+        self._kept = lines[-_LINES_KEPT_BACK:]
+        return "\n".join(lines[:-_LINES_KEPT_BACK])
+
+    def rest(self, may_go_on: bool) -> str:
+        """The last line of a rank may yet be continued."""
+        lines = self._kept
+        ranks = [at for at, line in enumerate(lines[-2:], max(len(lines) - 2, 0)) if _TASK_AND_RANK.match(f"\n{line}")]
+        if ranks and (may_go_on or lines[-1].endswith(UNFINISHED)):
+            is_followed = ranks[-1] < len(lines) - 1 and not lines[-1].endswith(UNFINISHED)
+            lines[ranks[-1]] += "" if is_followed else UNFINISHED
+        return "\n".join(lines)
+
+
+def _goes_on(line: str, rest: str) -> bool:
+    return len(line) < limits.CONSOLE_LINE_CHARS and not line.endswith(UNFINISHED) and not _NOT_A_RANKS.match(rest)

@@ -1,0 +1,137 @@
+"""Gives each printed training to the run that better files make of it. There it adds only what they lack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bridge.model import Series
+from bridge.model.points import by_key, held
+from bridge.reading.consoles.chaining import job_of
+from bridge.reading.consoles.likeness import Likeness, contradicts, has_the_name_of, likeness
+from bridge.reading.sources import Source, shown
+from bridge.reading.timeline import Timeline
+from bridge.support.words import listed
+
+_LATE_SECONDS = 60
+_LOST_ROWS = 3
+"""A job that dies may not get to print its last rows."""
+
+
+@dataclass
+class Joined:
+    """What became of a root's printed trainings."""
+
+    sources: dict[Timeline, list[Source]] = field(default_factory=dict)
+    """For each better record, the jobs that describe it, the latest first."""
+    as_printed: dict[Timeline, Timeline] = field(default_factory=dict)
+    """For each better record, the printed training. It may have been synced before there was a better one."""
+    own: list[Timeline] = field(default_factory=list)
+    """Those that no better file records."""
+
+
+def join(printed: list[Timeline], better: list[Timeline]) -> Joined:
+    """Adds points to `better`, which may have no history at all."""
+    joined, recorded = Joined(), [timeline for timeline in better if timeline.history]
+    alike = [(likeness(log.history, one.history), at, log, one) for at, log in enumerate(printed) for one in recorded]
+    pairs: dict[Timeline, tuple[Timeline, Likeness]] = {}
+    free = list(printed)
+    for found, _, log, timeline in sorted(alike, key=lambda one: (one[0].points, one[1]), reverse=True):
+        if found.points and log in free and timeline not in pairs:
+            pairs[timeline] = log, found
+            free.remove(log)
+    # A job that began again with the same values is the same training.
+    for found, _, log, timeline in alike:
+        if log in free and timeline in pairs and found.points and not _differs(log, timeline, found):
+            pairs[timeline][0].sources[:0] = [_bare(source) for source in log.sources]
+            free.remove(log)
+    latest = next((timeline for timeline in reversed(recorded) if timeline not in pairs), None)
+    if latest and (unlike := next((log for log in reversed(free) if _may_be_of(log, latest)), None)):
+        pairs[latest] = unlike, likeness(unlike.history, latest.history)
+        free.remove(unlike)
+    for timeline, (log, found) in pairs.items():
+        joined.sources[timeline], joined.as_printed[timeline] = _add(log, timeline, found), log
+    joined.own = free
+    return joined
+
+
+def _differs(log: Timeline, timeline: Timeline, found: Likeness) -> bool:
+    theirs = timeline.history
+    points = (found.in_their_terms(log.history[key], theirs[name]) for key, (name, _) in found.keys.items())
+    return not all(held(series, theirs[series.key]).all() for series in points)
+
+
+def _may_be_of(log: Timeline, timeline: Timeline) -> bool:
+    """For one that shares no point with it. Only of a framework's rows is it known what they should have been."""
+    last = log.sources[-1]
+    ended_before = last.entry.file.modified + _LATE_SECONDS < min(one.entry.file.modified for one in timeline.sources)
+    if ended_before and last.entry.file.modified + _LATE_SECONDS < timeline.started < np.inf:
+        return False
+    is_known = any(job_of(source).is_of_a_framework and not source.facts.steps_counted for source in log.sources)
+    return not (is_known and contradicts(log.history, timeline.history))
+
+
+def _bare(source: Source, **changes: object) -> Source:
+    """Without its points and its end."""
+    empty: dict[str, object] = {"series": [], "exit": None, "finished": None, "makes_run": False}
+    return source._replace(facts=source.facts.model_copy(update=empty | changes))
+
+
+def _add(log: Timeline, timeline: Timeline, found: Likeness) -> list[Source]:
+    last, theirs = log.sources[-1], timeline.history
+    own_end = _has_the_last_word(log, timeline, found)
+    # An event file lags by a flush, and a tracker cannot take a rounded value back.
+    may_catch_up = (
+        job_of(last).is_live and last.entry.file.patient and not all(_is_saved(one) for one in timeline.sources)
+    )
+    added = [] if may_catch_up else _lacking(log, timeline, found)
+    for key, (name, precision) in found.keys.items():
+        # A value that the log gave first is then known again in the better file.
+        if any(map(_is_saved, timeline.sources)) or any(series.key == name for series in added):
+            theirs[name] = theirs[name].but(precision=theirs[name].precision.coarser(precision))
+        void = (found.in_their_terms(series, theirs[name]) for series in log.abandoned if series.key == key)
+        timeline.abandoned += list(void)
+    timeline.history = by_key([*theirs.values(), *added])
+    timeline.restarts = max(log.restarts, timeline.restarts, key=len)
+
+    notes = [note for note in last.facts.notes if not last.facts.steps_counted or not found.points]
+    if left := sorted(log.history.keys() - found.keys.keys() - {series.key for series in added}):
+        notes.append(f"left out {listed(left, 3)} in {shown(last.entry)}, as better files have the training's curves")
+    ending = {"exit": last.facts.exit, "finished": last.facts.finished} if own_end else {}
+    if not own_end:
+        job_of(last).is_live &= bool(may_catch_up)
+    return [_bare(last, notes=notes, **ending), *(_bare(source, notes=[]) for source in log.sources[-2::-1])]
+
+
+def _is_saved(source: Source) -> bool:
+    """Such a record grows only with each checkpoint."""
+    return source.facts.snapshot or source.checkpoint is not None
+
+
+def _lacking(log: Timeline, timeline: Timeline, found: Likeness) -> list[Series]:
+    theirs, void, lacking = timeline.history, by_key(timeline.abandoned), []
+    for key, (name, _) in found.keys.items():
+        series = found.in_their_terms(log.history[key], theirs[name])
+        lacking.append(series.take(~np.isin(series.steps, theirs[name].steps) & ~held(series, void.get(name))))
+    # What it has under other keys may be theirs in other units. Not so where they have far less, or nothing alike.
+    is_richer = max(map(len, log.history.values()), default=0) > 2 * max(map(len, theirs.values()))
+    has_same_names = any(key == name for key, (name, _) in found.keys.items())
+    if not found.points or is_richer or (has_same_names and all(source.facts.snapshot for source in timeline.sources)):
+        for key, series in log.history.items():
+            is_new = key not in found.keys and not any(has_the_name_of(series, other) for other in theirs.values())
+            if is_new and found.stride:
+                lacking.append(series.but(steps=series.steps * found.stride + found.shift))
+    return [series for series in lacking if len(series)]
+
+
+def _has_the_last_word(log: Timeline, timeline: Timeline, found: Likeness) -> bool:
+    """Not where the training has ended well, or has gone on in a job whose log is not here."""
+    if timeline.finished:
+        return False
+    key = max(found.keys, key=lambda key: len(log.history[key]), default=None)
+    if key is None or len(log.history[key]) < 2:
+        written = max(source.entry.file.modified for source in log.sources)
+        return all(source.entry.file.modified <= written + _LATE_SECONDS for source in timeline.sources)
+    before, last = log.history[key].steps[-2:] * found.stride + found.shift
+    return bool(timeline.history[found.keys[key][0]].steps[-1] <= last + _LOST_ROWS * (last - before))

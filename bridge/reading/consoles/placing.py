@@ -1,0 +1,208 @@
+"""Finds the root of each console log. A scheduler writes it where the job was submitted, which may be anywhere."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+
+from bridge.model import Series
+from bridge.model.kinship import begins_midway, share_kept
+from bridge.parsing import hints
+from bridge.parsing.files import upwards
+from bridge.reading import neighbours
+from bridge.reading.belongings import Belongings
+from bridge.reading.claims import Entry
+from bridge.reading.consoles.likeness import are_alike, at_common_steps
+from bridge.reading.consoles.twins import launch_of, launch_order
+from bridge.reading.neighbours.pairs import NEAR, Pair, are_trials
+from bridge.reading.openings import Opening, Openings, path_digest, reads_beginnings
+from bridge.reading.roots import Root
+from bridge.reading.sources import recency
+from bridge.reading.walk import resolved
+from bridge.support.digests import short
+
+_MOST_TRIED = 20
+_COARSEST_ROUNDING = 0.006
+
+
+def place_consoles(entries: list[Entry], roots: list[Root], openings: Openings) -> list[Root]:
+    """Adds each log to its run's root, where there is one. Returns the roots of the others."""
+    launches: dict[object, list[Entry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: (entry.file.suffix == ".err", entry.file.path)):
+        launches[launch_of(entry.file)].append(entry)
+    logs = [Root(resolved(twins[0].file.path), twins[0].file.path, twins) for twins in launches.values()]
+    logs.sort(key=lambda log: launch_order(log.entries[0].file))
+    placing = _Placing(roots, openings)
+    homes = {log: home for log in logs if (home := placing.by_place(log))}
+    for rule in (placing.by_output, placing.by_points) if roots else ():
+        homes |= rule([log for log in logs if log not in homes])
+    pairs = list(placing.of_one_training(logs)) if len(logs) > 1 and len(homes) < len(logs) else []
+    # A resume follows its training, and so does the training that a resume goes on from.
+    for earlier, later in [*pairs, *(pair[::-1] for pair in pairs[::-1])]:
+        if earlier in homes:
+            homes.setdefault(later, homes[earlier])
+    for log, home in homes.items():
+        home.entries += log.entries
+    homeless = [log for log in logs if log not in homes]
+    return neighbours.joined(homeless, [pair for pair in pairs if homes.keys().isdisjoint(pair)])
+
+
+class _Placing:
+    def __init__(self, roots: list[Root], openings: Openings) -> None:
+        self._roots, self._openings, self._belongings = roots, openings, Belongings(roots)
+        self._at_home = {root.home: root for root in roots}
+        self._below: dict[str, list[Root]] = defaultdict(list)
+        for root in roots:
+            for folder in islice(upwards(root.folder), 2 * NEAR):
+                self._below[folder].append(root)
+
+    def _seen(self, log: Root) -> list[Opening]:
+        return [self._openings.console(entry) for entry in log.entries[:_MOST_TRIED]]
+
+    def _curves(self, log: Root) -> dict[str, Series]:
+        return next((one.curves for one in self._seen(log) if one.curves), {})
+
+    def by_place(self, log: Root) -> Root | None:
+        """It lies in a run's folder with no other run below it, or has the name of a run's log."""
+        file = log.entries[0].file
+        for folder in (file.folder, file.folder.parent):
+            root = self._at_home.get(folder.path)
+            if root and len(self._below[folder.path]) == 1:
+                return root
+            if not (hints.has(folder.name, hints.LOGS | {"slurm", "run"}) or hints.is_kind_of_folder(folder.name)):
+                break
+        root = self._belongings.root_of(file)
+        # Another experiment's table may be the only one beside it.
+        own_words = set(hints.own_words(file.stem))
+        return root if root and own_words <= set(hints.words(root.home)) else None
+
+    def _near(self, log: Root) -> list[Root]:
+        """The runs below the nearest folder that has any."""
+        return next(filter(None, map(self._below.get, islice(upwards(log.folder), NEAR))), [])
+
+    def by_output(self, logs: list[Root]) -> dict[Root, Root]:
+        named: dict[str | None, set[Root]] = defaultdict(set)
+        for root in self._roots if logs else ():
+            for folder in _folders_of(root):
+                named[path_digest(folder)].add(root)
+                named[short(folder)].add(root)
+        homes = {}
+        for log in logs:
+            above = set(islice(upwards(log.folder), NEAR))
+            for output in (output for opening in self._seen(log) for output in opening.outputs):
+                near = [root for root in named.get(output, ()) if not above.isdisjoint(upwards(root.folder))]
+                below = [root for root in near if log.folder in upwards(root.folder)]
+                if len(below or near) == 1:
+                    homes[log] = (below or near)[0]
+                    break
+        return homes
+
+    def by_points(self, logs: list[Root]) -> dict[Root, Root]:
+        logs = [log for log in logs if self._near(log) and self._curves(log)]
+        near = {root for folder in {log.folder: log for log in logs}.values() for root in self._near(folder)}
+        index = _Index((root, curve) for root in near for curve in self._samples(root))
+        homes = {}
+        for log in logs:
+            if len(alike := index.roots_like(self._curves(log).values())) == 1:
+                homes[log] = alike.pop()
+        return homes
+
+    def _samples(self, root: Root) -> Iterator[Series]:
+        snapshots = sorted((entry for entry in root.histories if not reads_beginnings(entry)), key=recency)
+        for entry in [*islice(filter(reads_beginnings, root.histories), _MOST_TRIED), *snapshots[-2:]]:
+            yield from self._openings.sample(entry).curves.values()
+
+    def of_one_training(self, logs: list[Root]) -> Iterator[Pair]:
+        """Logs in one folder: they name the same outputs, one copies the other, or one goes on from the other."""
+        by_folder: dict[str, list[Root]] = defaultdict(list)
+        for log in logs:
+            by_folder[log.folder].append(log)
+        for family in (family for family in by_folder.values() if len(family) > 1):
+            continued: set[Root] = set()
+            yield from self._copies(family)
+            for at, later in enumerate(family):
+                nearest_first = [*family[:at][::-1][:_MOST_TRIED], *family[at + 1 :][:_MOST_TRIED]]
+                if earlier := self._predecessor(
+                    later, [log for log in nearest_first if log not in continued], family[:at]
+                ):
+                    continued.update([earlier] if self._curves(later) else [])
+                    yield earlier, later
+
+    def _copies(self, family: list[Root]) -> Iterator[Pair]:
+        alike: dict[object, list[Root]] = defaultdict(list)
+        for log in family:
+            if curve := next(iter(self._curves(log).values()), None):
+                alike[curve.key, curve.values[:3].tobytes()].append(log)
+        pairs = (pair for group in alike.values() for pair in pairwise(group))
+        return (pair for pair in pairs if sum(bool(hints.job_id_in(log.entries[0].file.name)) for log in pair) == 1)
+
+    def _predecessor(self, later: Root, candidates: list[Root], before: list[Root]) -> Root | None:
+        curve, outputs = next(iter(self._curves(later).values()), None), self._outputs(later)
+        if curve is None:  # it died before its first row, or has not come to it
+            same = (log for log in before[::-1][:_MOST_TRIED] if outputs and self._curves(log))
+            return next((log for log in same if outputs <= self._outputs(log)), None)
+        if not begins_midway(curve):
+            return None
+        kept = {log: self._kept_by(curve, later, log) for log in candidates}
+        shares_outputs = {log: bool(outputs & self._outputs(log)) for log in kept}
+        best = max(kept, key=lambda log: (bool(kept[log]) and shares_outputs[log], round(kept[log], 1)), default=None)
+        return best if best and kept[best] else None
+
+    def _outputs(self, log: Root) -> set[str]:
+        return {output for opening in self._seen(log) for output in opening.named}
+
+    def _kept_by(self, curve: Series, later: Root, earlier: Root) -> float:
+        """How much of the earlier log stands if the later one resumes it; 0 where it does not."""
+        start = self._curves(earlier).get(curve.key)
+        if start is None or start.steps[0] >= curve.steps[0] or are_trials(earlier, later):
+            return 0
+        mine, theirs = (
+            {key: value for one in self._seen(log) for key, value in one.settings.items()} for log in (earlier, later)
+        )
+        outputs = self._outputs(earlier), self._outputs(later)
+        if any(mine[key] != theirs[key] for key in mine.keys() & theirs.keys()):
+            return 0
+        if all(outputs) and outputs[0].isdisjoint(outputs[1]) and not mine:
+            return 0
+        ends = (self._openings.whole(entry).curves.get(curve.key) for entry in earlier.entries[:2])
+        end = next(filter(None, ends), None)
+        return share_kept(start.take(slice(2)).followed_by([end]), curve) or 0 if end else 0
+
+
+def _folders_of(root: Root) -> set[str]:
+    """Its own, and those in it that a job may name."""
+    inner = (folder for entry in root.entries for folder in (entry.claim.root, entry.claim.checkpoint) if folder)
+    return {root.folder, *inner, *(entry.file.folder.path for entry in root.histories)}
+
+
+class _Index:
+    """Finds the curves that may have a printed one's values, without comparing it with each."""
+
+    def __init__(self, curves: Iterable[tuple[Root, Series]]) -> None:
+        self._curves = list(curves)
+        self._at_step: dict[int, list[tuple[float, int]]] = defaultdict(list)
+        for number, (_, curve) in enumerate(self._curves):
+            for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
+                self._at_step[step] += [(value, number)] if value == value else []
+        for points in self._at_step.values():
+            points.sort()
+
+    def roots_like(self, printed: Iterable[Series]) -> set[Root]:
+        """Those that share most points. Runs with one seed share their first ones."""
+        shared = Counter[Root]()
+        for curve in printed:
+            for number, votes in self._votes(curve).most_common(_MOST_TRIED):
+                root, theirs = self._curves[number]
+                if votes > 1 and are_alike(*at_common_steps(curve, theirs)):
+                    shared[root] = max(shared[root], votes)
+        return {root for root, votes in shared.items() if votes == max(shared.values())}
+
+    def _votes(self, curve: Series) -> Counter[int]:
+        votes = Counter[int]()
+        for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
+            points, slack = self._at_step.get(step, []), _COARSEST_ROUNDING * max(abs(value), 0.1)
+            start, end = (bisect_left(points, (bound, 0)) for bound in (value - slack, value + slack))
+            votes.update(number for _, number in points[start:end])
+        return votes
