@@ -80,10 +80,11 @@ _FOLDERS = {
     ],
     "sacred": [by_epoch("loss", params={"lr": 0.01}), Training({"return_mean": [100, 200, 300]}, params={"lr": 0.02})],
     "dvclive": [by_epoch("train/loss", "val/loss", "val/acc", params={"lr": 0.001})],
+    "fairseq": [Training({"loss": [100, 200, 300, 400, 500]}, {"loss": [9, 8, 7, 6, 5]})],
+    "nanogpt": [Training({"train": EPOCHS, "val": [0], "hella": [0]})],
     "silent-omission": [by_epoch("loss", name="a"), by_epoch("loss", name="b"), by_epoch("accuracy", name="c")],
 }
-WITHOUT_A_RUN = ["folders/junk-results-table", "folders/fairseq", "folders/nanogpt"]
-"""A table of results, and two console logs."""
+WITHOUT_A_RUN = ["folders/junk-results-table"]
 
 REPORTS = json.loads((CASES / "reports/expected.json").read_text())
 

@@ -10,10 +10,12 @@ import pytest
 import bridge
 from bridge.adapters import frameworks
 from bridge.testing import AdapterContract
+from tests.consoles import LOGS
 from tests.events import scalar, write_events
 from tests.helpers import FIXTURES, PROJECT, write
 
 FOLDERS, REPORTS = PROJECT / "tests/cases/folders", PROJECT / "tests/cases/reports"
+CLUSTER = PROJECT / "tests/cluster"
 STEPS = (5, 10, 15, 20)
 
 
@@ -55,7 +57,9 @@ TABLES = {
         f"catboost_info/{split}_error.tsv": lines("iter\tLogloss", lambda step: f"{step}\t{loss(step)}")
         for split in ("learn", "test")
     },
+    "deepspeed": CLUSTER / "deepspeed-zero2/csv",
     "dvclive": FOLDERS / "dvclive",
+    "maxtext": files_of(CLUSTER / "maxtext", "*/metrics/*"),
     "keras": FOLDERS / "keras-history",
     "lightning": FIXTURES / "lightning/csv",
     "llamafactory": {
@@ -133,6 +137,20 @@ class TestChronos(AdapterContract):
     )
 
 
+@pytest.mark.slow
+class TestConsole(AdapterContract):
+    adapter = "console"
+    sample = samples(
+        beside_a_state=CLUSTER / "hf-fsdp2-sharded", **{name: {"slurm-1.out": log.text} for name, log in LOGS.items()}
+    )
+
+
+@pytest.mark.slow
+class TestDeepSpeed(AdapterContract):
+    adapter = "deepspeed"
+    sample = samples(zero2=CLUSTER / "deepspeed-zero2", zero3=CLUSTER / "deepspeed-zero3")
+
+
 class TestEpisodes(AdapterContract):
     adapter = "episodes"
     sample = samples(
@@ -170,6 +188,18 @@ class TestHuggingFace(AdapterContract):
 
 
 @pytest.mark.slow
+class TestLightning(AdapterContract):
+    adapter = "lightning"
+    sample = samples(stored=CLUSTER / "lightning-ckpt")
+
+
+@pytest.mark.slow
+class TestMegatron(AdapterContract):
+    adapter = "megatron"
+    sample = samples(stored=CLUSTER / "megatron-tp2-pp2")
+
+
+@pytest.mark.slow
 class TestLogs(AdapterContract):
     adapter = "logs"
     sample = samples(
@@ -195,12 +225,6 @@ class TestOrbax(AdapterContract):
             },
         },
     )
-
-    def test_a_url_gives_the_same_runs(self, _copy):
-        """An OCDBT store, which has the arrays' shapes, is opened only on a disk."""
-        for manifest in list(_copy.folder.rglob("manifest.ocdbt")):
-            manifest.unlink()
-        super().test_a_url_gives_the_same_runs(_copy)
 
 
 @pytest.mark.slow

@@ -164,7 +164,7 @@ def test_explain_accounts_for_every_file(tmp_path, capsys):
     assert files["old"] == (None, "it matches --exclude")
     out = call(capsys, "inspect", folder, "--explain").out
     assert "safetensors: 16 arrays" in out
-    assert "it is a console log, and those are not read" in out
+    assert "console: nothing" in out
 
 
 def install(monkeypatch, **changes):
@@ -261,11 +261,7 @@ def test_a_line_that_starts_with_a_bracket_is_no_json(tmp_path):
     write(tmp_path / "metrics.csv", LOG)
     write(tmp_path / "train.log", '[2024-05-01 12:00:00][INFO] {"step": 1, "loss": 0.5}\n' * 2)
     report = bridge.read(tmp_path, strict=True)
-    assert (report.ok, len(report), [one.reason for one in report.ignored]) == (
-        True,
-        1,
-        ["it is a console log, and those are not read"],
-    )
+    assert (report.ok, [run.formats for run in report]) == (True, [["console", "table"]])
 
 
 @pytest.mark.parametrize(

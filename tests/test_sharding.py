@@ -20,7 +20,11 @@ def arrays_of(run):
 def test_orbax_gives_the_recorded_shapes_and_bytes(case):
     run, truth = read_one(FIXTURES / case), expected(case)
     arrays = arrays_of(run)
-    assert arrays.keys() == truth["arrays"].keys()
+    on_host = [arrays.pop(name) for name in list(arrays) if arrays[name].on_host]
+    assert (arrays.keys(), [array.bytes for array in on_host]) == (
+        truth["arrays"].keys(),
+        [48] * (case == "orbax-single"),
+    )
     for name, known in truth["arrays"].items():
         array = arrays[name]
         assert (list(array.shape), array.dtype, array.bytes) == (known["shape"], known["dtype"], known["bytes"])
@@ -32,7 +36,8 @@ def test_orbax_gives_the_recorded_shapes_and_bytes(case):
                 known["bytes_per_device"],
             )
             assert array.sharded is not known["replicated"]
-    assert (run.tags["sharding.bytes"], run.tags["sharding.devices"]) == (truth["totals"]["bytes"], truth["devices"])
+    total = truth["totals"]["bytes"] + sum(array.bytes for array in on_host)
+    assert (run.tags["sharding.bytes"], run.tags["sharding.devices"]) == (total, truth["devices"])
     per_device = None if "positional" in arrays else truth["totals"]["bytes_per_device"]
     assert run.tags.get("sharding.bytes_per_device") == per_device
 
@@ -104,7 +109,7 @@ def test_files_split_for_size_are_not_sharding():
     assert {name: (list(array.shape), array.dtype, array.bytes) for name, array in arrays_of(run).items()} == {
         name: (known["shape"], known["dtype"], known["bytes"]) for name, known in truth["arrays"].items()
     }
-    assert run.sharding.tags() == {"sharding.arrays": 20, "sharding.bytes": 11456}
+    assert run.sharding.tags() == {"sharding.arrays": 20, "sharding.bytes": 11456, "sharding.bytes_weights": 11456}
 
 
 def test_fiddle_gives_the_recorded_params_and_parallel_sizes():

@@ -39,6 +39,10 @@ def _tensors(value: Any, name: str, seen: set[int], depth: int) -> Iterator[tupl
     limits.check(depth, limits.NESTING, "nesting")
     if isinstance(value, Inert) and value.short_name.startswith("_rebuild_parameter") and value.args:
         yield from _tensors(value.args[0], name, seen, depth + 1)
+    elif isinstance(value, Inert) and value.short_name == "_rebuild_from_type_v2":  # it has attributes of its own
+        match value.args:
+            case (Inert(name=call), _, tuple(arguments), _):
+                yield from _tensors(Inert(call, arguments), name, set(), depth + 1)
     elif isinstance(value, Inert) and value.short_name.startswith("_rebuild_tensor"):
         if value.args and len(value.args) > 2 and _is_storage(value.args[0]):
             yield name, value.args

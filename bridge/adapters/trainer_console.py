@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from bridge.adapters import trainer
+from bridge.adapters.console.draft import Draft
 from bridge.adapters.console.grammar import GROUPED, NUMBER, WHOLE, Found, Grammar, numbers, rule, ungrouped
 from bridge.adapters.console.transcript import Transcript
 from bridge.model import Series
@@ -25,6 +26,13 @@ class _Bar(NamedTuple):
     """Steps come faster than the bar is drawn."""
 
 
+class _Row(NamedTuple):
+    values: dict[str, float]
+    trains: bool
+    awaits_redraw: bool
+    """The bar before it lacks its step. But a bar that is wiped for a row is drawn again after it, up to date."""
+
+
 class TrainerLog(Grammar):
     format = "huggingface"
 
@@ -35,10 +43,10 @@ class TrainerLog(Grammar):
         self._training: _Bar | None = None
         """The latest that is known to be the training's, and not an evaluation's."""
         self._is_evaluating = self._was_wiped = False
-        self._waiting: dict[str, float] | None = None
-        """A row waits for the next bar. If another row comes first, the bars were not printed in step with them."""
+        self._waiting: _Row | None = None
+        """A row waits for the next bar. If a later step's row comes first, stdout was buffered and stderr was not."""
         self._is_out_of_step = False
-        self._last_row: dict[str, float] = {}
+        self._last_values: dict[str, float] = {}
         self._number = 0
 
     def chart(self, series: Series) -> Series:
@@ -47,86 +55,74 @@ class TrainerLog(Grammar):
     @rule("%|", rf"^ {{0,3}}\d{{1,3}}%\|[^|]{{0,400}}\| ({WHOLE})/({WHOLE}) \[([^\]]{{1,200}})\]", closed=True)
     def bar(self, found: Found) -> None:
         """Other bars have a title."""
+        self.log.leave_to_the_general_rule()  # a row may follow on the same line
         speed = _SPEED.search(found[3])
         may_lag = 2 * float(speed[1]) > _REDRAWS_A_SECOND if speed else found[1] == "0"
         bar = _Bar(int(found[1]), int(found[2]), may_lag)
-        if self._waiting and self._awaits_redraw() and self._bar and bar.total == self._bar.total:
-            self._bar = bar  # printing a row draws the bar again, with its true count
+        has_the_total = self._training is None or bar.total == self._training.total
+        if self._waiting and self._waiting.awaits_redraw:
+            if not (self._waiting.trains or has_the_total):
+                return
+            self._training, has_the_total = bar, True
         self._take_the_waiting_row()
         self._bar, self._was_wiped = bar, False
-        self._is_evaluating |= self._training is not None and bar.step == 0
-        if self._training is None or (bar.total == self._training.total and not self._is_evaluating):
+        self._is_evaluating |= self._training is not None and bar.step == 0 and bar is not self._training
+        if has_the_total and not self._is_evaluating:
             self._training = bar
-        self.log.leave_to_the_general_rule()  # a row may follow on the same line
 
     @rule(" " * 20, r"^ {20}\s*$")
     def wipe(self, found: Found) -> None:
         self._was_wiped = True
 
-    def _awaits_redraw(self) -> bool:
-        return self._was_wiped and self._bar is not None and self._bar.may_lag
-
     @rule("'epoch': ", r"\{'(?=[^{}]{0,20000}?'epoch': )[^{}]{1,20000}\}", closed=True)
     def row(self, found: Found) -> None:
         values = numbers(_FIELD.findall(found[0]))
-        if "train_runtime" in values or any(key.startswith("eval_") for key in values):
-            self._evaluation_or_end(values)
-        elif "loss" in values and "step" not in values:
-            self._training_row(values)
-        else:
+        trains = "train_runtime" not in values and not any(key.startswith("eval_") for key in values)
+        if trains and ("loss" not in values or "step" in values):
             self.log.leave_to_the_general_rule()
+        elif repr(values) != repr(self._last_values):  # without a bar, each node prints it
+            self._hold(values, trains)
 
-    def _training_row(self, values: dict[str, float]) -> None:
-        if repr(values) == repr(self._last_row):  # without a bar, each node prints it
-            return
-        if values.get("epoch", 0) < self._last_row.get("epoch", 0):
-            self._number = 0
-        self._last_row = values
-        if self._waiting:
-            waiting, self._waiting, self._is_out_of_step = self._waiting, None, True
-            self._add(waiting, trains=True)
-        if self._bar and not self._is_out_of_step:
-            self._waiting = values
-        else:
-            self._add(values, trains=True)
-
-    def _evaluation_or_end(self, values: dict[str, float]) -> None:
+    def _hold(self, values: dict[str, float], trains: bool) -> None:
+        self._is_out_of_step |= trains and self._waiting is not None
         self._take_the_waiting_row()
-        self._is_evaluating = False
-        epoch = values.pop("epoch", None)
-        self._add(values, trains=False)
-        if epoch is not None and epoch != self._last_row.get("epoch"):
-            self._add({"epoch": epoch}, trains=False)
-        if "train_runtime" in values:
-            self.log.training.is_done, self.log.training.facts.runtime = True, values["train_runtime"]
-            self._bar = self._training = None
-            self._number, self._is_out_of_step = 0, False
+        if values.get("epoch", 0) < self._last_values.get("epoch", 0):
+            self._number = 0
+        before, self._last_values = self._last_values, dict(values)
+        if not trains and values.get("epoch") == before.get("epoch"):
+            values.pop("epoch", None)
+        is_stale = bool(self._training and self._training.may_lag) or (trains and self._bar is not self._training)
+        self._waiting = _Row(values, trains, self._was_wiped and is_stale)
+        self._training, self._is_evaluating = self._bar if trains else self._training, False
+        if self._bar is None or self._is_out_of_step:
+            self._take_the_waiting_row()
 
     def flush(self) -> None:
-        if not self._awaits_redraw():
+        if self._waiting and not self._waiting.awaits_redraw:
             self._take_the_waiting_row()
 
     def _take_the_waiting_row(self) -> None:
-        if self._waiting:
-            waiting, self._waiting = self._waiting, None
-            self._training, self._is_evaluating = self._bar, False
-            self._add(waiting, trains=True)
-
-    def _add(self, values: dict[str, float], trains: bool) -> None:
-        before = self.log.training
-        if self._training and not self._is_out_of_step:
-            job = self.log.row(self, self._training.step, values, trains=trains)
-        elif before.rows and not before.facts.steps_counted and not (before.is_done or before.is_over):
-            before.left_out[_BUFFERED] += 1
-            return
-        else:
-            self._number += trains
-            job = self.log.row(self, self._number, values, trains=trains)
-            if job and not job.facts.steps_counted:
-                job.facts.steps_counted = True
-                job.facts.notes.append(_NUMBERED)
+        row, self._waiting = self._waiting, None
+        job = row and self._add(row)
         if job:
             job.planned = limits.STEP  # until its closing row
+        if row and "train_runtime" in row.values:
+            self.log.training.is_done, self.log.training.facts.runtime = True, row.values["train_runtime"]
+            self._number, self._is_out_of_step = 0, False
+
+    def _add(self, row: _Row) -> Draft | None:
+        before = self.log.training
+        if self._training and not self._is_out_of_step:
+            return self.log.row(self, self._training.step, row.values, trains=row.trains)
+        if before.rows and not before.facts.steps_counted and not (before.is_done or before.is_over):
+            before.left_out[_BUFFERED] += 1
+            return None
+        self._number += row.trains
+        job = self.log.row(self, self._number, row.values, trains=row.trains)
+        if job and not job.facts.steps_counted:
+            job.facts.steps_counted = True
+            job.facts.notes.append(_NUMBERED)
+        return job
 
     @rule("***** Running training *****", r"\*{5} Running training \*{5}")
     def start(self, found: Found) -> None:

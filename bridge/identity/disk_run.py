@@ -93,7 +93,8 @@ class DiskRun:
         """How much the files say. A partial copy says less."""
         arrays = self.run.sharding.arrays if self.run.sharding else []
         given = len(self.run.params) - len(self.run.derived_params)
-        return given + len(self.run.formats) + len(arrays) + sum(array.bytes is not None for array in arrays)
+        of_arrays = len(arrays) + sum(array.bytes is not None for array in arrays)
+        return given + len(self.run.formats) + max(of_arrays, 2 * self.run.former_arrays)
 
     @cached_property
     def counts(self) -> dict[str, int]:

@@ -39,7 +39,7 @@ def match(disk: DiskRun, tracker: TrackerRun) -> Match:
     elif _histories_agree(disk, tracker):
         return Match.AGREES
     else:
-        fits = rules.was_sent_before_its_curves(disk, tracker)
+        fits = rules.was_sent_before_its_curves(disk, tracker) or rules.is_the_same_job_requeued(disk, tracker)
     return Match.FITS if fits and not rules.a_setting_differs(disk, tracker) else Match.NONE
 
 
@@ -74,7 +74,9 @@ def merit_of(disk: DiskRun, tracker: TrackerRun, is_here: bool) -> Merit | None:
         return None
     state = tracker.state
     gap = abs((disk.last_step or 0) - (state.last_step or 0))
-    return found >= Match.AGREES, not tracker.deleted, -gap, state.points, state.created
+    # One log may hold trainings with the very same values, which only their names tell apart.
+    is_namesake = is_here and disk.run.name == tracker.run.name
+    return found >= Match.AGREES, not tracker.deleted, -gap, is_namesake, state.points, state.created
 
 
 def one_to_one(offers: Iterable[tuple[Merit, A, B]]) -> dict[A, B]:

@@ -7,6 +7,7 @@ import math
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import SUPERSEDED_TAG, State, is_among, location_of, this_machine
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model.job import JOB_TAG
 from bridge.model.points import count, held, overlap
 from bridge.model.redaction import Redactor
 from bridge.model.settings import canonical, is_same_setting
@@ -91,6 +92,13 @@ def completes_a_cut_number(conflict: int, disk: DiskRun, tracker: TrackerRun) ->
 
 def _digits(value: float) -> str:
     return repr(float(value)).partition("e")[0].replace(".", "").strip("-0")
+
+
+def is_the_same_job_requeued(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """SLURM empties a job's log when it starts the job again, so nothing is left from before the resume."""
+    job = disk.run.tags.get(JOB_TAG)
+    is_same = job is not None and is_stored(job, tracker.run.tags.get(JOB_TAG))
+    return is_same and (disk.first_step or 0) > (tracker.state.first_step or 0)
 
 
 # Where no point can be compared.

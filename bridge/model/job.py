@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+JOB_TAG = "slurm.job_id"
 Figure = Literal["step_seconds", "tokens_per_second_per_device", "mfu", "peak_memory_bytes"]
 
 

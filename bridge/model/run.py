@@ -186,6 +186,8 @@ class Run(BaseModel):
     """Points that an earlier release made of these files, and may have sent, but which are wrong."""
     former: list[Run] = Field(default=[], exclude=True, repr=False)
     """What release 1 made of these files, or a sync of the console log alone, where that has other curves."""
+    former_arrays: int = Field(default=0, exclude=True, repr=False)
+    """How many arrays of known size release 1 found in these files. It counted pieces and copies too."""
     scores: dict[str, int] = {}
     """For each key, how many of its last points come from a results file, which a later evaluation may replace."""
     params: dict[str, Param] = {}

@@ -26,7 +26,7 @@ _TASKS_LINE = re.compile(rf"({_TASK})({_RANK})?")
 _TASK_AND_RANK = re.compile(rf"\n{_TASK}{_RANK}")
 _CUT_RANK = re.compile(r"\[[A-Za-z_]{0,20}\d{0,6}\]?")
 _NOT_A_RANKS = re.compile(r"slurm|srun|\[\d{4}-|Traceback|[WE]\d{4} ")
-_LINES_KEPT_BACK = 200
+_LINES_KEPT_BACK, _LOOK_CHARS = 200, 100_000
 
 
 def label_and_text(line: str) -> tuple[str, str]:
@@ -78,33 +78,34 @@ class _Mender:
 
     def __init__(self) -> None:
         self._kept: list[str] = []
+        self._open: list[int] = []
+        """Which of the kept lines are the last of their tasks."""
 
     def mended(self, block: str) -> str:
-        if not self._kept and not _TASK_AND_RANK.search(f"\n{block[:100_000]}\n{block[-100_000:]}"):
+        if not self._kept and not _TASK_AND_RANK.search(f"\n{block[:_LOOK_CHARS]}\n{block[-_LOOK_CHARS:]}"):
             return block
         lines: list[str] = []
         latest: dict[str, int] = {}
         for line in self._kept + block.split("\n"):
-            label = _TASKS_LINE.match(line)
-            at = latest.get(label[1]) if label and not label[2] else None
-            if label and at is not None and _goes_on(lines[at], rest := line[label.end() :]):
-                lines[at] += rest
-                continue
-            if label and (label[2] or _CUT_RANK.fullmatch(line, label.end())):
-                latest[label[1]] = len(lines)
-            elif label:
-                latest.pop(label[1], None)
+            if label := _TASKS_LINE.match(line):
+                task, rest = label[1], line[label.end(1) :]
+                if label[2] or _CUT_RANK.fullmatch(rest):
+                    latest[task] = len(lines)
+                elif task in latest and _goes_on(lines[latest[task]], rest):
+                    lines[latest[task]] += rest
+                    continue
+                else:
+                    latest.pop(task, None)
             lines.append(line)
-        self._kept = lines[-_LINES_KEPT_BACK:]
-        return "\n".join(lines[:-_LINES_KEPT_BACK])
+        passed = max(len(lines) - _LINES_KEPT_BACK, 0)
+        self._kept, self._open = lines[passed:], [at - passed for at in latest.values() if at >= passed]
+        return "\n".join(lines[:passed])
 
     def rest(self, may_go_on: bool) -> str:
-        """The last line of a rank may yet be continued."""
+        """The last line of a task may yet be continued."""
         lines = self._kept
-        ranks = [at for at, line in enumerate(lines[-2:], max(len(lines) - 2, 0)) if _TASK_AND_RANK.match(f"\n{line}")]
-        if ranks and (may_go_on or lines[-1].endswith(UNFINISHED)):
-            is_followed = ranks[-1] < len(lines) - 1 and not lines[-1].endswith(UNFINISHED)
-            lines[ranks[-1]] += "" if is_followed else UNFINISHED
+        for at in self._open if may_go_on or (lines and lines[-1].endswith(UNFINISHED)) else ():
+            lines[at] += UNFINISHED
         return "\n".join(lines)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from bridge.model import Facts, Run, Series
-from bridge.model.job import Gauge
+from bridge.model.job import JOB_TAG, Gauge
 from bridge.model.points import History
 from bridge.reading.timeline import UNKNOWN_CAUSE
 
@@ -34,7 +34,7 @@ def _figure(series: Series, gauge: Gauge) -> float | int | None:
 
 def add_restarts(run: Run, ranked: list[Facts], causes: list[str]) -> None:
     if job_id := next((facts.job.id for facts in ranked if facts.job and facts.job.id), None):
-        run.tags.setdefault("slurm.job_id", job_id)
+        run.tags.setdefault(JOB_TAG, job_id)
     if causes:
         run.tags["restarts"] = len(causes)
     if set(causes) - {UNKNOWN_CAUSE}:

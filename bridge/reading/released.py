@@ -84,6 +84,7 @@ def inherit(run: Run, root: Root, former: list[Run], has_rivals: bool) -> None:
     """
     main = max(former, key=lambda one: sum(map(len, one.metrics.values())))
     run.origin = main.origin
+    run.former_arrays = sum(array.bytes is not None for array in main.sharding.arrays) if main.sharding else 0
     run.origin.place = "" if main.path == root.path else posixpath.relpath(f"/{main.path}", f"/{root.path}")
     history = [series for one in former for series in one.metrics.values()]
     history += [series for one in former for series in one.abandoned.values() if not has_rivals]

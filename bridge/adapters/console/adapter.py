@@ -105,9 +105,9 @@ class _Reader:
         if is_whole and (listener := log.listeners.get(log.label)) and not listener(text):
             log.listeners.pop(log.label)
         # SLURM writes straight after what the job had printed, which may be half a number.
-        row_is_whole = is_whole and not (SCHEDULERS_MARK in text and " CANCELLED AT " in text)
+        log.is_whole = is_whole and not (SCHEDULERS_MARK in text and " CANCELLED " in text)
         for rule_cues, rule, act in for_rows:
-            fits = (row_is_whole or rule.closed) and not cues.isdisjoint(rule_cues)
+            fits = (log.is_whole or rule.closed) and not cues.isdisjoint(rule_cues)
             if fits and (found := rule.pattern.search(text)):
                 log.is_taken = True
                 act(found)
@@ -122,7 +122,8 @@ class _Reader:
         log.flush()
         for listener in log.listeners.values():
             listener("")
-        drafts = log.jobs[:-1] if log.training is not log.job or log.is_full else log.jobs
+        is_an_afterword = log.training is not log.job and not log.job.facts.exit  # such as a last nvidia-smi
+        drafts = log.jobs[:-1] if is_an_afterword or log.is_full else log.jobs
         readings = [draft.clock.readings() for draft in drafts]
         moments = [seconds for found in readings for _, seconds in found[-1:]]
         before: Draft | None = None

@@ -74,7 +74,12 @@ class Draft:
                 params[name] = flatten({name: literal(params[name])}).get(name, params[name])
 
     def fit(self, kind: Kind, step: int, values: list[float], label: str) -> Fit:
-        return self.tracks[kind].fit(step, values, label) if kind in self.tracks else Fit.GOES_ON
+        if kind in self.tracks:
+            return self.tracks[kind].fit(step, values, label)
+        # Another training may print more keys than the first, or fewer.
+        axis, keys = kind
+        alike = (track for track in self.tracks.values() if track.axis == axis and track.keys[0] == keys[0])
+        return Fit.GOES_BACK if any(step < track.steps[-1] for track in alike) else Fit.GOES_ON
 
     def add_row(self, kind: Kind, step: int, values: list[float], label: str) -> None:
         if kind not in self.tracks:

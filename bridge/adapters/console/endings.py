@@ -27,7 +27,7 @@ class Endings(Grammar):
 
     def _end(self, exit: Exit, weight: Weight, is_over: bool) -> None:
         self.log.flush()
-        job = self.log.training
+        job = self.log.job
         if job.cancelled_at and weight is Weight.MEMORY:  # no signal causes that, so the job had started again
             job = self.log.open()
         if job.job.is_aftermath and exit.reason != "interrupted" and weight is not Weight.LAUNCHER:
@@ -36,15 +36,16 @@ class Endings(Grammar):
         job.is_over |= is_over
 
     @rule(
-        " CANCELLED AT ",
-        r"\*\*\* (JOB|STEP) (\d{1,20})\S{0,30} ON \S{1,200} (CANCELLED AT (\S{1,40})(?: DUE TO ([^*]{1,200}))?) \*\*\*",
+        " CANCELLED ",
+        r"\*\*\* (JOB|STEP) (\d{1,20})\S{0,30} (?:ON \S{1,200} )?"
+        r"(CANCELLED(?: AT (\S{1,40}))?(?: DUE TO ([A-Z ,]{0,100}[A-Z]))?)(?: on \S{1,200})? \*\*\*",
         closed=True,
     )
     def cancelled(self, found: Found) -> None:
         _, job_id, message, moment, cause = found.groups()
         self.log.flush()
-        job, jobs = self.log.training, self.log.jobs
-        minute = moment[:16]
+        job, jobs = self.log.job, self.log.jobs
+        minute = (moment or "once")[:16]
         if job.job.is_aftermath and jobs[-2].cancelled_at == minute:
             job.is_over, job.cancelled_at = True, minute
             job.end(jobs[-2].facts.exit or Exit(reason="cancelled"), Weight.SCHEDULER)
@@ -63,7 +64,7 @@ class Endings(Grammar):
     )
     def out_of_host_memory(self, found: Found) -> None:
         self.log.flush()
-        job = self.log.training
+        job = self.log.job
         if job.facts.exit and job.facts.exit.reason in _CAUSES.values():
             job = self.log.open()
         job.end(Exit(reason="out_of_memory", message=found[0]), Weight.MEMORY)
@@ -105,7 +106,7 @@ class Endings(Grammar):
         self.log.listen(until_the_error)
 
     def _raised(self, kind: str, line: str, replaces: bool) -> None:
-        exit, job = Exit.of_error(kind, line), self.log.training
+        exit, job = Exit.of_error(kind, line), self.log.job
         if kind == "SignalException":  # torchrun was told to stop
             exit = Exit(reason="interrupted", message=line)
         if replaces and job.weight is Weight.ERROR and not job.cancelled_at:

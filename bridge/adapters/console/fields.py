@@ -11,7 +11,7 @@ from bridge.parsing import hints
 
 _NOT_NUMBERS = re.compile(
     r"\d{1,3}%\|[^\]]{0,600}\]?"  # a bar repeats its values, and rounds them
-    r"|\d{1,4}(?:[-/:]\d\d){2}(?:[.,]\d{1,9})?|\d{1,3}:\d\d(?![\d.])|\.py:\d{1,6}"
+    r"|\d{1,4}(?:[-/:]\d\d){2}(?:[.,]\d{1,9})?|\d{1,3}:\d\d(?![\d.])|(?:\.py|cuda):\d{1,6}"
 )
 _WRAPPED = re.compile(r"(?:tensor|np\.float\d\d|[aA]rray)\(")
 _UNIT = r"(?:%|m?s(?:ec)?|[KMG]i?B|(?:it|s)/(?:s|it)|/s)"

@@ -18,7 +18,7 @@ class Transcript:
         self.job = Draft()
         self.jobs = [self.job]
         self.grammars: list[Grammar] = []
-        self.label, self.line = "", ""
+        self.label, self.line, self.is_whole = "", "", True
         """Of the line at hand."""
         self.is_taken = False
         """A rule for rows has taken the line at hand."""

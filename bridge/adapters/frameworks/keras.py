@@ -38,6 +38,8 @@ class KerasLog(Grammar):
     """While one is going on: its number, and that of the last one."""
     _full_frame: dict[str, float] | None = None
     """Keras 3 draws a full bar twice, and the first does not have the final values."""
+    _shows_redraws = False
+    """Backspaces follow each frame but the last, unless the log has been cleaned of them."""
 
     def chart(self, series: Series) -> Series:
         return _charted(series)
@@ -51,13 +53,16 @@ class KerasLog(Grammar):
     @rule(
         ("/step", " - ETA: ", "s - "),
         rf"^ {{0,12}}({WHOLE})/({WHOLE}|Unknown) (\[[=>.]{{1,80}}\] - |━{{1,80}} |- |(?=\d{{1,9}}s ))(\S.*)",
+        closed=True,
     )
     def frame(self, found: Found) -> None:
         is_full = found[1] == found[2] and "ETA: " not in found[4]
+        self._shows_redraws |= not self.log.is_whole
         if not is_full:
             self._take_the_full_frame()  # an evaluation has begun
-        elif self._epoch:
-            may_be_redrawn = found[3].startswith("━") and self._full_frame is None and " - val_" not in found[4]
+        elif self._epoch and self.log.is_whole:
+            is_unmarked = found[3].startswith("━") and not self._shows_redraws
+            may_be_redrawn = is_unmarked and self._full_frame is None and " - val_" not in found[4]
             self._full_frame = numbers(_FIELD.findall(found[4]))
             if not may_be_redrawn:
                 self._take_the_full_frame()

@@ -175,7 +175,7 @@ def _timeline(chain: list[_Start]) -> Timeline:
         facts, later = start.source.facts, Timeline.of(start.source)
         if before and job_of(start.source).is_aftermath and _has_stopped(start.source):
             facts.exit = before.source.facts.exit
-        elif before and timeline.history and (facts.series or job_of(start.source).is_of_a_framework or facts.exit):
+        elif before and timeline.history and _is_a_restart(start.source, before.source):
             timeline.restarts.append(_cause_after(before.source))
         elif before and not facts.exit:  # nothing shows that it is a training
             facts.exit, facts.finished = before.source.facts.exit, before.source.facts.finished
@@ -186,6 +186,11 @@ def _timeline(chain: list[_Start]) -> Timeline:
         later.sources = [*start.twins, start.source if start is chain[-1] else _without_its_end(start.source)]
         timeline.extend(later)
     return timeline
+
+
+def _is_a_restart(source: Source, before: Source) -> bool:
+    """Last words that follow a look at the GPUs are those of the job that was running."""
+    return bool(source.facts.series or job_of(source).is_of_a_framework or (source.facts.exit and _has_stopped(before)))
 
 
 def _has_stopped(source: Source) -> bool:

@@ -11,6 +11,7 @@ from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.devices import positive
 from bridge.adapters.fiddle import Fiddle
 from bridge.adapters.folders import in_any_checkpoint
+from bridge.adapters.frameworks.lightning import HPARAMS
 from bridge.adapters.frameworks.megatron import placement
 from bridge.adapters.frameworks.megatron.arguments import FORMAT, add_what_they_say, setting
 from bridge.adapters.pieces import Tensor
@@ -48,7 +49,7 @@ class Megatron(Adapter):
         return in_any_checkpoint(file, Role.SETTINGS, marks_it=True) if ours else None
 
     def read(self, file: File) -> Facts:
-        if file.name == _RUN_CONFIG:
+        if file.suffix == ".yaml":
             return add_what_they_say(Facts(format="megatron-bridge", params=flatten(yamls.load_mapping(file))))
         return _with_arguments(pickles.load_without_weights(file))
 
@@ -102,11 +103,12 @@ def _common_state(folder: Folder, objects: Objects) -> Facts | None:
 
 
 def _settings_beside(folder: Folder) -> Facts:
-    """Megatron-LM's, Megatron-Bridge's or NeMo's. Their own reading reports any damage."""
+    """Megatron-LM's, Megatron-Bridge's, NeMo 2's or NeMo 1's. Their own reading reports any damage."""
     candidates: list[tuple[Adapter, Folder, str]] = [
         (Megatron(), folder, _COMMON),
         (Megatron(), folder, _RUN_CONFIG),
         (Fiddle(), folder.parent, "context/io.json"),
+        (Megatron(), folder.parent.parent, HPARAMS),
     ]
     for adapter, holder, name in candidates:
         with contextlib.suppress(FormatError, FileNotFoundError, NotADirectoryError):
