@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 import requests
 
+from benchmarks import make_log
 from benchmarks.delay import delayed
 from benchmarks.measure import Cost, baseline, make_runs, sync, timed, to_mlflow
 from bridge.testing import media
@@ -32,6 +34,10 @@ assert sum(len(read.Scalars(tag)) for tag in read.Tags()["scalars"]) == int(sys.
 READ_WITH_RUNBRIDGE = """
 import sys, bridge
 assert sum(map(len, bridge.read(sys.argv[1])[0].metrics.values())) == int(sys.argv[2])
+"""
+READ_A_LOG = """
+import sys, bridge
+assert max(map(len, bridge.read(sys.argv[1])[0].metrics.values())) == int(sys.argv[2])
 """
 DATA_FILES: dict[str, Callable[[int], tuple[str, str]]] = {
     "images": lambda n: (f"class{n % 200}/{n}.jpg", ""),
@@ -183,6 +189,23 @@ def images(scale: float) -> Iterator[Row]:
             yield Row("that run again, unchanged", again, "the run without them, unchanged", plain_again.seconds)
 
 
+def console(scale: float) -> Iterator[Row]:
+    kinds = {
+        "Megatron's rows among warnings": make_log.among_warnings,
+        "home-made rows from 8 ranks": make_log.from_eight_ranks,
+        "nothing but Megatron's rows": make_log.rows_alone,
+    }
+    for name, lines_of in kinds.items():
+        costs = []
+        for size in (int(1e8 * scale), int(1e9 * scale)):
+            path = Path("console/slurm-1.out")
+            steps = make_log.make_log(path, size, lines_of)
+            costs.append(timed("-c", READ_A_LOG, path.parent, steps))
+            shutil.rmtree(path.parent)
+        work = f"reading a log of {scale:g} GB with {steps:,} steps: {name}"
+        yield Row(work, costs[1], "a tenth", costs[0].seconds, share=12, megabytes=300)
+
+
 def walk(scale: float) -> Iterator[Row]:
     number, release = int(200_000 * scale), Release(RELEASE_1, Path(tempfile.mkdtemp(dir=".")).resolve())
     for kind, sample in DATA_FILES.items():
@@ -196,7 +219,7 @@ def walk(scale: float) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (points, server, wandb, events, images, runs, tree, walk)}
+    groups = {group.__name__: group for group in (points, server, wandb, events, console, images, runs, tree, walk)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the inputs; the targets are for 1")

@@ -61,7 +61,8 @@ def megatron_start(**arguments):
 
 def megatron_rows(steps, scale=1.0):
     return [
-        f" [{stamp(step)}] iteration {step:8}/{30:8} | consumed samples: {8 * step:12} | elapsed time per iteration (ms): "
+        f" [{stamp(step)}] iteration {step:8}/{30:8} | consumed samples: {8 * step:12} | elapsed time per "
+        f"iteration (ms): "
         f"{250 + 900 * (step == 1):.1f} | learning rate: 3.000000E-04 | lm loss: {loss(step, scale):.6E} | "
         f"grad norm: {scale + 1 / (step + 2):.3f} |"
         for step in steps
@@ -70,7 +71,8 @@ def megatron_rows(steps, scale=1.0):
 
 def titan_row(step, value=None, prefix="[rank0]:"):
     return (
-        f"{prefix}[titan] {stamp(step)},001 - root - INFO - \x1b[31mstep: {step:2}  \x1b[32mloss: {value or loss(step):8.5f}  "
+        f"{prefix}[titan] {stamp(step)},001 - root - INFO - \x1b[31mstep: {step:2}  \x1b[32mloss: "
+        f"{value or loss(step):8.5f}  "
         f"\x1b[38;2;180;60;0mgrad_norm:  1.5000  \x1b[36mmemory: 6{step}.25GiB(77.00%)  \x1b[34mtps: 9,91{step}  "
         f"tflops: 1,035.21  mfu: {'N/A' if step == 1 else '41.00%'}\x1b[39m"
     )
@@ -87,7 +89,8 @@ def trainer_rows(steps, total=50, scale=1.0):
     """As version 5 prints them, with four digits."""
     return bar(0, total) + "".join(
         f"{bar(step - 1, total)}{bar(step, total)}{WIPE}"
-        f"{{'loss': '{loss(step, scale):.4g}', 'learning_rate': '5e-05', 'epoch': '{step / 100:.4g}'}}\n{bar(step, total)}"
+        f"{{'loss': '{loss(step, scale):.4g}', 'learning_rate': '5e-05', 'epoch': "
+        f"'{step / 100:.4g}'}}\n{bar(step, total)}"
         for step in steps
     )
 
@@ -130,7 +133,8 @@ LOGS = {
                 data_path="['a', 'b']", empty="", a_name_that_is_too_long_to_have_any_dots_after_it_at_all=3
             ),
             megatron_rows(STEPS),
-            "[Rank 0] (after 5 iterations) memory (MB) | allocated: 9.5 | max allocated: 10.0 | reserved: 11.0 | max reserved: 12.0",
+            "[Rank 0] (after 5 iterations) memory (MB) | allocated: 9.5 | max allocated: 10.0 | reserved: 11.0 | "
+            "max reserved: 12.0",
             " validation loss at iteration 5 | lm loss value: 3.100000E+00 | lm loss PPL: 2.219795E+01 | ",
             f"[after training is done] datetime: {stamp(9)} ",
             "[2026-03-01 10:00:12,086] [INFO] [launch.py:315:sigkill_handler] Killing subprocess 48040",
@@ -162,7 +166,8 @@ LOGS = {
         text(
             "Initializing distributed: GLOBAL_RANK: 0, MEMBER: 1/16",
             (
-                f"retraining/0 [default0]:Training epoch {step // 3}, iteration {step % 3}/5 | lr: 1e-05 | global_step: {step} | "
+                f"retraining/0 [default0]:Training epoch {step // 3}, iteration {step % 3}/5 | lr: 1e-05 | "
+                f"global_step: {step} | "
                 f"reduced_train_loss: {loss(step)} | train_step_timing in s: 1.5"
                 + " | consumed_samples: 8"
                 * (step > 1)
@@ -188,11 +193,13 @@ LOGS = {
     ),
     "torchtitan": Log(
         text(
-            "[rank0]:[titan] - INFO - Building device mesh with parallelism: pp=2, dp_replicate=2, dp_shard=4, cp=1, tp=1, ep=2",
+            "[rank0]:[titan] - INFO - Building device mesh with parallelism: pp=2, dp_replicate=2, dp_shard=4, "
+            "cp=1, tp=1, ep=2",
             "[rank0]:NCCL version 2.29.7+cuda13.1",
             "[rank0]:[titan] - INFO - CUDA capacity: NVIDIA B200 with 178.00GiB memory",
             "[rank0]:[titan] - INFO - \x1b[34mModel llama3 8B \x1b[31msize: 8,030,261,248 total parameters\x1b[39m",
-            "[rank0]:[titan] - INFO - Trainer is initialized with local batch size 2, global batch size 16, total steps 5 (warmup 1)",
+            "[rank0]:[titan] - INFO - Trainer is initialized with local batch size 2, global batch size 16, "
+            "total steps 5 (warmup 1)",
             (line for step in STEPS for line in (titan_row(step, -1), titan_row(step, prefix="[rank8]:"))),
             "[rank8]:[titan] - INFO - validate step:  5  loss:  3.2000  memory: 10.00GiB(5.00%)  tps: 1,000",
         ),
@@ -260,7 +267,8 @@ LOGS = {
     "trainer that is faster than its bar": Log(
         bar(0, 5)
         + "".join(f"{WIPE}{{'loss': {loss(n)}, 'epoch': 0.{n}}}\n{bar(n, 5, '300.00it/s')}" for n in STEPS)
-        + f"\n{bar(0, 2)}{WIPE}{{'eval_loss': 3.5, 'epoch': 0.5}}\n{bar(2, 2, '900.00it/s')}\n{bar(5, 5, '300.00it/s')}\n",
+        + f"\n{bar(0, 2)}{WIPE}{{'eval_loss': 3.5, 'epoch': 0.5}}\n"
+        + f"{bar(2, 2, '900.00it/s')}\n{bar(5, 5, '300.00it/s')}\n",
         status="killed",
         others={"eval_loss": [5]},
     ),
@@ -285,7 +293,8 @@ LOGS = {
         text(
             *(
                 [
-                    f"Train: {step // 3} [{step % 3:4}/3 ( 33%)]  Loss: {loss(step):9.6f} (6.9148)  Time: 0.200s,  231.91/s  "
+                    f"Train: {step // 3} [{step % 3:4}/3 ( 33%)]  Loss: {loss(step):9.6f} (6.9148)  Time: 0.200s, "
+                    f" 231.91/s  "
                     "(4.416s,  231.91/s)  LR: 1.000e-04  Data: 2.432 (2.432)",
                     *[f"Test: [{n:4}/1]  Time: 2.906 (2.906)  Acc@1:  0.0000 ( 5.{n}000)" for n in (0, 1)]
                     * (step % 3 == 2),
@@ -300,7 +309,8 @@ LOGS = {
     "fairseq json": Log(
         text(
             (
-                f'[{stamp(n)},000][train_inner][INFO] - {{"epoch": 1, "update": 0.{n}, "loss": "{loss(n)}", "num_updates": "{n}"}}'
+                f'[{stamp(n)},000][train_inner][INFO] - {{"epoch": 1, "update": 0.{n}, "loss": "{loss(n)}", '
+                f'"num_updates": "{n}"}}'
                 for n in STEPS
             ),
             f'[{stamp(6)},000][valid][INFO] - {{"epoch": 1, "valid_loss": "3.3", "valid_num_updates": "5"}}',
@@ -310,7 +320,8 @@ LOGS = {
     "fairseq plain": Log(
         text(
             f"{stamp(0)} | INFO | fairseq_cli.train | {{'_name': None, 'optimization': {{'lr': [0.0005]}}}}",
-            f"{stamp(0)} | INFO | fairseq.utils | rank   0: capabilities =  8.0  ; total memory = 40.000 GB ; name = A100   ",
+            f"{stamp(0)} | INFO | fairseq.utils | rank   0: capabilities =  8.0  ; total memory = 40.000 GB ; "
+            f"name = A100   ",
             (
                 f"{stamp(n)} | INFO | train_inner | epoch 001:  {n} / 9 loss={loss(n)}, ppl=9.5, num_updates={n}"
                 for n in STEPS

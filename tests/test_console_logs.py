@@ -142,6 +142,9 @@ def test_of_several_ranks_the_first_to_print_gives_the_curve(tmp_path, labelled)
         ("INFO:root:{{'step': {n}, 'loss': {v}, 'lr': 0.001}}", {"loss", "lr"}),
         ("Epoch [{n}/5], Loss: {v}", {"Loss"}),
         ("Epoch: [0][{n}/50]\tTime 0.5 (0.6)\tLoss {v} (9.9999)", {"Time", "Loss"}),
+        ("Epoch 0, Step {n}, avg loss so far is {v}", {"avg loss"}),
+        ("Epoch {n}/5 - Val Loss: 3.5, Loss: {v}\n (val_loss=3.5)", {"Val Loss", "Loss"}),
+        ("step {n} top1: {v}\nstep {n} top5: 9.5", {"top1", "top5"}),
         ("Episode {n}\treward: {v}\tepsilon = 0.10", {"reward", "epsilon"}),
         ("epoch {n} - loss: {v} - top-1 acc: 0.5 - 3.2s", {"loss", "top-1 acc"}),
     ],
@@ -179,6 +182,8 @@ def test_batches_are_counted_on_through_the_epochs(tmp_path):
         text(f"Step {n}: preheat the oven to {n}80.5 degrees" for n in STEPS),
         text(f"Step {n}/9 : RUN pip install torch==2.{n}" for n in STEPS),
         text(f"step {n} loss=0,{n}5" for n in STEPS),
+        text("Model: a, Dataset: b, From Epoch: 0", (f"Sample {n}, validation mIoU: 3{n}.2%" for n in STEPS)),
+        text(f"Epoch {n} evaluation: mIoU: 3{n}.2%" for n in STEPS),
         text("At step 100 the loss: 0.53 is typical."),
     ],
 )

@@ -268,3 +268,17 @@ def test_a_run_that_looked_finished_learns_why_it_stopped(tmp_path, tracker):
     assert tracker.run(tracker.one().run_id).status == "finished"
     append(log, text(cancelled("TIME LIMIT")))
     assert tracker.run(tracker.one().run_id).status == "killed"
+
+
+def test_a_sync_at_the_end_of_a_job_script_finds_the_run_finished(tmp_path):
+    write_events(tmp_path, events(JOBS[0]))
+    write(tmp_path / "slurm-5.out", text(own_rows(JOBS[0])))
+    assert read_one(tmp_path).status == "finished"
+
+
+def test_the_scheduler_says_why_a_recorded_training_was_told_to_stop(tmp_path):
+    rows = [{"step": step, "values": {"loss": loss(step)}} for step in JOBS[0]]
+    record = {"framework": "loop", "started": START, "ended": START + 9, "step": 13, "rows": rows}
+    write(tmp_path / "runbridge.json", record | {"exit": {"reason": "interrupted"}})
+    write(tmp_path / "slurm-77.out", text(cancelled()))
+    assert read_one(tmp_path).tags["exit.reason"] == "preempted"

@@ -5,17 +5,15 @@ from __future__ import annotations
 import posixpath
 
 from bridge.adapters import Role
-from bridge.model import Exit, Facts, Hardware, Param, Run, Series, Tag
-from bridge.model.ending import REASON_TAG
-from bridge.model.job import Job
+from bridge.model import Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import by_key, count, distinct, held
 from bridge.model.settings import is_same_setting
-from bridge.parsing.files import SETTLE_SECONDS
 from bridge.reading import scores
 from bridge.reading.claims import Entry
 from bridge.reading.dating import add_times
 from bridge.reading.layout import filled, joined_sharding
 from bridge.reading.sources import Source, recency, shown
+from bridge.reading.status import add_status
 from bridge.reading.timeline import Timeline
 
 
@@ -43,14 +41,10 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
 
     _add_settings(run, _without_clashes(ranked))
     add_times(run, timeline, used, checkpoints.values())
-    run.status = "running" if _unfinished(timeline, extra) else "finished"
-    if exit := _last_exit(timeline, used):
-        run.status, run.tags = exit.status, run.tags | exit.tags()
+    add_status(run, timeline, extra, used)
     waiting = [shown(source.entry) for source in used if source.facts.growing]
     run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
-    run.growing = bool(run.half_written)
-    if job := next((facts.job for facts in ranked if facts.job), None):
-        _mind_the_job(run, job, has_an_end=any(facts.finished for facts in ranked))
+    run.growing = bool(run.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
     run.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
     run.trial = timeline.trial
     run.formats = sorted({facts.format for facts in ranked})
@@ -59,33 +53,6 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
         run.checkpoint, run.checkpoint_step = posixpath.basename(latest.claim.checkpoint or ""), latest.claim.step
     run.warnings += [f"{shown(source.entry)}: {text}" for source in used for text in source.facts.warnings]
     run.notes += dict.fromkeys(text for facts in ranked for text in facts.notes)
-
-
-def _mind_the_job(run: Run, job: Job, has_an_end: bool) -> None:
-    """Many logs have no closing line. But one that has just been written to is not over, and one that goes on is."""
-    if job.is_live and not has_an_end and REASON_TAG not in run.tags:
-        run.status, run.growing = "running", True
-    elif run.status == "running" and not job.is_last:
-        run.status = "killed"
-
-
-def _last_exit(timeline: Timeline, used: list[Source]) -> Exit | None:
-    """None where the training has been taken up again."""
-    for source in sorted(used, key=lambda source: -(source.facts.ended or 0)):
-        facts = source.facts
-        moment = facts.ended or source.entry.file.modified + SETTLE_SECONDS
-        restarted = any((other.facts.started or 0) > moment for other in used)
-        went_on = facts.step is not None and facts.step < timeline.last_step
-        if facts.exit and not restarted and not went_on:
-            return facts.exit
-    return None
-
-
-def _unfinished(timeline: Timeline, extra: list[Source]) -> bool:
-    said = [source.facts for source in extra if source.facts.finished is not None]
-    if any(facts.finished and (facts.step is None or facts.step >= timeline.last_step) for facts in said):
-        return False
-    return timeline.finished is False or (timeline.finished is None and bool(said))
 
 
 def _without_clashes(ranked: list[Facts]) -> list[Facts]:

@@ -23,7 +23,7 @@ _GENERIC = re.compile(
 _MOST_PARTS = 4
 
 
-def _names(root: Root) -> Iterator[str]:
+def _names(root: Root, shares_its_folder: bool) -> Iterator[str]:
     """Ever longer ones. The first has parents above generic names, and a file goes with its folder."""
     parts = _parts(parent_of(root.path) if root.is_file else root.path)
     # A log that has its folder's settings is that folder's only training.
@@ -33,7 +33,8 @@ def _names(root: Root) -> Iterator[str]:
         and not hints.own_words(entry.file.stem)
         for entry in root.entries
     )
-    named_by_file = root.is_file and not is_alone
+    is_one_of_several_logs = shares_its_folder and root.entries[0].claim.role is Role.CONSOLE
+    named_by_file = root.is_file and (is_one_of_several_logs or not is_alone)
     if named_by_file:
         parts.insert(0, posixpath.splitext(posixpath.basename(root.path))[0])
     return _joined(parts, 1 + named_by_file)
@@ -55,7 +56,8 @@ def _joined(parts: list[str], length: int) -> Iterator[str]:
 
 def name_roots(roots: list[Root]) -> None:
     """Names differ, by as many parent folders as that takes."""
-    longer = {root: _names(root) for root in roots}
+    in_folder = Counter(root.folder for root in roots)
+    longer = {root: _names(root, in_folder[root.folder] > 1) for root in roots}
     alike = roots
     while alike:
         names = {root: name for root in alike if (name := next(longer[root], None))}

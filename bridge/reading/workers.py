@@ -39,7 +39,7 @@ class Reader:
 
     def __init__(self, jobs: int | None, stop: threading.Event) -> None:
         self.jobs, self._stop = jobs or DEFAULT_JOBS, stop
-        self._bytes = 0
+        self._bytes = self._roots = 0
         self._unfinished: set[int] = set()
         self._started: list[Child] = []
         self._idle: queue.LifoQueue[Child | None] = queue.LifoQueue()
@@ -57,7 +57,7 @@ class Reader:
     def each(self, work: Callable[[T], None], items: Sequence[T], meanwhile: Callable[[], None] = lambda: None) -> None:
         """Works on `jobs` items at a time. An interrupt or a failure stops the others too."""
         pool = ThreadPoolExecutor(self.jobs, "runbridge")
-        futures, self._unfinished = [], set(range(len(items)))
+        futures, self._unfinished, self._roots = [], set(range(len(items))), len(items)
 
         def work_on(number: int) -> None:
             work(items[number])
@@ -78,7 +78,9 @@ class Reader:
     def _read(self, root: Root) -> Reading:
         self._bytes += sum(entry.file.size for entry in root.entries if entry.claim.role in _READ_WHOLE)
         # Remote reading mostly waits, and its credentials may live in this process.
-        if self.jobs == 1 or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
+        # A lone console log needs little memory but for its points, and a helper would hold those twice more.
+        is_a_lone_log = self._roots == 1 and not root.histories
+        if self.jobs == 1 or is_a_lone_log or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
             return read_root(root)
         child = self._idle.get()
         try:

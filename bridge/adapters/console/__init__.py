@@ -1,1 +1,1 @@
-"""Console logs. `adapter.py` reads one as a stream of lines, and each `Grammar` notes what they say."""
+"""Console logs. `reader.py` hands each line to a `Grammar`, which notes what it says in the log's `Transcript`."""

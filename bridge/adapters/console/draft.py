@@ -43,6 +43,8 @@ class Draft:
         self.has_begun = False
         """It printed what a program prints only as it starts."""
         self.tracks: dict[Kind, Track] = {}
+        self.other_ranks_lines: set[tuple[str, bytes]] = set()
+        """The labels and outlines of rows that were dropped. More like them need not be parsed."""
         self.rows = 0
         self.last_step: int | None = None
         """Of its training rows."""
@@ -107,6 +109,11 @@ class Draft:
     def has_few_rows(self) -> bool:
         return self.rows < _FEWEST_GUESSED_ROWS
 
+    def has_trained(self) -> bool:
+        """An evaluation alone is no training, and neither is a sentence about a loss."""
+        is_guessed = self.grammar is None or self.grammar.format == Grammar.format
+        return self.last_step is not None and not (is_guessed and self.has_few_rows())
+
     def finish(self) -> Facts:
         facts, grammar = self.facts, self.grammar
         if grammar:
@@ -114,7 +121,7 @@ class Draft:
             facts.format, facts.series = grammar.format, list(map(grammar.chart, series.values()))
             facts.gauges = {key: gauge for key, gauge in grammar.gauges.items() if key in series}
         self.job.is_of_a_framework = facts.format != Grammar.format
-        facts.makes_run = bool(self.rows) and (self.job.is_of_a_framework or not self.has_few_rows())
+        facts.makes_run = self.has_trained()
         if self.is_done:
             facts.finished, facts.exit = True, None
         elif facts.exit or self.job.paused:

@@ -9,7 +9,6 @@ from bridge.adapters.console.grammar import Found, Grammar, rule
 from bridge.model import Exit
 from bridge.model.ending import Reason
 
-SCHEDULERS_MARK = "*** "
 _CAUSES: dict[str, Reason] = {
     "TIME LIMIT": "time_limit",
     "PREEMPTION": "preempted",
@@ -19,6 +18,10 @@ _CAUSES: dict[str, Reason] = {
 _ERROR = re.compile(r" ?(?:\w{1,60}\.){0,12}([A-Z]\w{0,80})(?:: ?.*)?")
 _OF_THE_LAUNCHER = ("ChildFailedError", "CalledProcessError", "ProcessExitedException", "ProcessRaisedException")
 _LONGEST_TRACEBACK = 1000
+
+
+def has_schedulers_words(line: str) -> bool:
+    return " CANCELLED " in line and "*** " in line
 
 
 class Endings(Grammar):

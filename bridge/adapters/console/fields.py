@@ -11,7 +11,7 @@ from bridge.parsing import hints
 
 _NOT_NUMBERS = re.compile(
     r"\d{1,3}%\|[^\]]{0,600}\]?"  # a bar repeats its values, and rounds them
-    r"|\d{1,4}(?:[-/:]\d\d){2}(?:[.,]\d{1,9})?|\d{1,3}:\d\d(?![\d.])|(?:\.py|cuda):\d{1,6}"
+    r"|\d{1,4}(?:[-/:]\d\d){2}(?:[.,]\d{1,9})?|\d{1,3}:\d\d(?![\d.])|(?:\.py|cuda|mps):\d{1,6}"
 )
 _WRAPPED = re.compile(r"(?:tensor|np\.float\d\d|[aA]rray)\(")
 _UNIT = r"(?:%|m?s(?:ec)?|[KMG]i?B|(?:it|s)/(?:s|it)|/s)"
@@ -22,6 +22,8 @@ _VALUE = re.compile(
 )
 _WORD = r"[^\W\d][\w/@.%-]{0,60}(?:\([\w/%]{1,12}\))?"
 _NAME = re.compile(rf"({_WORD}(?: {_WORD}){{0,2}})[\"']?( {{0,12}}[=:] {{0,12}}| {{0,12}})[\"'\[#]? {{0,8}}$")
+_IS = re.compile(r"(?: so far)? is:? {1,3}$")
+_WITH_A_DIGIT = re.compile(r"\d+")
 _FILLER = re.compile(r"^(?:(?:INFO|DEBUG|WARNING|with|and|at|the|a|of|for|on|is|in) )+")
 _NO_ROW = re.compile(r"(?i)\b(sav(ed|ing)|best|load(ed|ing)|resum\w+|restor\w+|improved|early|warning|error)\b[^=]")
 _STEP = re.compile(
@@ -30,7 +32,8 @@ _STEP = re.compile(
 )
 _EPOCH = re.compile(r"(?i)(?:^|[ /_])(epochs?|ep|episode|round)$")
 _A_SETTING = re.compile(r"(?i)(total|max|warmup|per|every|last) \w+$")
-_LONGEST_GAP = 200
+_MOST_LAYOUTS = 1000
+_LONGEST_GAP, _HEADING_WORDS = 200, 5
 
 
 class Shape(NamedTuple):
@@ -43,29 +46,58 @@ class Shape(NamedTuple):
     names: tuple[tuple[int, str], ...]
     measures: tuple[int, ...]
     evaluates: bool
+    is_heading: bool = False
+    """It says little more than which epoch begins."""
 
 
 class Fields(NamedTuple):
     shape: Shape
     values: list[str]
-    totals: list[str | None]
-    """The 100 of `7/100`."""
+    totals: list[str]
+    """The 100 of `7/100`, or an empty text."""
 
 
-def fields_in(line: str) -> Fields:
-    parts = _VALUE.split(_NOT_NUMBERS.sub("|", _WRAPPED.sub("", line) if "(" in line else line))
-    gaps, totals = tuple(parts[0::3]), parts[2::3]
-    return Fields(_shape(gaps, tuple(map(bool, totals))), parts[1::3], totals)
+class _Layout(NamedTuple):
+    shape: Shape
+    values: list[slice]
+    totals: list[slice]
+    names: list[tuple[int, str]]
+    """The digits in its names, and where they stand. An outline does not tell `top1` from `top5`."""
+
+
+class Lines:
+    """A log's rows differ in little but their digits, so where the numbers stand is seldom worked out."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[bytes, _Layout] = {}
+
+    def fields_in(self, line: str, outline: bytes) -> Fields:
+        layout = self._layouts.get(outline)
+        if layout is None or not all(line.startswith(name, at) for at, name in layout.names):
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[outline] = _layout(line)
+        return Fields(layout.shape, [line[at] for at in layout.values], [line[at] for at in layout.totals])
+
+
+def _layout(line: str) -> _Layout:
+    plain = _WRAPPED.sub(lambda found: " " * len(found[0]), line)
+    plain = _NOT_NUMBERS.sub(lambda found: "|" * len(found[0]), plain)
+    found = list(_VALUE.finditer(plain))
+    starts, ends = [0, *(one.end() for one in found)], [*(one.start() for one in found), len(plain)]
+    gaps = tuple(plain[start:end] for start, end in zip(starts, ends, strict=True))
+    shape = _shape(gaps, tuple(bool(one[2]) for one in found))
+    names = [(starts[at] + word.start(), word[0]) for at, _ in shape.names for word in _WITH_A_DIGIT.finditer(gaps[at])]
+    return _Layout(shape, [slice(*one.span(1)) for one in found], [slice(*one.span(2)) for one in found], names)
 
 
 @lru_cache(maxsize=256)
 def _shape(gaps: tuple[str, ...], are_fractions: tuple[bool, ...]) -> Shape:
-    """A log has few shapes of line, so this is seldom worked out."""
     steps: dict[int, str] = {}
     names: dict[str, int] = {}
     epoch, prose = None, [gaps[-1][:_LONGEST_GAP]]
     for at, is_fraction in enumerate(are_fractions):
-        gap = gaps[at][-_LONGEST_GAP:]
+        gap = _IS.sub(": ", gaps[at][-_LONGEST_GAP:])
         found = _NAME.search(gap)
         name = _FILLER.sub("", found[1]) if found else ""
         counter = None if _A_SETTING.search(name) else _STEP.search(name) or _EPOCH.search(name)
@@ -85,17 +117,23 @@ def _shape(gaps: tuple[str, ...], are_fractions: tuple[bool, ...]) -> Shape:
     prefix = f"{split}/" if split not in (None, hints.TRAIN) else ""
     keys = tuple((at, name if hints.split_in(name) else prefix + name) for name, at in names.items())
     keys = _with_the_first_split(keys)
-    measures = {at: key for at, key in keys if hints.has(key, hints.MEASURES - {"lr"}) or hints.is_loss(key)}
+    measures = {at: key for at, key in keys if _is_measurement(key)}
     evaluates = bool(measures) and all(hints.split_in(key) not in (None, hints.TRAIN) for key in measures.values())
-    return Shape(step, steps.get(step or 0) in ("", "batch"), epoch, keys, tuple(measures), evaluates)
+    is_heading = len(hints.words(_FILLER.sub("", words))) <= _HEADING_WORDS
+    return Shape(step, steps.get(step or 0) in ("", "batch"), epoch, keys, tuple(measures), evaluates, is_heading)
+
+
+def _is_measurement(key: str) -> bool:
+    return hints.has(key, hints.MEASURES - {"lr"}) or hints.is_loss(key)
 
 
 def _with_the_first_split(keys: tuple[tuple[int, str], ...]) -> tuple[tuple[int, str], ...]:
     """In `val loss: 0.4 acc: 0.8`, the accuracy is the validation's too."""
-    result, split = [], ""
+    result, split, names = [], "", {key for _, key in keys}
     for at, key in keys:
         first_word = key.partition(" ")[0]
         if hints.split_in(key):
             split = first_word if " " in key and first_word.lower() in hints.SPLITS else ""
-        result.append((at, f"{split} {key}" if split and not hints.split_in(key) and hints.is_measure(key) else key))
+        is_of_the_split = split and not hints.split_in(key) and _is_measurement(key) and f"{split} {key}" not in names
+        result.append((at, f"{split} {key}" if is_of_the_split else key))
     return tuple(result)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
-from bridge.adapters.console.fields import Fields, fields_in
+from bridge.adapters.console.fields import Fields, Lines
 from bridge.adapters.console.grammar import Found, Grammar, rule, ungrouped
 from bridge.adapters.console.transcript import Transcript
 from bridge.parsing import hints
 
+_NO_STEP = "they have values, but no step"
 _LONGEST_ROW = 4000
 _SHORTEST_EPOCH = 20
 
@@ -19,25 +20,28 @@ class General(Grammar):
         self._epoch: int | None = None
         self._last_epoch: int | None = None
         """The total, where a line has said it."""
-        self._counter = _Counter()
+        self._counter, self._lines = _Counter(), Lines()
 
     @rule(("step", "iter", "itr", "epoch", "batch", "update", "episode", "loss", "acc"), r"\d")
     def row(self, found: Found) -> None:
-        job = self.log.training
-        if (job.rows and job.grammar is not self and not (job.is_done or job.is_over)) or len(
-            found.string
-        ) > _LONGEST_ROW:
+        log, job = self.log, self.log.training
+        is_a_frameworks = job.rows and job.grammar is not self and not job.is_done
+        is_needless = is_a_frameworks or (log.label, log.outline) in job.other_ranks_lines
+        if (is_needless and not job.is_over) or len(found.string) > _LONGEST_ROW:
             return
-        fields = fields_in(found.string)
+        fields = self._lines.fields_in(found.string, log.outline)
         shape = fields.shape
         # Beside a step, an epoch may have decimals.
         epoch, step = _count(fields, shape.epoch), _count(fields, shape.step)
-        if epoch is not None:
+        measures = any(not fields.values[at].isdigit() and "," not in fields.values[at] for at in shape.measures)
+        if epoch is not None and (measures or shape.is_heading):
             self._epoch, self._last_epoch = epoch, _total(fields, shape.epoch) or self._last_epoch
-        if not any(not fields.values[at].isdigit() and "," not in fields.values[at] for at in shape.measures):
+        if not measures:
             return
         values = _values(fields)
-        if shape.evaluates:
+        if shape.step is None and shape.epoch is None and not self._is_the_epochs(fields):
+            job.left_out[_NO_STEP] += 1
+        elif shape.evaluates:
             self._evaluation(step, shape.counts_batches, values)
         elif step is not None:
             self._batch(
@@ -47,7 +51,14 @@ class General(Grammar):
             if taken := self.log.row(self, self._epoch, values, "epoch", trains=not self._counter.rows):
                 taken.planned = None if self._counter.rows else self._last_epoch and self._last_epoch - 1
         else:
-            job.left_out["they have values, but no step"] += 1
+            job.left_out[_NO_STEP] += 1
+
+    def _is_the_epochs(self, fields: Fields) -> bool:
+        """For a line without a counter. It may count something else, or repeat a value, as `best val_loss=0.4` does."""
+        keys = {key for track in self.log.training.tracks.values() for key in track.keys}
+        spelled = set(map(hints.words, keys))
+        repeats = any(key not in keys and hints.words(key) in spelled for _, key in fields.shape.names)
+        return not repeats and not fields.values[fields.shape.names[0][0]].isdigit()
 
     def _batch(self, step: int, total: int | None, values: dict[str, float], measure: float) -> None:
         counter = self._counter
@@ -63,7 +74,7 @@ class General(Grammar):
         if step is None and self._epoch is not None:
             self.log.row(self, self._epoch, values, "epoch", trains=False)
         elif step is None:
-            job.left_out["they have values, but no step"] += 1
+            job.left_out[_NO_STEP] += 1
         elif not counts_batches and step + counter.offset + 1 >= (job.last_step or 0) * bool(counter.rows):
             self.log.row(self, step + counter.offset, values, trains=False)
         else:

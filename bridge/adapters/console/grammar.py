@@ -25,7 +25,7 @@ GROUPED = r"\d{1,3}(?:,\d{3}){1,6}|\d{1,18}"
 
 @dataclass(frozen=True)
 class Rule:
-    cues: tuple[str, ...]
+    cues: tuple[bytes, ...]
     pattern: re.Pattern[str]
     closed: bool
 
@@ -33,13 +33,14 @@ class Rule:
 def rule(cues: str | tuple[str, ...], pattern: str, closed: bool = False) -> Callable[[Action], Action]:
     """Marks a method that is called for each line in which the pattern is found, after the launcher's labels.
 
-    The pattern is tried only on lines that have one of `cues`, in any case. With `closed` it has a closing mark of its
-    own, and is tried on a line that was cut, too. Bound every repetition: a line may be long, and made to fit almost.
+    The pattern is tried only on lines that have one of `cues`, in any case and with 0 for any digit. With `closed` it
+    has a closing mark of its own, and is tried on a line that was cut, too. Bound every repetition: a line may be long,
+    and made to fit almost.
     """
 
     def mark(action: Action) -> Action:
         words = (cues,) if isinstance(cues, str) else cues
-        action.rule = Rule(tuple(word.lower() for word in words), re.compile(pattern), closed)  # type: ignore[attr-defined]
+        action.rule = Rule(tuple(word.lower().encode() for word in words), re.compile(pattern), closed)  # type: ignore[attr-defined]
         return action
 
     return mark

@@ -67,7 +67,7 @@ class Track:
             column.append(value)
 
     def series(self) -> Iterator[Series]:
-        """They share their steps and their unknown times, and copy nothing."""
-        steps, times = np.frombuffer(self.steps, dtype=np.int64), np.full(len(self.steps), np.nan)
+        """They share their steps and copy nothing, and their unknown times take no memory."""
+        steps, times = np.frombuffer(self.steps, dtype=np.int64), np.broadcast_to(np.nan, len(self.steps))
         for key, column in zip(self.keys, self._columns, strict=True):
             yield Series.of(key, steps, np.frombuffer(column), times, step_key=self.axis)

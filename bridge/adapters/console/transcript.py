@@ -9,6 +9,8 @@ from bridge.adapters.console.grammar import Grammar
 from bridge.adapters.console.rows import Fit
 from bridge.parsing import limits
 
+_MOST_KNOWN = 20_000
+
 Listener = Callable[[str], bool]
 """Takes each further line of a block, and says whether the block goes on."""
 
@@ -18,7 +20,7 @@ class Transcript:
         self.job = Draft()
         self.jobs = [self.job]
         self.grammars: list[Grammar] = []
-        self.label, self.line, self.is_whole = "", "", True
+        self.label, self.line, self.outline, self.is_whole = "", "", b"", True
         """Of the line at hand."""
         self.is_taken = False
         """A rule for rows has taken the line at hand."""
@@ -81,6 +83,7 @@ class Transcript:
             return self._job_for_another_grammar(job)
         fit = job.fit(kind, step, numbers, self.label)
         if fit is Fit.OF_ANOTHER_RANK and not job.is_over:
+            job.other_ranks_lines.add((self.label, self.outline if len(job.other_ranks_lines) < _MOST_KNOWN else b""))
             return None
         if job.is_over or (trains and fit is Fit.GOES_BACK) or (trains and job.is_done and fit is not Fit.GOES_ON):
             if job.is_done and job is self.job and not job.is_over and fit is Fit.REPEATS:

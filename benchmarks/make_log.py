@@ -1,0 +1,35 @@
+"""Writes large console logs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+from tests.consoles import banner, megatron_rows, megatron_start, text
+
+_LONG_LINE_BYTES = 10_000_000
+_WARNING = "[rank{}]:/opt/lib/torch/utils/checkpoint.py:295: FutureWarning: `torch.cpu.amp.autocast` is deprecated."
+
+
+def among_warnings(step: int) -> str:
+    return text(megatron_rows([step]), (_WARNING.format(rank) for rank in range(32)))
+
+
+def from_eight_ranks(step: int) -> str:
+    return text(f"[default{rank}]:INFO step {step} loss={1 / step:.4e} lr=3.0e-04 tok/s=9913.5" for rank in range(8))
+
+
+def rows_alone(step: int) -> str:
+    return text(megatron_rows([step]))
+
+
+def make_log(path: Path, size: int, lines_of: Callable[[int], str]) -> int:
+    """Returns its number of steps. One line of it has 10 MB."""
+    path.parent.mkdir()
+    with open(path, "w") as log:
+        written = log.write(text(banner(), megatron_start(), lines_of(1), "=" * _LONG_LINE_BYTES))
+        for step in itertools.count(2):
+            if (written := written + log.write(lines_of(step))) >= size:
+                break
+    return step

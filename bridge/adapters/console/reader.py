@@ -1,0 +1,90 @@
+"""Hands each line of a log to the rules that know it."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from bridge.adapters import frameworks
+from bridge.adapters.console.endings import Endings, has_schedulers_words
+from bridge.adapters.console.general import General
+from bridge.adapters.console.grammar import Found, Rule
+from bridge.adapters.console.machines import Machines
+from bridge.adapters.console.mentions import Mentions
+from bridge.adapters.console.transcript import Transcript
+from bridge.parsing import limits
+from bridge.parsing.console_text import UNFINISHED, label_and_text
+
+_TO_OUTLINE = bytes.maketrans(
+    f"{string.ascii_uppercase}123456789".encode(), f"{string.ascii_lowercase}{'0' * 9}".encode()
+)
+_LINES_BETWEEN_QUESTIONS = 200
+
+Rules = list[tuple[Rule, Callable[[Found], None]]]
+
+
+class _Cued(NamedTuple):
+    """The rules that have a cue in some text."""
+
+    of_rows: Rules
+    """A line goes to the first of these that fits."""
+    of_any_job: Rules
+
+    def within(self, outline: bytes) -> _Cued:
+        return _Cued(*([one for one in rules if any(cue in outline for cue in one[0].cues)] for rules in self))
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.log = log = Transcript()
+        self.machines = Machines(log)
+        log.grammars = [grammar(log) for grammar in frameworks.CONSOLES]
+        self._rules = _Cued(
+            [pair for one in (*log.grammars, General(log)) for pair in one.rules()],
+            [pair for one in (Endings(log), self.machines, Mentions(log)) for pair in one.rules()],
+        )
+
+    def has_seen_a_training(self) -> bool:
+        return any(job.has_trained() for job in self.log.jobs)
+
+    def read(self, blocks: Iterable[str], until: Callable[[], bool] = lambda: False) -> None:
+        """A line's outline is in lower case, with each digit as 0. A log has few, so cues are looked for in those."""
+        log = self.log
+        for block in blocks:
+            outlines = block.encode(errors="replace").translate(_TO_OUTLINE).split(b"\n")
+            distinct = set(outlines)
+            in_block = self._rules.within(b"\n".join(distinct))
+            cued = {outline: rules for outline in distinct if any(rules := in_block.within(outline))}
+            for number, (line, outline) in enumerate(zip(block.split("\n"), outlines, strict=True)):
+                if outline in cued or log.listeners:
+                    log.outline = outline
+                    self._read_line(line, cued.get(outline) or _Cued([], []))
+                    if log.is_full or (number % _LINES_BETWEEN_QUESTIONS == 0 and until()):
+                        return
+            if until():
+                return
+
+    def close(self) -> None:
+        self.log.flush()
+        for listener in self.log.listeners.values():
+            listener("")
+
+    def _read_line(self, line: str, rules: _Cued) -> None:
+        log = self.log
+        log.label, text = label_and_text(line[-limits.CONSOLE_LINE_CHARS :])
+        is_whole = not text.endswith(UNFINISHED)
+        log.line = text = text.rstrip(UNFINISHED)
+        if is_whole and (listener := log.listeners.get(log.label)) and not listener(text):
+            log.listeners.pop(log.label)
+        # SLURM writes straight after what the job had printed, which may be half a number.
+        log.is_whole = is_whole and not has_schedulers_words(text)
+        for rule, act in rules.of_rows:
+            if (log.is_whole or rule.closed) and (found := rule.pattern.search(text)):
+                log.is_taken = True
+                act(found)
+                if log.is_taken:
+                    break
+        for rule, act in rules.of_any_job:
+            if (is_whole or rule.closed) and (found := rule.pattern.search(text)):
+                act(found)

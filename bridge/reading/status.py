@@ -1,0 +1,45 @@
+"""Whether a training has ended, and how, where several files have a say."""
+
+from __future__ import annotations
+
+from bridge.model import Exit, Run
+from bridge.parsing.files import SETTLE_SECONDS
+from bridge.reading.sources import Source
+from bridge.reading.timeline import Timeline
+
+
+def add_status(run: Run, timeline: Timeline, extra: list[Source], used: list[Source]) -> None:
+    """`used` has the timeline's sources and `extra`, the most trusted first."""
+    job = next((source.facts.job for source in used if source.facts.job), None)
+    if exit := _last_exit(timeline, used):
+        run.status, run.tags = exit.status, run.tags | exit.tags()
+    elif _unfinished(timeline, extra):
+        run.status = "killed" if job and not job.is_last else "running"
+    elif job and job.is_live and not any(source.facts.finished for source in used):
+        # A job script may sync as its last line, so a fresh log alone takes no end from files that show none.
+        is_all_there_is = any(source.facts.job for source in timeline.sources)
+        run.status = "running" if is_all_there_is or timeline.restarts else "finished"
+    else:
+        run.status = "finished"
+
+
+def _last_exit(timeline: Timeline, used: list[Source]) -> Exit | None:
+    """None where the training has been taken up again."""
+    standing = []
+    for source in sorted(used, key=lambda source: -(source.facts.ended or 0)):
+        facts = source.facts
+        moment = facts.ended or source.entry.file.modified + SETTLE_SECONDS
+        restarted = any((other.facts.started or 0) > moment for other in used)
+        went_on = facts.step is not None and facts.step < timeline.last_step
+        if facts.exit and not restarted and not went_on:
+            standing.append(facts.exit)
+    # A process only sees that it is told to stop. The scheduler's log says why.
+    why = (exit for exit in standing if exit.status == "killed" and exit.reason != "interrupted")
+    return next(why, standing[0]) if standing and standing[0].reason == "interrupted" else next(iter(standing), None)
+
+
+def _unfinished(timeline: Timeline, extra: list[Source]) -> bool:
+    said = [source.facts for source in extra if source.facts.finished is not None]
+    if any(facts.finished and (facts.step is None or facts.step >= timeline.last_step) for facts in said):
+        return False
+    return timeline.finished is False or (timeline.finished is None and bool(said))
