@@ -21,7 +21,14 @@ def from_eight_ranks(step: int) -> str:
 
 
 def rows_alone(step: int) -> str:
-    return text(megatron_rows([step]))
+    """With all the fields that Megatron prints by default, of which four never change."""
+    return (
+        f" [2026-03-01 10:00:00] iteration {step:8}/ 9000000 | consumed samples: {512 * step:12} | "
+        f"elapsed time per iteration (ms): {2000 + step % 97:.1f} | "
+        f"throughput per GPU (TFLOP/s/GPU): {400 + step % 89:.1f} | "
+        f"learning rate: {1e-3 / step:E} | global batch size:   512 | lm loss: {2 + 9 / step:E} | loss scale: 1.0 | "
+        f"grad norm: {step % 83 / 50:.3f} | number of skipped iterations:   0 | number of nan iterations:   0 |\n"
+    )
 
 
 def make_log(path: Path, size: int, lines_of: Callable[[int], str]) -> int:

@@ -126,6 +126,20 @@ def test_a_log_that_windows_saved(tmp_path, encoding):
     assert history(run) == {"loss": CURVE}
 
 
+@pytest.mark.parametrize("name", ["megatron", "torchtitan", "maxtext", "nemo 1", "fairseq plain"])
+def test_a_log_that_was_copied_from_a_web_page(tmp_path, name):
+    copied = LOGS[name].text.replace(" ", "\xa0").replace("\n", "  \n")
+    mine, theirs = run_of(tmp_path / "a", copied), run_of(tmp_path / "b", LOGS[name].text)
+    assert (history(mine), mine.params, mine.tags) == (history(theirs), theirs.params, theirs.tags)
+
+
+def test_a_last_line_without_a_break_counts_only_with_a_closing_mark(tmp_path):
+    run = run_of(tmp_path / "a", text(rows()).rstrip())
+    assert (points(run, "loss"), "has no line break" in run.notes[0]) == (CURVE[:-1], True)
+    run = run_of(tmp_path / "b", text(megatron_rows(STEPS)).rstrip())
+    assert (points(run, "lm loss"), run.notes) == (CURVE, [])
+
+
 @pytest.mark.parametrize("labelled", [True, False])
 def test_of_several_ranks_the_first_to_print_gives_the_curve(tmp_path, labelled):
     first, second = ([f"[rank{rank}]:" * labelled + row for row in rows(scale=1 + rank)] for rank in (0, 1))

@@ -66,6 +66,7 @@ def _decoder_for(start: bytes) -> type[codecs.IncrementalDecoder]:
 
 
 def _cleaned(text: str) -> str:
+    text = text.replace("\xa0", " ")  # a log that was copied from a web page has those
     if "\x1b" in text:
         text = _TERMINAL_CODE.sub("", text)
     if "\b" in text or "\0" in text:

@@ -10,7 +10,7 @@ from bridge.model.points import History
 from bridge.reading.timeline import UNKNOWN_CAUSE
 
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.1, 100
-_DIGITS = 6
+_DIGITS, _ABSURD = 6, 1e18
 _MOST_CAUSES = 20
 
 
@@ -24,12 +24,12 @@ def add_performance(run: Run, ranked: list[Facts], printed: History) -> None:
 
 
 def _figure(series: Series, gauge: Gauge) -> float | int | None:
-    values = series.values[np.isfinite(series.values) & (np.abs(series.values) < 1e18)]
+    values = series.values[(series.values >= 0) & (series.values < _ABSURD)]
     if gauge.figure == "peak_memory_bytes":
         return round(float(values.max()) * gauge.scale) if len(values) else None
     # The first steps compile, and fill caches.
     steady = values[min(max(int(len(values) * _WARM_UP_SHARE), 1), _LONGEST_WARM_UP) :]
-    return float(f"{np.median(steady) * gauge.scale:.{_DIGITS}g}") if len(steady) else None
+    return float(f"{np.median(steady, overwrite_input=True) * gauge.scale:.{_DIGITS}g}") if len(steady) else None
 
 
 def add_restarts(run: Run, ranked: list[Facts], causes: list[str]) -> None:

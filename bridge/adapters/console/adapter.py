@@ -74,6 +74,8 @@ def _jobs(reader: Reader, file: File) -> list[Facts]:
     last = drafts[-1]
     has_ended = last.facts.finished or last.facts.exit or last.job.paused
     last.job.is_live = not has_ended and time.time() - file.modified < _LONGEST_SILENCE_SECONDS
+    if reader.ends_in_a_cut_row() and not file.fresh:
+        last.facts.notes.append(f"left out the last line of {file.name}, which has no line break and may lack digits")
     if log.is_full:
         last.facts.warnings.append(f"left out the rest, which is {limits.past(limits.CONSOLE_JOBS, 'jobs')}")
     return jobs

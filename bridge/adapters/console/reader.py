@@ -38,6 +38,7 @@ class _Cued(NamedTuple):
 class Reader:
     def __init__(self) -> None:
         self.log = log = Transcript()
+        self._cut_line: tuple[str, _Cued] | None = None
         self.machines = Machines(log)
         log.grammars = [grammar(log) for grammar in frameworks.CONSOLES]
         self._rules = _Cued(
@@ -65,6 +66,11 @@ class Reader:
             if until():
                 return
 
+    def ends_in_a_cut_row(self) -> bool:
+        text, rules = self._cut_line or ("", _Cued([], []))
+        fitting = next((rule for rule, _ in rules.of_rows if rule.pattern.search(text)), None)
+        return bool(fitting and not fitting.closed and self.log.training.rows and "%|" not in text)
+
     def close(self) -> None:
         self.log.flush()
         for listener in self.log.listeners.values():
@@ -74,11 +80,13 @@ class Reader:
         log = self.log
         log.label, text = label_and_text(line[-limits.CONSOLE_LINE_CHARS :])
         is_whole = not text.endswith(UNFINISHED)
-        log.line = text = text.rstrip(UNFINISHED)
+        text = text.rstrip(UNFINISHED)
+        log.line = text = text.rstrip() or text
         if is_whole and (listener := log.listeners.get(log.label)) and not listener(text):
             log.listeners.pop(log.label)
         # SLURM writes straight after what the job had printed, which may be half a number.
         log.is_whole = is_whole and not has_schedulers_words(text)
+        self._cut_line = None if is_whole else (text, rules)
         for rule, act in rules.of_rows:
             if (log.is_whole or rule.closed) and (found := rule.pattern.search(text)):
                 log.is_taken = True

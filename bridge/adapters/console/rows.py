@@ -33,6 +33,7 @@ class Track:
         self.keys, self.axis = keys, axis
         self.steps = array("q")
         self._columns = [array("d") for _ in keys]
+        """One that has had a single value so far holds it once, as a batch size or a count of skipped steps does."""
         # Timings differ between ranks that have the same loss.
         self._telling = next((at for at, key in enumerate(keys) if hints.is_loss(key)), 0)
         self._label, self._other_ranks = label, set[str]()
@@ -58,16 +59,21 @@ class Track:
         at = bisect_left(self.steps, step)
         if at == len(self.steps) or self.steps[at] != step:
             return False
-        mine, theirs = self._columns[self._telling][at], values[self._telling]
+        column = self._columns[self._telling]
+        mine, theirs = column[min(at, len(column) - 1)], values[self._telling]
         return mine == theirs or (math.isnan(mine) and math.isnan(theirs))
 
     def add(self, step: int, values: list[float]) -> None:
-        self.steps.append(step)
         for column, value in zip(self._columns, values, strict=True):
-            column.append(value)
+            if len(column) != 1:
+                column.append(value)
+            elif value != column[0]:
+                column *= len(self.steps)
+                column.append(value)
+        self.steps.append(step)
 
     def series(self) -> Iterator[Series]:
         """They share their steps and copy nothing, and their unknown times take no memory."""
         steps, times = np.frombuffer(self.steps, dtype=np.int64), np.broadcast_to(np.nan, len(self.steps))
         for key, column in zip(self.keys, self._columns, strict=True):
-            yield Series.of(key, steps, np.frombuffer(column), times, step_key=self.axis)
+            yield Series.of(key, steps, np.broadcast_to(np.frombuffer(column), len(steps)), times, step_key=self.axis)

@@ -140,6 +140,10 @@ def _optimizer(folder: Folder, state: Document, ranks: tuple[str, ...]) -> list[
     return arrays
 
 
+def _is_the_monitors(file: File, columns: list[str]) -> bool:
+    return file.name.startswith(_MONITORS_PREFIX) and {"step", file.stem.removeprefix(_MONITORS_PREFIX)} <= set(columns)
+
+
 def _under_its_tag(file: File, rows: list[Row]) -> list[Row]:
     """The monitor names the file after the whole tag, and the column after its last part."""
     return [{key if key == "step" else f"Train/Samples/{key}": value for key, value in row.items()} for row in rows]
@@ -148,7 +152,7 @@ def _under_its_tag(file: File, rows: list[Row]) -> list[Row]:
 FRAMEWORK = Framework(
     table=Table(
         FORMAT,
-        fits=lambda file, columns: columns == ["step", file.stem.removeprefix(_MONITORS_PREFIX)] != ["step", file.stem],
+        fits=_is_the_monitors,
         names=(f"{_MONITORS_PREFIX}*.csv",),
         place=lambda file: Claim(file.path, within=file.folder.path),
         steps=("step",),

@@ -25,9 +25,7 @@ class MegatronLog(Grammar):
         "tokens per gpu per second (tgs)": Gauge("tokens_per_second_per_device"),
     }
 
-    @rule(
-        "validation loss at ", rf"validation loss at iteration ({WHOLE})( on \w{{1,20}} set)? \|(.*\|) ?$", closed=True
-    )
+    @rule("validation loss at ", rf"validation loss at iteration ({WHOLE})( on \w{{1,20}} set)? \|(.*\|)$", closed=True)
     def validation(self, found: Found) -> None:
         """Under the names that its event files have. After the training it evaluates once more, on each set."""
         suffix = found[2] or ""
@@ -37,7 +35,7 @@ class MegatronLog(Grammar):
             values[f"{name} validation{suffix}{' ppl' if what == 'PPL' else ''}"] = value
         self.log.row(self, int(found[1]), values, trains=False)
 
-    @rule("iteration ", rf"(?<![,\w] )iteration {{1,12}}({WHOLE})/ {{0,12}}({WHOLE}) \|(.*\|) ?$")
+    @rule("iteration ", rf"(?<![,\w] )iteration {{1,12}}({WHOLE})/ {{0,12}}({WHOLE}) \|(.*\|)$", closed=True)
     def row(self, found: Found) -> None:
         if " iteration " not in found[3].replace(" per iteration ", ""):  # else two rows have run into each other
             job = self.log.row(self, int(found[1]), between_bars(found[3]))
