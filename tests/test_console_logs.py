@@ -382,3 +382,15 @@ def test_public_logs_give_their_answers(shared, tmp_path):
             for spot, (step, value) in zip(truth["spots"], (main[0], main[-1]), strict=True)
         ]
         assert (list(map(len, curves)), spots) == (sizes, truth["spots"]), name
+
+
+def test_a_text_file_of_any_name_whose_rows_come_late(tmp_path):
+    start = megatron_start(**{f"argument_{number}": number for number in range(1000)})
+    assert points(run_of(tmp_path, text(start, megatron_rows(STEPS)), "gpt.txt"), "lm loss") == CURVE
+
+
+def test_torchtitan_may_print_its_config(tmp_path):
+    config = json.dumps({"parallelism": {"tensor_parallel_degree": 2}}, indent=2)
+    lines = (f"[rank0]:{line}" for line in f"[titan] - INFO - Running with configs: {config}".splitlines())
+    run = run_of(tmp_path, text(lines, map(titan_row, STEPS)))
+    assert (run.params, run.tags["sharding.tensor_parallel"]) == ({"parallelism.tensor_parallel_degree": 2}, 2)

@@ -282,3 +282,11 @@ def test_the_scheduler_says_why_a_recorded_training_was_told_to_stop(tmp_path):
     write(tmp_path / "runbridge.json", record | {"exit": {"reason": "interrupted"}})
     write(tmp_path / "slurm-77.out", text(cancelled()))
     assert read_one(tmp_path).tags["exit.reason"] == "preempted"
+
+
+def test_a_stray_line_about_a_loss_adds_no_curve_and_hides_no_end(tmp_path):
+    write_events(tmp_path, events(JOBS[0]))
+    write(tmp_path / "notes.log", text("step 7 aux_loss=0.123"))
+    write(tmp_path / "slurm-77.out", text(cancelled()))
+    run = read_one(tmp_path)
+    assert (sorted(run.metrics), run.tags["exit.reason"]) == (["grad-norm", "lm loss"], "preempted")

@@ -137,7 +137,7 @@ def test_a_server_without_logged_models_takes_the_rest(tmp_path, server, unique)
 def test_weights_without_devices_give_a_page_of_sizes():
     run = read_one(PROJECT / "examples/output/tiny-gpt-lr0.02")
     body = sharding_page([(None, run.sharding)]).partition("<body>")[2]
-    assert ("unknown" in body.lower(), "<h1>Size</h1>" in body, "<dt>values</dt>" in body) == (False, True, True)
+    assert ("unknown" in body.lower(), "<h1>Size</h1>" in body, "<dt>parameters" in body) == (False, True, True)
     assert "<th>array</th><th>shape</th><th>dtype</th><th>size</th></tr>" in body
 
 

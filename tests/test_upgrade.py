@@ -73,10 +73,12 @@ def test_each_run_is_continued_and_nothing_is_doubled(tmp_path, release_1, track
     assert (before.status, {result["action"] for result in before.runs}) == (0, {"created"})
     sizes = trackers.sizes()
 
-    assert spawn("verify", tmp_path, *trackers.arguments).status == 0
+    corrected = {"orbax-single"}  # release 1 left its NumPy array out of the size
+    checked = spawn("verify", tmp_path, *trackers.arguments)
+    assert {result["name"] for result in checked.runs if result["differences"]} == corrected
     same = spawn("sync", tmp_path, *trackers.arguments)
     assert (same.status, ids(same.runs)) == (0, ids(before.runs))
-    assert {result["action"] for result in same.runs} == {"unchanged"}
+    assert {result["name"] for result in same.runs if result["action"] != "unchanged"} == corrected
     assert trackers.sizes() == sizes
 
     growing.train(3)

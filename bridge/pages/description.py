@@ -7,7 +7,7 @@ import numpy as np
 from bridge.model import Run, Status
 from bridge.model.ending import MESSAGE_TAG, REASON_TAG
 from bridge.model.points import by_training_step, last_step
-from bridge.pages.summary import summary_line
+from bridge.pages.summary import parameters_text, summary_line
 from bridge.parsing import hints
 from bridge.parsing.columns import whole
 from bridge.support.words import counted, duration_text
@@ -19,11 +19,12 @@ _SUMMARY_CHARS = 400
 
 def description(run: Run, status: Status) -> str:
     """In Markdown, with a line for each thing that the files record."""
+    summary = summary_line(run)
     lines = {
         "Status": _end(run, status),
         "Model": _model(run),
         "Data": _quoted(run.tags.get("dataset")),
-        "Summary": _plain(summary_line(run), _SUMMARY_CHARS),
+        "Summary": _plain(summary, _SUMMARY_CHARS) if summary != parameters_text(run) else "",  # `Model` has that
         "Result": _result(run),
     }
     return "\n".join(f"- **{label}:** {text}" for label, text in lines.items() if text)[:_MOST_CHARS]

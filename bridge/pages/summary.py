@@ -13,7 +13,14 @@ _MAGNITUDES = ((10**12, "T"), (10**9, "B"), (10**6, "M"))
 
 def summary_line(run: Run, separator: str = _SEPARATOR) -> str:
     """With what the files record, and no more."""
-    parts = [_parameters(run), _machines(run), _parallelism(run.sharding), *_state(run), *_speed(run), _restarts(run)]
+    parts = [
+        parameters_text(run),
+        _machines(run),
+        _parallelism(run.sharding),
+        *_state(run),
+        *_speed(run),
+        _restarts(run),
+    ]
     return separator.join(filter(None, parts))
 
 
@@ -26,7 +33,7 @@ def worked_out_text(run: Run) -> str:
     return ", ".join(names + [name.replace("_", " ") for name in known if sharding.basis(name) == "worked out"])
 
 
-def _parameters(run: Run) -> str:
+def parameters_text(run: Run) -> str:
     total, dtype = whole(run.tags.get("parameters.total")), str(run.tags.get("parameters.dtype", ""))
     if total is None:
         return dtype

@@ -12,13 +12,13 @@ import numpy as np
 from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.matching import first_conflict
-from bridge.identity.state import STATUS_TAG, is_among
+from bridge.identity.state import FORMAT_TAG, STATUS_TAG, is_among
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Attachment, Group, Param, Series, Status
 from bridge.model.ending import EXIT_TAGS, REASON_TAG
 from bridge.model.points import comparable, held, same_values
 from bridge.model.settings import param_text
-from bridge.model.sharding import UNCERTAIN_TAGS
+from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
 from bridge.pages.sharding_files import sharding_files
 from bridge.parsing.columns import number
 from bridge.parsing.text import UNDECODABLE
@@ -31,6 +31,10 @@ from bridge.syncing.overflow import Overflow, most_telling_first, room_for_param
 
 NOTES_TAG, FORMATS_TAG = "runbridge.notes", "runbridge.formats"
 _LATER_SECONDS = 0.001
+_AFTER_RELEASE_1 = (
+    *("parameters.", "performance.", "restarts", "sharding.bytes_weights", "sharding.bytes_optimizer"),
+    *(f"sharding.{name}" for name in (*PARALLEL_SIZES, "data_shards", "bytes_per_device_at_most")),
+)
 
 
 class Position(Enum):
@@ -259,6 +263,13 @@ class Diff:
         return self._absent_tags[: self._room_for_tags]
 
     @cached_property
+    def later_tags(self) -> set[str]:
+        """The missing ones that release 1 did not give. Until its run changes, that run is whole without them."""
+        is_as_released = str(self.tracker.run.tags.get(FORMAT_TAG)) == "1"
+        later = (key for key in self.missing_tags if key.startswith(_AFTER_RELEASE_1) and key not in self.given_tags)
+        return set(later) if is_as_released else set()
+
+    @cached_property
     def changed_tags(self) -> list[str]:
         stored = self.tracker.run.tags
         wrong = [key for key, value in self.tags.items() if key in stored and not is_stored(value, stored[key])]
@@ -278,9 +289,8 @@ class Diff:
 
     @cached_property
     def lacking_files(self) -> dict[str, str]:
-        page_is_outdated = any(
-            key.startswith("sharding") for key in self.missing_tags + self.changed_tags + self.outdated_tags
-        )
+        news = {*self.missing_tags, *self.changed_tags, *self.outdated_tags} - self.later_tags
+        page_is_outdated = any(key.startswith("sharding") for key in news)
         return self.files.lacking(self.says_less, page_is_outdated)
 
     @cached_property

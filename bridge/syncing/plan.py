@@ -90,7 +90,8 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     group, attachments = diff.group_to_join(has_moved=LOCATION_TAG in marks), diff.lacking_attachments
     after.group = mark_of(group) if group else after.group
     points = count(update.series) + len(diff.summary)
-    sends = points or update.params or update.tags or update.files or update.name or attachments or group
+    tags = update.tags.keys() - (diff.later_tags if diff.trusted else set())
+    sends = points or update.params or tags or update.files or update.name or attachments or group
     wrong_status = diff.trusted is None and diff.tracker.run.status != update.status
     needed = bool(sends or wrong_status or old is None or old.status != diff.status)
     # These say nothing that the run does not say otherwise, so they alone are no reason to write to it.

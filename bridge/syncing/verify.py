@@ -31,7 +31,7 @@ def differences(diff: Diff) -> list[str]:
         lines.append(f"param {key}: changed, {_both(stored, diff.run.params[key])}")
     if diff.state is None:
         return lines  # the framework's own logger sends none of the rest
-    if missing := [key for key in diff.missing_tags if key not in _WORDING]:
+    if missing := [key for key in diff.missing_tags if key not in _WORDING and key not in diff.later_tags]:
         lines.append(f"tags missing: {listed(missing)}")
     changed = [key for key in diff.changed_tags if key not in (*_WORDING, STATUS_TAG)]
     lines += [f"tag {key}: changed, {_both(remote.tags[key], diff.tags[key])}" for key in changed]

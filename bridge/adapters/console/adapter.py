@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
@@ -12,9 +13,11 @@ from bridge.model import Facts, Hardware
 from bridge.model.redaction import Redactor
 from bridge.parsing import console_text, hints, limits
 from bridge.parsing.files import File
+from bridge.parsing.text import decode
 
 _OF_A_JOB = frozenset({"log", "logs", "out", "output", "err", "stdout", "stderr", "console", "slurm", "nohup", "smi"})
-_LOOK_AT_TEXT_BYTES, _LOOK_AT_THE_END_BYTES = 256 << 10, 1 << 20
+_OF_A_PROGRAM = re.compile(r"\d\d:\d\d:\d\d|INFO|Warning: |\.py:\d|NVIDIA|\d%\||\x1b\[|\.{10} ")
+_LOOK_AT_THE_END_BYTES = 1 << 20
 _LONGEST_SILENCE_SECONDS = 600
 
 
@@ -35,9 +38,10 @@ class Console(Adapter):
     reads_beginnings = True
 
     def recognise(self, file: File) -> Claim | Refusal | None:
-        """The first row may come after thousands of lines. A `.txt` file is more often data, and gets a short look."""
+        """The first row may come after thousands of lines. A `.txt` file that begins like data gets a short look."""
         is_named_so = file.suffix != ".txt" or file.included or hints.has(file.stem, _OF_A_JOB)
-        most = limits.CONSOLE_LOOK_BYTES if is_named_so else _LOOK_AT_TEXT_BYTES
+        is_worth_it = is_named_so or _OF_A_PROGRAM.search(decode(file.head()))
+        most = limits.CONSOLE_LOOK_BYTES if is_worth_it else limits.HEAD_BYTES
         reader = Reader()
         reader.read(console_text.blocks(file, most=most), until=reader.has_seen_a_training)
         if is_named_so and file.size > most and not reader.has_seen_a_training():
@@ -68,7 +72,7 @@ def _jobs(reader: Reader, file: File) -> list[Facts]:
         reader.machines.complete(draft)
         if before and not draft.has_begun and not before.is_over and not before.facts.exit:
             _add_its_process(draft, before)
-        draft.job.id, draft.job.is_last = draft.job.id or hints.job_id_in(file.name), draft is drafts[-1]
+        draft.job.id, draft.job.is_last = hints.job_id_in(file.name) or draft.job.id, draft is drafts[-1]
     _add_dates(drafts, file.modified)
     jobs = [_without_secrets(draft.finish(), log.secrets) for draft in drafts]
     last = drafts[-1]

@@ -37,6 +37,12 @@ class _Start:
     def history(self) -> dict[str, Series]:
         return by_key(self.source.facts.series)
 
+    def without_rows(self) -> _Start:
+        facts, name = self.source.facts, self.source.entry.file.name
+        facts.series, facts.finished = [], None
+        facts.notes.append(f"left out the few rows in {name}, which show no training")
+        return self
+
     def add(self, twin: Source, with_its_end: bool) -> None:
         facts, other = self.source.facts, twin.facts
         facts.hardware = filled([facts.hardware, other.hardware])
@@ -60,8 +66,11 @@ def trainings_of(jobs: list[Source]) -> list[Timeline]:
             continue
         if chain := _resumed_by(start, chains):
             chain += [*idle, start]
-        else:
+        elif start.source.facts.makes_run or _has_stopped(start.source):
             chains.append([start])
+        else:
+            idle.append(start.without_rows())
+            continue
         idle = []
     # File dates may have put a resume before what it resumes.
     for chain in sorted(chains, key=lambda chain: _main_curve(chain[0].history).steps[0]):
