@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 
+import bridge
 from bridge import Array, Sharding
 from bridge.model.parallelism import sizes_in, sizes_of
 from bridge.model.weights import add_kinds, parameters_by_dtype
@@ -341,3 +342,21 @@ def test_the_page_groups_many_devices_by_node_or_not_at_all():
     array = Array(name="w", shape=(64,), bytes=256, splits=(64,), devices=tuple(map(str, range(64))))
     assert "node 7 56 57" in page_text(Sharding(arrays=[array], devices=64, devices_per_node=8))
     assert "Device mesh" not in page_text(Sharding(arrays=[array], devices=64))
+
+
+@pytest.mark.parametrize("folder", ["checkpoints", "saved/models"])
+@pytest.mark.parametrize("rival", [None, "other settings", "the same settings"])
+def test_lightning_checkpoints_that_lie_apart_from_their_log_are_no_run_of_their_own(tmp_path, folder, rival):
+    shutil.copytree(CLUSTER / "lightning-ckpt/lightning_logs", tmp_path / "lightning_logs")
+    first = tmp_path / "lightning_logs/version_0"
+    (tmp_path / folder).parent.mkdir(exist_ok=True)
+    (first / "checkpoints").rename(tmp_path / folder)
+    if rival:
+        settings = (first / "hparams.yaml").read_text() if rival == "the same settings" else "width: 3\n"
+        write(tmp_path / "lightning_logs/version_1/hparams.yaml", settings)
+        write(tmp_path / "lightning_logs/version_1/metrics.csv", "step,loss\n0,7.5\n1,6.25\n")
+    report = bridge.read(tmp_path)
+    assert [run.path for run in report] == [str(path) for path in sorted(tmp_path.glob("lightning_logs/*"))]
+    is_ambiguous = rival == "the same settings"
+    assert [bool(run.sharding) for run in report] == [not is_ambiguous, False][: len(report)]
+    assert ["several runs" in one.reason for one in report.ignored] == [True] * is_ambiguous

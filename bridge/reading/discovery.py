@@ -25,6 +25,7 @@ from bridge.support.words import cause_of
 _log = logging.getLogger("runbridge")
 _TEXT_FILES = (*DOCUMENTS, ".csv", ".tsv", ".jsonl", ".log", ".toml", ".ini", ".cfg", ".gin")
 _UNKNOWN = "no reader knows this file"
+_OF_SEVERAL_RUNS = "several runs nearby have the settings of this checkpoint"
 LOOSE_SETTINGS = "settings only add to a run, and none is beside them"
 
 
@@ -161,6 +162,7 @@ class _Search:
         gathering = Gathering(list(self.entries.values()), unclaimed, self.second_look, self.openings)
         gathering.gather()
         self.found.ignored += [Ignored(entry.file.path, LOOSE_SETTINGS) for entry in gathering.loose]
+        self.found.ignored += [Ignored(entry.file.path, _OF_SEVERAL_RUNS) for entry in gathering.ambiguous]
         for entry in (entry for root in gathering.roots for entry in root.entries):
             self.unclaimed.pop(entry.file.path, None)
         return {root.path: root for root in gathering.roots}

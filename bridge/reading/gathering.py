@@ -33,18 +33,15 @@ class Gathering:
         self._unclaimed, self._second_look, self._openings = unclaimed, second_look, openings
 
     def gather(self) -> None:
-        """Afterwards, `loose` has the settings that belong to no root."""
+        """Afterwards, `loose` has the settings that belong to no root, and `ambiguous` such checkpoints."""
         self.roots = neighbours.joined(self.roots, neighbours.at_one_place(self.roots))
         self.roots = neighbours.joined(self.roots, neighbours.sharing_points(self.roots, self._openings))
         self._attach_by_name()  # a resume is known by its settings too
         before = len(self.roots)
-        for rule in (
-            neighbours.said_to_resume,
-            neighbours.resumed,
-            neighbours.only_other_logs,
-            neighbours.nested,
-            neighbours.named_by_a_job,
-        ):
+        for rule in (neighbours.said_to_resume, neighbours.resumed, neighbours.only_other_logs):
+            self.roots = neighbours.joined(self.roots, rule(self.roots, self._openings))
+        self.roots, self.ambiguous = neighbours.place_checkpoint_files(self.roots, self._openings)
+        for rule in (neighbours.nested, neighbours.named_by_a_job):
             self.roots = neighbours.joined(self.roots, rule(self.roots, self._openings))
         if len(self.roots) < before:
             self._attach_by_name()

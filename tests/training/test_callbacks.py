@@ -209,6 +209,8 @@ def test_lightning_resumes_into_a_new_version_and_the_same_run(tmp_path, databas
         "FINISHED",
         best,
     )
+    if checkpoints == "apart":  # the callback reads only the log's folder, and a sync of the tree adds the model's size
+        assert [result.action for result in bridge.sync(tmp_path, tracking_uri=database)] == ["updated"]
     assert_cron_finds_it(tmp_path, tracking_uri=database)
 
 

@@ -8,6 +8,7 @@ from bridge.reading.neighbours.by_place import at_one_place
 from bridge.reading.neighbours.by_points import sharing_points
 from bridge.reading.neighbours.by_steps import resumed, said_to_resume
 from bridge.reading.neighbours.pairs import by_path_digest, depth_below, joined, logs_below
+from bridge.reading.neighbours.saved_apart import place_checkpoint_files
 
 __all__ = [
     "at_one_place",
@@ -18,6 +19,7 @@ __all__ = [
     "named_by_a_job",
     "nested",
     "only_other_logs",
+    "place_checkpoint_files",
     "resumed",
     "said_to_resume",
     "sharing_points",

@@ -13,7 +13,7 @@ from bridge.reading.neighbours.pairs import (
     MOST_FILES,
     Pair,
     are_trials,
-    settings_files,
+    settings_of,
 )
 from bridge.reading.openings import Openings, names_predecessors, reads_beginnings
 from bridge.reading.roots import Root
@@ -77,7 +77,7 @@ def _kept_by(later: Root, curve: Series, earlier: Root, openings: Openings) -> f
     starts = [openings.beginning(entry).curves[curve.key].steps for entry in having]
     if not having or are_trials(earlier, later) or is_at_the_start(curve.steps, min(starts, key=lambda one: one[0])):
         return 0
-    mine, theirs = (_settings(root, openings) for root in (earlier, later))
+    mine, theirs = (settings_of(root, openings) for root in (earlier, later))
     common = mine.keys() & theirs.keys()
     if any(mine[key] != theirs[key] for key in common):
         return 0
@@ -93,8 +93,3 @@ def _kept_by(later: Root, curve: Series, earlier: Root, openings: Openings) -> f
 def _are_named_alike(earlier: Root, later: Root) -> bool:
     """But for a number or a date. Or the earlier lies in the later's folder."""
     return re.sub(r"\d+", "", earlier.home) == re.sub(r"\d+", "", later.home) or earlier.folder.startswith(later.folder)
-
-
-def _settings(root: Root, openings: Openings) -> dict[str, str]:
-    entries = settings_files(root)[:MOST_FILES]
-    return {key: value for entry in entries for key, value in openings.beginning(entry).settings.items()}

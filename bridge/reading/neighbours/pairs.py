@@ -11,7 +11,7 @@ from bridge.adapters import Role
 from bridge.parsing import hints
 from bridge.parsing.files import upwards
 from bridge.reading.claims import Entry
-from bridge.reading.openings import path_digest, reads_beginnings
+from bridge.reading.openings import Openings, path_digest, reads_beginnings
 from bridge.reading.roots import Root
 
 Pair = tuple[Root, Root]
@@ -55,6 +55,11 @@ def telling_files(root: Root) -> list[Entry]:
 def settings_files(root: Root) -> list[Entry]:
     """Those that may say how the job was started."""
     return [entry for entry in root.entries if entry.claim.role is not Role.WEIGHTS and not entry.claim.checkpoint]
+
+
+def settings_of(root: Root, openings: Openings) -> dict[str, str]:
+    entries = settings_files(root)[:MOST_FILES]
+    return {key: value for entry in entries for key, value in openings.beginning(entry).settings.items()}
 
 
 def logs_below(roots: Iterable[Root]) -> dict[str, list[Root]]:
