@@ -1,14 +1,13 @@
-"""The few fields of TensorBoard's protobuf messages that matter here, declared at run time."""
+"""The few fields of TensorBoard's protobuf messages that matter here."""
 
 from __future__ import annotations
 
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, message_factory
+from bridge.parsing.protobufs import message_classes
 
-_PACKAGE = "runbridge_events"
-# Text is declared as bytes, so that invalid UTF-8 does not fail a whole event. `*` marks a repeated field.
+# Text is declared as bytes, so that invalid UTF-8 does not fail a whole event.
 _MESSAGES = {
     "Event": {1: "double wall_time", 2: "int64 step", 5: "Summary summary", 7: "SessionLog session_log"},
     "SessionLog": {1: "int32 status"},
@@ -55,21 +54,9 @@ _MESSAGES = {
 
 
 def message_class(name: str) -> Any:
-    return _message_classes()[f"{_PACKAGE}.{name}"]
+    return _message_classes()[name]
 
 
 @cache
-def _message_classes() -> Any:
-    field_type = descriptor_pb2.FieldDescriptorProto
-    schema = descriptor_pb2.FileDescriptorProto(name=f"{_PACKAGE}.proto", package=_PACKAGE, syntax="proto2")
-    for message_name, fields in _MESSAGES.items():
-        message = schema.message_type.add(name=message_name)
-        for field_number, declaration in fields.items():
-            kind, field_name = declaration.lstrip("*").split()
-            label = field_type.LABEL_REPEATED if declaration.startswith("*") else field_type.LABEL_OPTIONAL
-            field = message.field.add(name=field_name, number=field_number, label=label)
-            if kind in _MESSAGES:
-                field.type, field.type_name = field_type.TYPE_MESSAGE, f".{_PACKAGE}.{kind}"
-            else:
-                field.type = getattr(field_type, f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([schema])
+def _message_classes() -> dict[str, Any]:
+    return message_classes("runbridge_events", _MESSAGES)

@@ -13,7 +13,7 @@ from bridge.adapters.base import Adapter, Claim
 from bridge.adapters.frameworks import lightning
 from bridge.errors import FormatError
 from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
-from bridge.model.run import SYSTEM_PREFIX
+from bridge.model.run import SAMPLE_KEY
 from bridge.parsing import jsons, limits
 from bridge.parsing.columns import not_numbers_warnings, to_columns, whole
 from bridge.parsing.files import File, Folder, parent_of
@@ -21,7 +21,6 @@ from bridge.parsing.flatten import flatten
 
 FILE_NAME = "runbridge.json"
 VERSION = 1
-_SAMPLE_KEY = f"{SYSTEM_PREFIX}sample"
 
 
 class LoggedRow(BaseModel):
@@ -108,7 +107,7 @@ class Record(Adapter):
             notes=not_numbers_warnings(record.not_numbers),
             series=_series(record.rows, record.framework),
             abandoned=_series(record.abandoned, record.framework),
-            system=[series.but(step_key=_SAMPLE_KEY) for series in _columns(record.system)],
+            system=[series.but(step_key=SAMPLE_KEY) for series in _columns(record.system)],
             search=_from(file.folder, record.search),
             continues=_from(file.folder, record.continues),
             params=flatten(record.params),

@@ -7,7 +7,7 @@ import posixpath
 import re
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from bridge.adapters import registry
@@ -40,9 +40,11 @@ class NoRunError(UsageError):
 
 
 class Survey:
-    def __init__(self, options: Options, cache: Cache | None) -> None:
+    def __init__(self, options: Options, cache: Cache | None, destinations: Collection[str] = ()) -> None:
         self._options, for_tracker = options, options.command != "inspect"
-        self.found = discover(options.paths, options.include, options.exclude, cache, for_tracker, options.explain)
+        self.found = discover(
+            options.paths, options.include, options.exclude, cache, for_tracker, options.explain, destinations
+        )
         self.names = RecordedNames()
         if not self.found.roots:
             self.report(saw_run=False)
@@ -116,7 +118,9 @@ def applied(options: Options, root: Root, runs: list[Run], names: RecordedNames)
             run.attachments = [one for one in run.attachments if one.kind == "file"]
         try:
             destination_of(options, root, {})
-            run.name = redacted_path(_filled(redacted_text(options.name or ""), root) or names.own(run.name, root))
+            given = _filled(redacted_text(options.name or ""), root)
+            is_a_trackers = run.recording and run.recording.is_alone  # there, names need not differ
+            run.name = redacted_path(given or (run.name if is_a_trackers else names.own(run.name, root)))
             run.tags |= redacted_params({key: _filled(value, root) for key, value in options.tags.items()})
             if group := _filled(redacted_text(options.group or ""), root):
                 run.group = Group(redacted_path(group))

@@ -17,7 +17,7 @@ from bridge.model.redaction import without_password
 from bridge.model.series import EXACT
 from bridge.model.settings import canonical, settings_of
 from bridge.reading.roots import Root
-from bridge.support.digests import short
+from bridge.support.digests import digest, short
 
 _SAMPLED_KEYS = 5
 _MOST_KEYS = 200
@@ -28,7 +28,11 @@ _ANY_NUMBER = 0
 class DiskRun:
     def __init__(self, run: Run, root: Root) -> None:
         self.run, self.root = run, root
-        self.location = location_of(root.path)
+        self.recorded = run.recording.keys if run.recording else []
+        self.is_only_recorded = bool(run.recording and run.recording.is_alone)
+        self.location = self.recorded[0] if self.is_only_recorded else location_of(root.path)
+        self.losses: list[str] = []
+        """What `aligning.py` had to leave out."""
         self.curves = {key: series for key, series in run.metrics.items() if not series.summary}
         self.history = run.history
         self.first_step, self.last_step = first_step(self.history.values()), last_step(self.history.values())
@@ -44,6 +48,11 @@ class DiskRun:
         """From a key's digest, as a State has it. After one torn character, release 1 garbled every key."""
         spellings = ((key, {key, key.encode().decode("cp1252", errors="replace")}) for key in self.run.metrics)
         return {short(spelling): key for key, both in spellings for spelling in both}
+
+    @cached_property
+    def sampled_key_of(self) -> dict[str, str]:
+        """Also for a run that was sent from the training's other record."""
+        return {short(self.other_key(key)): key for key in self.run.metrics} | self.key_of
 
     @cached_property
     def identifying(self) -> dict[str, Series]:
@@ -132,7 +141,14 @@ class DiskRun:
             hashed.update(name.encode() + part.steps.astype("<i8").tobytes() + values.tobytes())
         return hashed.hexdigest()[:16]
 
+    def other_key(self, key: str) -> str:
+        """What a tracker's own record of the training calls that curve, or its output folder does."""
+        others = self.run.recording.other_keys if self.run.recording else {}
+        return others.get(key, self.run.metrics[key].chart_key)
+
     def key(self, counter: int) -> str:
+        if self.is_only_recorded:
+            return digest(self.location, counter, length=20)
         return run_key(without_password(self.root.path), self.run.origin, counter)
 
     def possible_keys(self) -> Iterator[str]:

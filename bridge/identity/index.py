@@ -49,7 +49,7 @@ class Index:
         if disk.first_step is None or disk.last_step is None:
             return self._without_history.get(disk.run.origin.facts, [])
         shares, contradicts, has_key = (np.zeros(len(self._ids), dtype=bool) for _ in range(3))
-        for name, key in disk.key_of.items():
+        for name, key in disk.sampled_key_of.items():
             if name in self._samples and key in disk.identifying:
                 sample, owners, firsts = self._samples[name]
                 mine = disk.identifying[key]

@@ -14,7 +14,7 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.index import Index
 from bridge.identity.state import PATH_TAG, STATE_TAG, State, state_of, this_machine
 from bridge.identity.tracker_run import TrackerRun
-from bridge.parsing.files import marks_on_disk
+from bridge.parsing.files import marks_on_disk, upwards
 from bridge.sinks import RemoteRun, Sink
 from bridge.sinks.base import LOCATION_TAG
 
@@ -32,6 +32,8 @@ class Listing:
             self._by_location[run.tags.get(LOCATION_TAG, "")].append(run)
         self._unlisted: dict[str, set[str]] = defaultdict(set)
         self._written: set[str] = set()
+        self._sent: dict[str, str] = {}
+        self._claimed: dict[str, str] = {}
         self._strangers: dict[tuple[str, ...], list[RemoteRun]] = {}
         self._elsewhere: dict[tuple[str, ...], list[RemoteRun]] = {}
         self._lock = threading.RLock()
@@ -106,6 +108,35 @@ class Listing:
         with self._lock:
             index = self._index
         return set(index.candidates(disk))
+
+    def ids_recorded_as(self, key: str) -> set[str]:
+        """Of the runs that were sent from this recorded run, alone or with its output folder."""
+        with self._lock:
+            return {*self._by_recorded_key.get(key, ()), *self.ids_at(key), *filter(None, [self._sent.get(key)])}
+
+    def expect_recorded(self, keys: Iterable[str], run_id: str) -> None:
+        self._sent |= dict.fromkeys(keys, run_id)
+
+    def claim(self, run_id: str, location: str) -> bool:
+        """Whether no other of this pass's recorded runs has taken that run."""
+        return self._claimed.setdefault(run_id, location) == location
+
+    def has_run_from(self, path: str) -> bool:
+        """Whether one was sent from that path, or from below it."""
+        with self._lock:
+            return path in self._folders
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {folder for run in self.by_id.values() for folder in upwards(str(run.tags.get(PATH_TAG, "")))}
+
+    @cached_property
+    def _by_recorded_key(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for run_id, state in self._states.items():
+            for key in state.recorded:
+                found[key].append(run_id)
+        return found
 
     def under_other_mounts(self, disk: DiskRun) -> set[str]:
         """The runs that were sent from this very folder by another path."""

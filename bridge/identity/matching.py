@@ -63,6 +63,8 @@ def _histories_agree(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 def merit_of(disk: DiskRun, tracker: TrackerRun, is_here: bool) -> Merit | None:
     """How well `disk` continues `tracker`; None where it does not. `is_here`: the run was sent from this folder."""
+    if rules.has_another_recorded_id(disk, tracker) or (not is_here and rules.ran_at_another_time(disk, tracker)):
+        return None
     found = match(disk, tracker)
     if found < (Match.FITS if is_here else Match.AGREES):
         return None

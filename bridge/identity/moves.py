@@ -16,11 +16,12 @@ from bridge.identity.listing import Listing
 from bridge.identity.matching import Match, Merit, match, merit_of, one_to_one
 from bridge.identity.state import PATH_TAG, former_paths, location_of
 from bridge.identity.tracker_run import TrackerRun
-from bridge.model.redaction import MASK
+from bridge.model.redaction import MASK, redacted_path
 from bridge.parsing.files import is_url, marks_on_disk
 from bridge.reading.assembly import read_root
 from bridge.reading.discovery import discover
 from bridge.reading.roots import Root
+from bridge.reading.walk import resolved
 
 Offer = tuple[Merit, tuple[str, int], str]
 """Its merit, a location with the number of a run there, and the id of a run on the tracker."""
@@ -40,12 +41,17 @@ class Folders:
     """Looks into the folder that a run was last sent from, which may lie outside the paths of this pass."""
 
     def __init__(self, roots: Sequence[Root]) -> None:
-        self._roots = {location_of(root.path): root for root in roots}
+        self._roots = {location_of(root.path): root for root in roots if root.entries}
+        self._recorded = {redacted_path(resolved(run.path)) for root in roots for run in root.recorded}
         self._buckets = {_bucket(root.path) for root in roots}
         self._holders: dict[str, list[_Holder]] = {}
 
     def __contains__(self, location: object) -> bool:
         return location in self._roots
+
+    def has_recorded(self, tracker: TrackerRun) -> bool:
+        """Whether the run was sent from a store in this tree. Then the tree has shown which folder is its output."""
+        return tracker.listed.tags.get(PATH_TAG) in self._recorded
 
     def holder_of(self, tracker: TrackerRun) -> list[_Holder]:
         """The runs in that folder that still hold it, if the folder can be seen."""
@@ -87,7 +93,7 @@ def offers(disks: Sequence[DiskRun], candidates: Iterable[str], listing: Listing
 
 def _stays(tracker: TrackerRun, disk: DiskRun, folders: Folders) -> bool:
     """Two folders that both hold a history are two trainings, unless they are one folder or parts of one run."""
-    return any(
+    return folders.has_recorded(tracker) or any(
         not marks_on_disk(holder.root.path) & marks_on_disk(disk.root.path) and not _is_part(disk, holder, tracker)
         for holder in folders.holder_of(tracker)
     )

@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from bridge.errors import SinkError, TerminalError
-from bridge.identity import rules
+from bridge.identity import recorded, rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.matching import Match, match, merit_of, one_to_one
@@ -43,7 +43,7 @@ class Deleted:
 
 @dataclass(frozen=True)
 class LoggedLive:
-    """The framework's own logger sent it."""
+    """The framework's own logger sent it, or the tracker has it under its recorded id."""
 
     run: TrackerRun
 
@@ -75,6 +75,8 @@ def resolve(disks: Sequence[DiskRun], listing: Listing, request: Request) -> lis
     """A verdict for each run of one folder, the oldest first. Where one has to wait, all do."""
     if request.run_id:
         return [_named_by_user(disks[0], request.run_id, listing, request.force)]
+    if disks[0].is_only_recorded:
+        return [_of_recorded(disk, listing, request) for disk in disks]
     folder = _Folder(disks, listing, request)
     if request.moves is None and (wait := folder.reason_to_wait()):
         return [wait] * len(disks)
@@ -94,6 +96,27 @@ def _named_by_user(disk: DiskRun, run_id: str, listing: Listing, force: bool) ->
     return Continues(tracker, moved=True)
 
 
+def _of_recorded(disk: DiskRun, listing: Listing, request: Request) -> Verdict:
+    """It has no place of its own, so it never moves and never waits."""
+    found = recorded.sent_under_its_id(disk, listing, listing.at(disk.location))
+    found = found or list(listing.under_its_keys(disk))
+    if found and not found[0].deleted:
+        twins = [run for run in found[1:] if rules.can_be_superseded(run) and run.state.key == found[0].state.key]
+        return Continues(found[0], twins=twins)
+    if found and not request.force:
+        return Deleted(found[0])
+    if sent := recorded.sent_from_its_output(disk, listing, request.roots):
+        return Continues(sent)
+    return _already_there(disk, listing, request) or New()
+
+
+def _already_there(disk: DiskRun, listing: Listing, request: Request) -> Deleted | LoggedLive | None:
+    there = None if request.force else recorded.there_under_its_own_id(disk, listing)
+    if there is None:
+        return None
+    return Deleted(there) if there.deleted else LoggedLive(there)
+
+
 def _logged_live(disk: DiskRun, strangers: list[TrackerRun]) -> TrackerRun | None:
     return next((one for one in strangers if rules.was_logged_live(disk, one)), None)
 
@@ -110,6 +133,8 @@ class _Folder:
         inner = {location_of(path) for path in disks[0].root.inner_paths}
         self.parts = self.fetch({one for place in inner if place not in request.roots for one in listing.ids_at(place)})
         """Sent from folders that now count as part of this one."""
+        self.by_id = {disk: recorded.sent_under_its_id(disk, listing, self.own) for disk in disks if disk.recorded}
+        """Sent under the ids that a tracker gave this folder's runs."""
         self.pairs = self.paired(self.own + self.parts)
         if unsure := self.unsure():
             unlisted = {run.id: run for disk in unsure for run in listing.under_its_keys(disk)}
@@ -124,7 +149,7 @@ class _Folder:
 
     def paired(self, trackers: list[TrackerRun]) -> dict[DiskRun, TrackerRun]:
         """Digests settle most runs. Only the rest are read back."""
-        pairs: dict[DiskRun, TrackerRun] = {}
+        pairs = {disk: runs[0] for disk, runs in self.by_id.items() if runs and not runs[0].deleted}
         for by_digest in (True, False):
             pairs |= one_to_one(
                 (merit, disk, tracker)
@@ -160,8 +185,12 @@ class _Folder:
 
     def unsure(self) -> list[DiskRun]:
         """The runs that a moved run might suit better than what they have."""
-        sure = [disk for disk, run in self.pairs.items() if not run.deleted and match(disk, run) >= Match.AGREES]
-        return [disk for disk in self.disks if disk not in sure]
+        open_pairs = {disk: run for disk, run in self.pairs.items() if not self.is_known_by_id(disk)}
+        sure = [disk for disk, run in open_pairs.items() if not run.deleted and match(disk, run) >= Match.AGREES]
+        return [disk for disk in self.disks if disk not in sure and not self.is_known_by_id(disk)]
+
+    def is_known_by_id(self, disk: DiskRun) -> bool:
+        return self.pairs.get(disk) in self.by_id.get(disk, ())
 
     def reason_to_wait(self) -> Wait | None:
         unsure, known = self.unsure(), {run.id for run in self.own + self.parts}
@@ -171,12 +200,17 @@ class _Folder:
         return Wait(candidates) if candidates or fitting else None
 
     def verdict(self, disk: DiskRun) -> Verdict:
-        tracker, force = self.pairs.get(disk), self.request.force
+        tracker, force = self.pairs.get(disk) or next(iter(self.by_id.get(disk, ())), None), self.request.force
+        if tracker and self.is_known_by_id(disk):
+            had_no_folder = tracker.state.locations[-1] in recorded.keys_of(disk)
+            return Continues(tracker, had_no_folder, self.other_halves(disk))
         if tracker and not tracker.deleted:
             superseded = self.superseded_by(disk, tracker.state.created)
             return Continues(tracker, tracker not in self.own, superseded, self.twins_of(disk))
         if tracker and not force:
             return Deleted(tracker)
+        if there := _already_there(disk, self.listing, self.request):
+            return there
         elsewhere = None
         if not force and self.listing.sink.name in disk.run.logged_to and (params := tuple(disk.run.logged_under)):
             if live := _logged_live(disk, self.listing.strangers(params)):
@@ -184,6 +218,12 @@ class _Folder:
             with contextlib.suppress(SinkError):  # other people's experiments may be closed to this login
                 elsewhere = _logged_live(disk, self.listing.strangers_elsewhere(params))
         return New(self.superseded_by(disk, self.request.began), elsewhere)
+
+    def other_halves(self, disk: DiskRun) -> list[TrackerRun]:
+        """What was sent of the same training before its records were seen to be one."""
+        spare = [run for run in self.own + self.parts if run not in self.pairs.values()]
+        halves = [*self.by_id[disk][1:], *(run for run in spare if self.merit(disk, run))]
+        return [run for run in dict.fromkeys(halves) if rules.can_be_superseded(run)]
 
     def superseded_by(self, disk: DiskRun, created: float) -> list[TrackerRun]:
         """An earlier training gives way even where its stale checkpoints remain, and so do this one's other parts."""
@@ -197,6 +237,7 @@ class _Folder:
             run
             for run in self.own
             if run not in staying and rules.was_sent_from_this_machine(run) and rules.was_created_before(created, run)
+            if not run.state.recorded  # its tracker's record outlasts the folder
         ]
         spare = [run for run in self.own + self.parts if run not in self.pairs.values()]
         pieces = spare if self.pairs.get(disk) in self.parts else self.parts

@@ -15,6 +15,7 @@ from bridge.sinks.names import is_stored
 from bridge.support.digests import short
 
 _SAME_MOMENT_SECONDS = 0.01
+_SAME_TRAINING_SECONDS = 60
 
 
 # What the state alone shows, at no request.
@@ -180,6 +181,22 @@ def likeness(path: str, other: str) -> tuple[int, int]:
     mine, theirs = path.split("/")[::-1], other.split("/")[::-1]
     pairs = enumerate(zip(mine, theirs, strict=False))
     return next((index for index, (a, b) in pairs if a != b), len(mine)), len(set(mine) & set(theirs))
+
+
+# Recorded runs.
+
+
+def has_another_recorded_id(disk: DiskRun, tracker: TrackerRun) -> bool:
+    theirs = tracker.state.recorded
+    return bool(disk.recorded and theirs) and set(disk.recorded).isdisjoint(theirs)
+
+
+def ran_at_another_time(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """A tracker's record and an output folder share no format, so only their spans can be compared."""
+    state, run = tracker.state, disk.run
+    if not (disk.recorded or state.recorded) or run.times_estimated or state.ended is None or not state.anchor:
+        return False
+    return run.started > state.ended + _SAME_TRAINING_SECONDS or run.ended < state.anchor[0][1] - _SAME_TRAINING_SECONDS
 
 
 # Other runs.

@@ -30,7 +30,7 @@ IDENTITY_TAGS = (SENT_TAG, STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG)
 """They are stored by the call that creates a run."""
 
 _PAGE_IN_FORMAT_1 = "sharding/report.html"
-_SENT_FIELDS = {"derived", "tags", "name", "files", "page", "limits"}
+_SENT_FIELDS = {"derived", "tags", "name", "recorded_name", "files", "page", "limits"}
 _SENT_FIELDS |= {"media", "more_media", "attached", "described", "group", "lineage"}
 _DERIVED_CHARS = 300
 _MOST_TAGS, _TAG_DIGITS = 42, 6
@@ -51,6 +51,8 @@ class State(BaseModel):
     machine: str
     locations: list[str]
     """Digests of the roots that held the run, the current one last."""
+    recorded: list[str] = []
+    """`Recording.keys`, where a tracker had the run."""
     pending: bool = False
     """A write has begun and is not known to have ended, so what the run holds must be read back."""
     adopted: bool = False
@@ -93,6 +95,8 @@ class State(BaseModel):
     tags: list[str] = []
     """Digests of the tags as they were sent, so that a person's later edit is not undone. Ask with `is_among`."""
     name: str | None = None
+    recorded_name: str | None = None
+    """A digest of the name that the other tracker last had."""
     files: str = ""
     """One digest of all the files but the sharding page, which has its own."""
     page: str = ""

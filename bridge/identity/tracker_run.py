@@ -74,6 +74,11 @@ class TrackerRun:
             wanted |= {
                 key: key for key, name in wanted.items() if key in stored and name not in stored and key not in names
             }
+            axes = {series.step_key for series in metrics.values()} if charts else set()
+            if disk.recorded:  # as on W&B itself, `epoch` may be a curve and another curve's step
+                axes -= {name for key, name in wanted.items() if metrics[key].step_key != name}
+            if disk.recorded or (self.stored_state and self.stored_state.recorded):
+                wanted |= self._names_from_the_other_record(disk, wanted)
             self._metric_names[disk] = Names(
                 {key: wanted[key] for key in self._holders(disk, wanted)} | wanted,
                 self.sink.legal_key,
@@ -81,9 +86,15 @@ class TrackerRun:
                 _RENAMED_PREFIX,
                 self.run.tags,
                 taken=() if self.foreign else self.run.metric_keys,
-                reserved={series.step_key for series in metrics.values()} if charts else (),
+                reserved=axes,
             )
         return self._metric_names[disk]
+
+    def _names_from_the_other_record(self, disk: DiskRun, wanted: dict[str, str]) -> dict[str, str]:
+        """The run may have been sent from its tracker's store alone, or from its output folder alone."""
+        stored, names = self.run.metric_keys, set(wanted.values())
+        others = {key: disk.other_key(key) for key, name in wanted.items() if name not in stored}
+        return {key: other for key, other in others.items() if other in stored and other not in names}
 
     def _holders(self, disk: DiskRun, wanted: dict[str, str]) -> list[str]:
         """Where a new key wants a name that is in use, the keys whose points are stored under it."""
@@ -137,11 +148,12 @@ class TrackerRun:
 
     def sample(self, disk: DiskRun) -> dict[str, Series]:
         """The first and last points that the state records of the disk run's curves. Costs no request."""
+        key_of = disk.sampled_key_of if disk.recorded or self.state.recorded else disk.key_of
         return _but_misread(
             [
-                Series.of(disk.key_of[name], [step], [value], precision=self.state.precision)
+                Series.of(key_of[name], [step], [value], precision=self.state.precision)
                 for name, step, value, _ in self.state.sample
-                if disk.key_of.get(name) in disk.identifying
+                if key_of.get(name) in disk.identifying
             ],
             disk,
         )

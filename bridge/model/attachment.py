@@ -34,6 +34,8 @@ class Attachment:
     """Can be pickled. Raises OSError, or FormatError where the file has changed meanwhile."""
     step: int = 0
     time: float = field(default=0.0, compare=False)
+    path: str | None = None
+    """Where a file or a table lay among an MLflow run's artifacts."""
 
     @classmethod
     def of(cls, kind: Kind, key: str, content: bytes, step: int = 0, time: float = 0.0) -> Attachment:

@@ -91,6 +91,30 @@ def held(wanted: Series, within: Series | None) -> Mask:
     return np.zeros(len(wanted), dtype=bool) if within is None else positions(wanted, within) >= 0
 
 
+def repeats(series: Series) -> NDArray[np.int64]:
+    """For each point, how many equal ones come before it."""
+    found = np.zeros(len(series), dtype=np.int64)
+    if (series.steps[1:] <= series.steps[:-1]).any():
+        order = np.argsort(pairs := _pairs(series), kind="stable")
+        found[order] = np.arange(len(series)) - np.searchsorted(pairs[order], pairs[order])
+    return found
+
+
+def times_held(wanted: Series, within: Series | None) -> NDArray[np.int64]:
+    """For each wanted point, how often `within` has it."""
+    if within is None or not len(wanted):
+        return np.zeros(len(wanted), dtype=np.int64)
+    where, first_of_its_kind = positions(within, wanted), positions(wanted, wanted)
+    counts = np.bincount(first_of_its_kind[where[where >= 0]], minlength=len(wanted))
+    return counts[first_of_its_kind]
+
+
+def lacking(wanted: Series, within: Series | None) -> Mask:
+    """A tracker's own store may have one value twice at a step, and then both are points."""
+    absent, earlier = ~held(wanted, within), repeats(wanted)
+    return absent | ((earlier > 0) & (earlier >= times_held(wanted, within))) if earlier.any() else absent
+
+
 def distinct(series: Series) -> Series:
     """Equal repeats are one point; the first keeps its time."""
     if (series.steps[1:] > series.steps[:-1]).all():

@@ -126,6 +126,9 @@ class Redactor:
         found = secret_values(params or {}).union(known)
         self._known = sorted((secret for secret in found if len(secret) >= 8), key=len, reverse=True)
 
+    def knowing(self, more: Iterable[str]) -> Redactor:
+        return type(self)(as_released=self._as_released, known=[*self._known, *more])
+
     def without_known(self, text: str) -> str:
         """Without the secrets that are known from `params` or by their shape."""
         for secret in self._known:
@@ -200,8 +203,8 @@ def redacted_params(params: Mapping[str, Param]) -> dict[str, Param]:
     return Redactor(params).params(params)
 
 
-def redact(run: Run) -> Run:
-    redactor = Redactor(run.params)
+def redact(run: Run, redactor: Redactor | None = None) -> Run:
+    redactor = redactor or Redactor(run.params)
     run.params, run.tags, run.logged_under = map(redactor.params, (run.params, run.tags, run.logged_under))
     if MESSAGE_TAG in run.tags:
         run.tags[MESSAGE_TAG] = str(run.tags[MESSAGE_TAG])[:MESSAGE_CHARS]  # only now, as half a secret is not found

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, SkipValidation
 
 from bridge.model.attachment import Attachment
 from bridge.model.ending import Exit, Status
 from bridge.model.job import Gauge, Job
+from bridge.model.recording import Recording
 from bridge.model.series import Series
 from bridge.model.sharding import Sharding
 
@@ -18,6 +19,8 @@ Param = Any
 Tag = str | int | float
 Attachments = Annotated[list[Attachment], SkipValidation, Field(exclude=True, repr=False)]
 SYSTEM_PREFIX = "system/"
+SAMPLE_KEY = f"{SYSTEM_PREFIX}sample"
+"""The step of those metrics."""
 
 
 class Hardware(BaseModel):
@@ -166,6 +169,12 @@ class Group:
     name: str
     folder: str | None = None
     """For a search that the files record, a digest of its folder: two searches may have one name."""
+    recorded_as: Literal["label", "parent"] | None = None
+    """How a tracker had it. For a label no parent is invented, and a parent is a recorded run itself."""
+
+    @property
+    def is_given(self) -> bool:
+        return not (self.folder or self.recorded_as)
 
 
 class Run(BaseModel):
@@ -199,6 +208,10 @@ class Run(BaseModel):
     sharding: Sharding | None = None
     attachments: Attachments = []
     group: Group | None = None
+    recording: Annotated[Recording | None, SkipValidation, Field(exclude=True, repr=False)] = None
+    """Set where a tracker had the run."""
+    says_finished: bool = Field(default=False, exclude=True, repr=False)
+    """A file records a clean end. Without any word of one, `status` is `finished` too."""
 
     best_checkpoint: str | None = None
     """Where it is now, or else where the training had it."""

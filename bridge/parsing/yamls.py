@@ -14,6 +14,7 @@ from bridge.parsing.inert import Inert
 from bridge.parsing.text import decode
 
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TextLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class _Loader(_SafeLoader):  # type: ignore[misc]
@@ -52,11 +53,12 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_st
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 
 
-def load_mapping(file: File) -> dict[Any, Any]:
+def load_mapping(file: File, as_text: bool = False) -> dict[Any, Any]:
+    """With `as_text`, no value is taken for a number, a boolean or null."""
     text = decode(file.read(limits.YAML_BYTES)).rstrip("\0\x1a")
     try:
         _check_size(text)
-        document = next(yaml.load_all(text, _Loader), None)
+        document = next(yaml.load_all(text, _TextLoader if as_text else _Loader), None)
     except yaml.YAMLError as error:
         # The parser's own message quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)

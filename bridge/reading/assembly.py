@@ -14,7 +14,7 @@ from bridge.adapters import Role
 from bridge.model import Ignored, Run
 from bridge.model.origin import origin_of
 from bridge.model.points import by_key
-from bridge.model.redaction import redact
+from bridge.model.redaction import Redactor, redact
 from bridge.parsing.files import is_url
 from bridge.reading import released
 from bridge.reading.accounts import unused, what_it_gave
@@ -35,6 +35,7 @@ from bridge.reading.shares import Shares
 from bridge.reading.sources import Damage, Source, Sources, checkpoint_names, shown
 from bridge.reading.surroundings import add_surroundings
 from bridge.reading.timeline import Timeline
+from bridge.reading.twins.joining import with_recorded
 from bridge.support.words import listed
 
 _LONGEST_LABEL = 60
@@ -57,7 +58,9 @@ class Reading:
 def read_root(root: Root) -> Reading:
     """Never raises: whatever goes wrong is that root's error, and stops no other."""
     try:
-        reading = _assemble(root)
+        reading = _assemble(root) if root.entries else Reading()
+        if not any(run.error for run in reading.runs):
+            reading.runs = with_recorded(reading.runs, root)
     except Exception as error:
         reading = failed_reading(root, f"{root.path}: could not be read ({type(error).__name__}: {error})")
         reading.traceback = traceback.format_exc()
@@ -172,9 +175,10 @@ def _assemble(root: Root) -> Reading:
         add_performance(run, ranked, printed.history if printed else {})
         add_restarts(run, ranked, timeline.restarts)
         add_surroundings(run, root, timeline.sources + extra)
-        add_media(run, timeline.sources + extra)
+        in_order = sorted(timeline.sources + extra, key=lambda source: source.facts.started or 0)
+        add_media(run, [source.facts.attachments for source in in_order], redactor := Redactor(run.params))
         if run is found[-1].run or run.trial:  # an earlier training's files have been written over
-            add_files(run, root.files)
+            add_files(run, root.files, redactor)
         run.growing |= sources.denied
         run.notes += [f"left out {name}: not committed" for name in checkpoint_names(sources.uncommitted)]
         if root.explain:

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+import posixpath
+import time
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from bridge import recorded
 from bridge.adapters import Claim, Refusal
 from bridge.errors import UsageError
 from bridge.model import Ignored
-from bridge.parsing.files import File, is_url, marks_on_disk, upwards
+from bridge.parsing.files import File, Folder, is_url, marks_on_disk, parent_of, upwards
+from bridge.reading import stores
 from bridge.reading.claims import NEVER_OURS, Claimer, Entry
 from bridge.reading.data_sets import IN_DATA_SET, LIKE_THE_OTHERS
 from bridge.reading.gathering import DOCUMENTS, Gathering
 from bridge.reading.naming import name_roots
 from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
+from bridge.reading.twins.placing import place_recorded
 from bridge.reading.walk import Walk, resolved
 from bridge.support.cache import Cache
 from bridge.support.words import cause_of
@@ -47,11 +52,13 @@ def discover(
     cache: Cache | None = None,
     for_tracker: bool = False,
     explain: bool = False,
+    destinations: Collection[str] = (),
 ) -> Discovery:
+    """`destinations` are the files and folders that the command's trackers write to."""
     search = _Search(Claimer(include, cache), Openings(cache), exclude, for_tracker, explain)
     for top in dict.fromkeys(map(resolved, paths)):
         search.walk_through(top)
-    return search.result()
+    return search.result(destinations)
 
 
 class _Search:
@@ -60,7 +67,8 @@ class _Search:
     ) -> None:
         self.claimer, self.for_tracker, self.explain = claimer, for_tracker, explain
         self.openings = openings
-        self.walk = Walk(claimer.wanted, exclude, self.pass_over)
+        self.walk = Walk(lambda name: claimer.wanted(name) or recorded.may_be_store(name), exclude, self.pass_over)
+        self.store_files: list[File] = []
         self.found = Discovery(ignored=self.walk.ignored)
         self.entries: dict[str, Entry] = {}
         self.unclaimed: dict[str, tuple[File, Refusal | None]] = {}
@@ -75,7 +83,9 @@ class _Search:
     def walk_through(self, top: str) -> None:
         try:
             for file in self.walk.files(top):
-                if file.path not in self.entries:
+                if recorded.may_be_store(file.name):
+                    self.store_files.append(file)
+                elif file.path not in self.entries:
                     self.place(file)
             self.tops.append(top.rstrip("/"))
         except UsageError:
@@ -115,7 +125,7 @@ class _Search:
         else:
             self.failed.append((file, error))
 
-    def result(self) -> Discovery:
+    def result(self, destinations: Collection[str]) -> Discovery:
         found = self.found
         for unreadable in self.walk.unreadable:
             self.fail(*unreadable)
@@ -130,15 +140,31 @@ class _Search:
         roots |= alone
         entries = [entry for root in roots.values() for entry in root.entries]
         self.sort_unknown(entries)
-        reached = {path for entry in entries for path in upwards(entry.file.path)} if len(self.tops) > 1 else self.tops
-        found.paths_without_run = [top for top in self.tops if top and top not in reached]
         found.roots = self.each_once([root for _, root in sorted(roots.items())])
+        name_roots(found.roots)
+        used = [entry.file.path for entry in entries] + self.add_recorded(destinations)
+        reached = {above for path in used for above in upwards(path)} if len(self.tops) > 1 else self.tops
+        found.paths_without_run = [top for top in self.tops if top and top not in reached]
         for root in found.roots:
-            top = next((top for top in self.tops if f"{root.entries[0].file.path}/".startswith(f"{top}/")), root.home)
+            inner = root.entries[0].file.path if root.entries else root.home
+            top = next((top for top in self.tops if f"{inner}/".startswith(f"{top}/")), root.home)
             root.relative = root.home[len(top) + 1 :] if root.home.startswith(f"{top}/") else ""
             root.explain = self.explain
-        name_roots(found.roots)
         return found
+
+    def add_recorded(self, destinations: Collection[str]) -> list[str]:
+        """Returns the paths of the stores."""
+        found, folders, files = self.found, self.walk.stores, self.store_files
+        contents = stores.stores_contents(folders, files, self.walk.exclude, self.tops, self.for_tracker, destinations)
+        runs = stores.without_copies(contents, found.roots) if contents.runs else []
+        found.roots += map(stores.root_of, place_recorded(runs, found.roots, self.openings))
+        for path, cause in contents.failed.items():
+            error = cause if cause.startswith(path) else f"{path}: {cause}"
+            nothing = Entry("", Claim(path), File(path, Folder(parent_of(path)), 0, time.time()))
+            found.roots.append(Root(path, path, [nothing], name=posixpath.basename(path), errors=[error]))
+        found.roots.sort(key=lambda root: root.path)
+        found.ignored += contents.ignored
+        return [one.path for one in folders] + [one.path for one in files]
 
     def sort_unknown(self, entries: list[Entry]) -> None:
         """An unknown file near a run's own files may well be part of it, unless each checkpoint has one."""

@@ -10,23 +10,23 @@ from dataclasses import replace
 from bridge.model import Attachment, Run
 from bridge.model.redaction import Redactor
 from bridge.parsing import limits
-from bridge.reading.sources import Source
 from bridge.support.words import counted, listed, size_text
 
 _STEP_COLUMN = "step"
 
 
-def add_media(run: Run, sources: Iterable[Source]) -> None:
-    """`run` is not redacted yet."""
-    redactor = Redactor(run.params)
+def add_media(run: Run, logs: Iterable[Iterable[Attachment]], redactor: Redactor) -> None:
+    """`run` is not redacted yet. The earliest of `logs` comes first."""
     taken = {name for series in run.metrics.values() for name in (series.key, series.chart_key, series.step_key)}
     media: list[Attachment] = []
-    for (kind, key), logged in sorted(_still_valid(sources).items()):
+    for (kind, key), logged in sorted(_still_valid(logs).items()):
         name = redactor.key(key)
         while name in taken:  # a tracker has one chart for a key
             name += f"_{kind}"
         taken.add(name)
-        if kind == "table":
+        if logged[0].path:
+            media.append(_stored_table(name, logged[0], redactor))
+        elif kind == "table":
             media.append(_one_table(name, logged, redactor, run))
         else:
             media += (replace(one, key=name) for one in logged)
@@ -34,17 +34,25 @@ def add_media(run: Run, sources: Iterable[Source]) -> None:
     run.attachments += _within_budget(sorted(media, key=lambda one: (one.time, one.step, one.key, one.md5)), run)
 
 
-def _still_valid(sources: Iterable[Source]) -> dict[tuple[str, str], list[Attachment]]:
+def _still_valid(logs: Iterable[Iterable[Attachment]]) -> dict[tuple[str, str], list[Attachment]]:
     """As with a curve, a later file replaces a key from the step on at which it takes that up."""
     found: dict[tuple[str, str], list[Attachment]] = {}
-    for source in sorted(sources, key=lambda source: source.facts.started or 0):
+    for attachments in logs:
         later = defaultdict(list)
-        for attachment in dict.fromkeys(source.facts.attachments):
+        for attachment in dict.fromkeys(attachments):
             later[attachment.kind, attachment.key].append(attachment)
         for name, logged in later.items():
             first = min(one.step for one in logged)
             found[name] = [one for one in found.get(name, ()) if one.step < first] + logged
     return found
+
+
+def _stored_table(key: str, stored: Attachment, redactor: Redactor) -> Attachment:
+    """An artifact has no steps, and keeps its shape and place."""
+    table = json.loads(stored.read())
+    columns = list(map(redactor.key, table["columns"]))
+    rows = [redactor.row(key, columns, cells) for cells in table["data"]]
+    return replace(Attachment.table(key, columns, rows, 0, 0.0), path=redactor.path(stored.path or ""))
 
 
 def _one_table(key: str, logged: list[Attachment], redactor: Redactor, run: Run) -> Attachment:

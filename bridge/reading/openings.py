@@ -23,14 +23,16 @@ from bridge.model.points import is_curve
 from bridge.model.redaction import redacted_params
 from bridge.model.settings import canonical, settings_of
 from bridge.parsing import hints, limits
-from bridge.parsing.files import Beginning, is_url, parent_of, upwards
+from bridge.parsing.files import Beginning, File, Folder, is_url, parent_of, upwards
 from bridge.reading.claims import Entry
+from bridge.recorded import Listed
 from bridge.support.cache import Cache
 from bridge.support.digests import digest, short
 
 _FIRST_LOOK_BYTES = 2048
 _POINTS, _CURVES, _SAMPLED_CURVES = 6, 24, 3
 _DEEPEST_OUTPUT = 4
+_RECORDED_ROWS = 2000
 _CHANGES_ON_RESUME = re.compile(r"epoch|iter|step|resum|load|restore|checkpoint|ckpt|start|name|date|time")
 _OUTPUT = frozenset(
     {"out", "output", "save", "log", "logs", "logging", "logdir", "work", "tb", "tensorboard", "run", "exp"}
@@ -93,8 +95,15 @@ class Openings:
         """With such a sample of its first training."""
         return self._remembered("console", entry, lambda: _with_few_curves(_first_job(entry)), _first_and_round)
 
+    def recorded(self, run: Listed) -> Opening:
+        """With such a sample of its first rows."""
+        file = File(run.path, Folder(run.folder), run.size, stamp=run.stamp)
+        return self._looked_at("recorded", file, lambda: _with_few_curves(_first_rows(run)), _first_and_round)
+
     def _remembered(self, what: str, entry: Entry, read: Callable[[], Facts], points: Chooser) -> Opening:
-        file = entry.file
+        return self._looked_at(what, entry.file, read, points)
+
+    def _looked_at(self, what: str, file: File, read: Callable[[], Facts], points: Chooser) -> Opening:
         if (what, file.path) not in self._seen:
             key, stamp = digest(what, file.path, length=32), digest(registry.installed().version, file.stamp)
             stored = self._cache.get(key, stamp) if self._cache else None
@@ -151,6 +160,18 @@ def _first_job(entry: Entry) -> Facts:
     return facts
 
 
+def _first_rows(listed: Listed) -> Facts:
+    run = listed.load(_RECORDED_ROWS)[0].run
+    curves = [series for series in run.history.values() if not series.summary]
+    # A relative path is from where the script ran, which is where its tracker made its store.
+    outputs = [value for key, value in run.params.items() if _names_an_output(key) and isinstance(value, str)]
+    return Facts(format=listed.tracker, series=curves, started=run.started or None, job=Job(outputs=outputs))
+
+
+def _names_an_output(key: str) -> bool:
+    return hints.has(key, _OUTPUT) and hints.has(key, _FOLDER)
+
+
 def _with_few_curves(facts: Facts) -> Facts:
     """The longest losses, and a gradient's norm: a printed loss may be a mean."""
     curves = sorted(filter(is_measured, facts.series), key=lambda one: (-len(one), len(one.key), one.key))
@@ -196,7 +217,7 @@ def _summary(facts: Facts, which: Chooser) -> dict[str, Any]:
         for key, value in settings_of(params).items()
         if not _CHANGES_ON_RESUME.search(key.lower())
     }
-    outputs = (value for key, value in params.items() if hints.has(key, _OUTPUT) and hints.has(key, _FOLDER))
+    outputs = (value for key, value in params.items() if _names_an_output(key))
     return {
         "keys": [short(series.key) for series in facts.series if is_curve(series.key)],
         "curves": [(short(one.key), one.steps.tolist(), one.values.tolist(), one.times.tolist()) for one in parts],

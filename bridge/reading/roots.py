@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from bridge.adapters import Claim, Role, registry
@@ -12,6 +12,7 @@ from bridge.model import Ignored
 from bridge.parsing.files import File, parent_of, upwards
 from bridge.reading.claims import Entry
 from bridge.reading.walk import resolved
+from bridge.recorded import Listed
 from bridge.support.digests import digest
 
 _A_COLLECTION = 3
@@ -28,6 +29,8 @@ class ChosenFiles:
     left_out: list[Ignored] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
     """Globs."""
+    globs: Sequence[str] = ()
+    """As they were given, for a recorded run's files."""
 
 
 @dataclass(eq=False)
@@ -46,6 +49,8 @@ class Root:
     explain: bool = False
     """Reading is to say what each file gave."""
     files: ChosenFiles = field(default_factory=ChosenFiles)
+    recorded: list[Listed] = field(default_factory=list)
+    """The same training as a tracker has it. A root without `entries` has nothing else."""
 
     @property
     def is_file(self) -> bool:
@@ -80,13 +85,14 @@ class Root:
 
     @property
     def modified(self) -> float:
-        return max(entry.file.modified for entry in self.entries)
+        return max([entry.file.modified for entry in self.entries] + [run.modified for run in self.recorded])
 
     @property
     def fingerprint(self) -> str:
         stamps = sorted((entry.file.path, entry.file.stamp) for entry in self.entries)
         stamps += [(name, file.stamp) for name, file in (self.files.named | self.files.auto).items()]
         stamps += [(one.path, one.reason) for one in self.files.left_out]
+        stamps += [(run.path, run.stamp) for run in self.recorded]
         return digest(registry.installed().version, stamps, self.errors)
 
 

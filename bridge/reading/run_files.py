@@ -54,7 +54,7 @@ class _Checked:
         return data
 
 
-def add_files(run: Run, chosen: ChosenFiles) -> None:
+def add_files(run: Run, chosen: ChosenFiles, redactor: Redactor, wording: str = "--files left out") -> None:
     """`run` is not redacted yet."""
     left_out, starts = list(chosen.left_out), dict[str, tuple[File, int]]()
     for files, budget in ((chosen.named, limits.NAMED_FILES), (chosen.auto, limits.AUTO_FILES)):
@@ -72,7 +72,7 @@ def add_files(run: Run, chosen: ChosenFiles) -> None:
                 starts[name], number, total = (file, file.size - size), number + 1, total + size
 
     secrets = {file.path: secrets_among(_settings_in(file)) for file, _ in starts.values()}
-    of_the_run = Redactor(run.params, known=set[str]().union(*secrets.values()))
+    of_the_run = redactor.knowing(set[str]().union(*secrets.values()))
     for name, (file, start) in starts.items():
         content = _Content(file, start, FileRedactor(of_the_run, secrets[file.path]))
         try:
@@ -81,7 +81,7 @@ def add_files(run: Run, chosen: ChosenFiles) -> None:
         except (OSError, FormatError) as error:
             left_out.append(Ignored(name, cause_of(error), lost=True))
             run.growing |= isinstance(error, OSError)  # so that the next sync tries again
-    _say(left_out, run)
+    _say(left_out, run, wording)
     run.notes += [f"--files {glob} matches no file" for glob in chosen.unmatched]
 
 
@@ -93,9 +93,9 @@ def _settings_in(file: File) -> dict[str, Param]:
     return {}
 
 
-def _say(left_out: list[Ignored], run: Run) -> None:
+def _say(left_out: list[Ignored], run: Run, wording: str) -> None:
     names = defaultdict(list)
     for one in left_out:
         names[one.lost, one.reason].append(one.path)
     for (is_lost, reason), paths in names.items():
-        (run.warnings if is_lost else run.notes).append(f"--files left out {listed(sorted(paths), 3)}: {reason}")
+        (run.warnings if is_lost else run.notes).append(f"{wording} {listed(sorted(paths), 3)}: {reason}")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from bridge.adapters import Role
 from bridge.model import Ignored
@@ -34,12 +35,18 @@ def is_console_log(file: File) -> bool:
     return file.suffix in CONSOLE_SUFFIXES or (file.suffix == ".txt" and hints.has(file.stem, _CONSOLE_WORDS))
 
 
+def named_by(globs: Sequence[str]) -> Callable[[str], Any]:
+    """A glob that names a folder takes all that is in it."""
+    return path_matcher([one for glob in globs if glob != AUTO for one in (glob, f"{glob.rstrip('/')}/*")])
+
+
 def list_files(roots: Sequence[Root], every_root: Sequence[Root], globs: Sequence[str], exclude: Sequence[str]) -> None:
     """Fills in `files` of each of `roots`."""
     homes, sharing = {root.home for root in every_root}, Counter(root.folder for root in every_root)
     for root in roots:
-        walk = _FolderWalk(root, homes, globs, exclude, is_shared=root.is_file and sharing[root.folder] > 1)
-        walk.fill_in()
+        root.files.globs = globs
+        if root.entries:
+            _FolderWalk(root, homes, globs, exclude, is_shared=root.is_file and sharing[root.folder] > 1).fill_in()
 
 
 class _FolderWalk(Walk):
@@ -52,7 +59,7 @@ class _FolderWalk(Walk):
         super().__init__(lambda name: True, exclude, lambda path, reason: None)
         self._root, self._top, self._homes, self._is_shared = root, root.folder.rstrip("/"), homes, is_shared
         self._is_auto, self._globs = AUTO in globs, [glob for glob in globs if glob != AUTO]
-        self._is_named = path_matcher([*self._globs, *(f"{glob.rstrip('/')}/*" for glob in self._globs)])
+        self._is_named = named_by(globs)
         self._entries = {entry.file.path: entry for entry in root.entries}
         self._checkpoints = {entry.claim.checkpoint for entry in root.entries} - {self._top, None}
         self._real_top = os.path.realpath(self._top)

@@ -10,12 +10,13 @@ from bridge.reading.timeline import Timeline
 
 def add_status(run: Run, timeline: Timeline, extra: list[Source], used: list[Source]) -> None:
     """`used` has the timeline's sources and `extra`, the most trusted first."""
+    run.says_finished = any(source.facts.finished for source in used)
     job = next((source.facts.job for source in used if source.facts.job), None)
     if exit := _last_exit(timeline, used):
         run.status, run.tags = exit.status, run.tags | exit.tags()
     elif _unfinished(timeline, extra):
         run.status = "killed" if job and not job.is_last else "running"
-    elif job and job.is_live and not any(source.facts.finished for source in used):
+    elif job and job.is_live and not run.says_finished:
         # A job script may sync as its last line, so a fresh log alone takes no end from files that show none.
         is_all_there_is = any(source.facts.job for source in timeline.sources)
         run.status = "running" if is_all_there_is or timeline.restarts else "finished"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import fnmatch
-import glob
 import os
 import posixpath
 import re
@@ -18,6 +17,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from bridge import recorded
 from bridge.model import Ignored
 from bridge.parsing.files import SETTLE_SECONDS, File, Folder, filesystem, is_url, parent_of, upwards
 
@@ -26,7 +26,6 @@ _TOOLS = re.compile(
     r"|site-packages|mlartifacts|lost\+found"
 )
 _HIDDEN_COPY = re.compile(r"\._.*|\..*\..*\.\w{6}")  # macOS's shadow files and rsync's partial ones
-_WANDB_RUN = re.compile(r"(offline-)?run-\d{8}_\d{6}-\w+|latest-run")
 _NUMBERED = re.compile(r"[^\W\d_]*\d[^\W_]*")
 _MANY_NAMES = 500
 _PARENTS_LISTED = 2
@@ -58,6 +57,8 @@ class Walk:
     """Told the path of each thing that does not look like part of a run, and why."""
     ignored: list[Ignored] = field(default_factory=list)
     unreadable: list[tuple[File, OSError]] = field(default_factory=list)
+    stores: list[Folder] = field(default_factory=list)
+    """The folders that are a tracker's own. It does not go into them."""
 
     def __post_init__(self) -> None:
         self._excluded = path_matcher([one for one in self.exclude if not one.startswith("/")])
@@ -78,19 +79,9 @@ class Walk:
         return False
 
     def _is_trackers(self, folder: Folder) -> bool:
-        """W&B's folders link to event files, and MLflow's hold copies of checkpoints, which would be found twice."""
-        if folder.name == "mlruns":
-            if is_url(folder.path) or next(glob.iglob(f"{glob.escape(folder.path)}/*/*/"), None):
-                self.ignored.append(Ignored(folder.path, "MLflow's own store is not read", lost=True))
-            return True
-        if not _WANDB_RUN.fullmatch(folder.name):
-            return False
-        together = folder.parent.name == "wandb"
-        if together or "files" in folder.names or any(name.endswith(".wandb") for name in folder.names):
-            path = folder.parent.path if together else folder.path
-            self.ignored.append(Ignored(path, "W&B's own run folders are not read", lost=True))
-            return True
-        return False
+        if found := recorded.is_store(folder):
+            self.stores.append(folder)
+        return found
 
     def _folder(self, path: str, names: Collection[str], above: Folder | None) -> Folder:
         # Every file keeps its folders alive, and takes them along to a worker.
@@ -134,7 +125,7 @@ class Walk:
                     self.unreadable.append((File(path, above, 0, time.time()), error))
                 continue
             folder = self._folder(path, entries, above)
-            for name in [] if path != top and self._is_trackers(folder) else sorted(entries):
+            for name in [] if self._is_trackers(folder) else sorted(entries):
                 inner, entry = prefix + name, entries[name]
                 try:
                     if entry.is_dir():
@@ -171,7 +162,7 @@ class Walk:
         entered = {top}
         for path in sorted(names):
             folder = self._folder(path, names[path], folders.get(parent_of(path)))
-            if path == top or (path in entered and not self._is_trackers(folder)):
+            if path in entered and not self._is_trackers(folder):
                 folders[path] = folder
                 entered.update(f"{path}/{name}" for name in names[path])
         for path in sorted(entered & files.keys()):

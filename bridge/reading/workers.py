@@ -77,10 +77,13 @@ class Reader:
 
     def _read(self, root: Root) -> Reading:
         self._bytes += sum(entry.file.size for entry in root.entries if entry.claim.role in _READ_WHOLE)
+        self._bytes += sum(run.size for run in root.recorded)
         # Remote reading mostly waits, and its credentials may live in this process.
         # A lone console log needs little memory but for its points, and a helper would hold those twice more.
         is_a_lone_log = self._roots == 1 and not root.histories
-        if self.jobs == 1 or is_a_lone_log or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
+        # A database's run has no size, and a helper might need its own copy of the database.
+        is_for_here = is_a_lone_log or not all(run.size for run in root.recorded)
+        if self.jobs == 1 or is_for_here or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
             return read_root(root)
         child = self._idle.get()
         try:

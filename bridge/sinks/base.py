@@ -8,7 +8,9 @@ from typing import Any, Literal, Protocol
 
 from bridge.model import Attachment, Param, Series, Status
 from bridge.model.attachment import Kind
+from bridge.model.recording import DataSet
 
+DEFAULT_COLLECTION = "runbridge"
 OWN_PREFIX = "runbridge."
 LOCATION_TAG = "runbridge.location"
 """Holds hex digits only, so it is safe in any search filter."""
@@ -96,6 +98,7 @@ class NewRun:
     """With `status`, a preview of the first Update."""
     group: str | None = None
     """The first Update has it too."""
+    job_type: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,8 @@ class Lineage:
     checkpoint: str | None = None
     """Where the best one is."""
     checkpoint_step: int | None = None
+    data_sets: Sequence[DataSet] = ()
+    """As another tracker had them. They stand for `dataset`."""
 
 
 @dataclass
@@ -138,6 +143,8 @@ class Update:
     """In Markdown. Like the next two, it is None where it is to stay as it is."""
     group: str | None = None
     lineage: Lineage | None = None
+    labels: list[str] | None = None
+    """A recorded run's tags without values. A tag has them too."""
 
 
 class Sink(Protocol):
@@ -155,11 +162,15 @@ class Sink(Protocol):
 
     def collection(self, wanted: Destination) -> str:
         """The experiment or project that a run goes into."""
-        return wanted.project or wanted.experiment or "runbridge"
+        return wanted.project or wanted.experiment or DEFAULT_COLLECTION
 
     def legal_key(self, key: str) -> str:
         """The nearest name that the tracker accepts."""
         return key
+
+    def local_paths(self) -> list[str]:
+        """Optional: the files or folders that are this tracker's store, so that a sync does not read them."""
+        return []
 
     def open(self) -> None:
         """Does the slow part of starting. Creates nothing. May be called again after `close`."""

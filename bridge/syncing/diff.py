@@ -16,7 +16,7 @@ from bridge.identity.state import FORMAT_TAG, STATUS_TAG, is_among
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Attachment, Group, Param, Series, Status
 from bridge.model.ending import EXIT_TAGS, REASON_TAG
-from bridge.model.points import comparable, held, same_values
+from bridge.model.points import comparable, held, lacking, same_values
 from bridge.model.settings import param_text
 from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
 from bridge.pages.sharding_files import sharding_files
@@ -47,8 +47,16 @@ class Position(Enum):
 
 
 class Diff:
-    def __init__(self, disk: DiskRun, tracker: TrackerRun, trust_digests: bool, given_tags: Collection[str]) -> None:
-        """`given_tags` are the keys of the user's own tags."""
+    def __init__(
+        self,
+        disk: DiskRun,
+        tracker: TrackerRun,
+        trust_digests: bool,
+        given_tags: Collection[str],
+        parent_id: str | None,
+    ) -> None:
+        """`given_tags` are the keys of the user's own tags. `parent_id` is that of a recorded run's parent, there."""
+        self.parent_id = parent_id
         self.disk, self.tracker, self.run, self.state = disk, tracker, disk.run, tracker.stored_state
         self.limits, self._trusts_digests = tracker.limits, trust_digests
         self.trusted = self.state if trust_digests and self.state and not self.state.pending else None
@@ -146,7 +154,7 @@ class Diff:
             if self.only_grew and not series.summary:
                 masks[key] = np.arange(len(series)) >= self._counts_sent.get(short(key), 0)
             else:
-                masks[key] = ~held(series, self.stored.get(key))
+                masks[key] = lacking(series, self.stored.get(key))
         return {key: mask for key, mask in masks.items() if mask.any()}
 
     @property
@@ -162,7 +170,7 @@ class Diff:
     @cached_property
     def summary(self) -> dict[str, float]:
         """The totals that a tracker with a summary lacks, by their names there."""
-        lacking = {}
+        absent = {}
         for key, series in self.run.metrics.items():
             name, value = self.metric_names.of[key], series.values[-1:]
             if self.limits.chart_names and series.summary:
@@ -171,8 +179,8 @@ class Diff:
                 if stored is None or not (
                     self.says_less or same_values(comparable(value), comparable(np.array([stored])), precision)[0]
                 ):
-                    lacking[name] = float(value[0])
-        return lacking
+                    absent[name] = float(value[0])
+        return absent
 
     def fitted(self, value: Param, limit: int | None) -> Param:
         return cut(value if self.limits.typed_values else param_text(value), limit)
@@ -308,11 +316,22 @@ class Diff:
         wanted, mark, there = self.run.group, self.state and self.state.group, self.tracker.run.group
         if wanted is None or self.limits.groups is None:
             return None
+        if (
+            self.limits.groups == "parent"
+            and wanted.recorded_as
+            and not (wanted.recorded_as == "parent" and self.parent_id)
+        ):
+            return None
         if mark == mark_of(wanted):
             return wanted if self.trusted is None and not there else None
-        if wanted.folder is None:
+        if wanted.is_given:
             return wanted
         return wanted if (not mark and not there) or (has_moved and is_recorded(mark or None)) else None
+
+    @property
+    def lacks_its_parent(self) -> bool:
+        group = self.run.group
+        return bool(group and group.recorded_as == "parent" == self.limits.groups and not self.parent_id)
 
     def notes(self) -> list[str]:
         """What this tracker has no place for."""

@@ -31,6 +31,7 @@ from bridge.sinks import RemoteRun, Sink
 from bridge.sinks.registry import load_sinks
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
+from bridge.syncing.collections import collection_for
 from bridge.syncing.connection import Connection
 from bridge.syncing.folder import FolderSync, Outcome
 from bridge.syncing.unchanged import Brief, Settled, Unchanged
@@ -68,6 +69,14 @@ class _Job:
         self.settled.runs, self.waiting = [(brief, failure) for brief, _ in self.settled.runs], {}
 
 
+def _parents_first(groups: list[list[_Job]]) -> list[list[list[_Job]]]:
+    """A nested run needs the id that its parent has got on the tracker."""
+    by_depth = defaultdict(list)
+    for group in groups:
+        by_depth[max((run.depth for run in group[0].root.recorded), default=0)].append(group)
+    return [by_depth[depth] for depth in sorted(by_depth)]
+
+
 class _Pass:
     """First each folder that can be decided alone; then those that may have moved; then the overwritten runs."""
 
@@ -83,7 +92,8 @@ class _Pass:
         with contextlib.ExitStack() as stack:
             self.cache = stack.enter_context(contextlib.closing(Cache(read_only=not self.writes)))
             self.unchanged = Unchanged(self.cache, options)
-            survey = Survey(options, None if options.force else self.cache)
+            stores = [path for sink in self.sinks for path in getattr(sink, "local_paths", list)()]
+            survey = Survey(options, None if options.force else self.cache, stores)
             if options.run_id and (len(survey.roots) != 1 or len(self.sinks) != 1):
                 raise UsageError(f"--run-id needs one run and one tracker; found {len(survey.roots)} folders with runs")
             self.names = survey.names
@@ -97,7 +107,8 @@ class _Pass:
             jobs = [job for group in groups for job in group]
             self.progress.begin(len(groups))
 
-            self.reader.each(self._first_look, groups, self._open_connections if groups else lambda: None)
+            for generation in _parents_first(groups):
+                self.reader.each(self._first_look, generation, self._open_connections)
             waiting = [group for group in groups if any(job.waiting for job in group)]
             self._find_moves(waiting, jobs)
             self.reader.each(lambda group: self._settle([job for job in group if job.waiting]), waiting)
@@ -121,7 +132,7 @@ class _Pass:
             if settled := self.unchanged.remembered(job.root, job.connection):
                 job.settled, job.recalled = settled, True
                 self.saw_run |= bool(settled.runs)
-                for brief, _ in settled.runs:
+                for brief, _ in settled.runs if job.root.entries else ():
                     self.names.own(brief.name, job.root)
                 try:
                     job.recalled = self.unchanged.still_holds(settled, job.root, job.connection)
@@ -149,13 +160,14 @@ class _Pass:
         if not any(job.waiting for job in group):
             self.progress.folder_done()
 
-    def _by_collection(self, job: _Job, disks: list[DiskRun]) -> dict[str, list[DiskRun]]:
+    def _by_collection(self, job: _Job, disks: list[DiskRun]) -> list[tuple[str, list[DiskRun]]]:
+        """A recorded run that is none of the folder's own is dealt with apart."""
         grouped = defaultdict(list)
         for disk in disks:
             job.connection.open()
             wanted = destination_of(self.options, job.root, disk.run.destination)
-            grouped[job.connection.sink.collection(wanted)].append(disk)
-        return grouped
+            grouped[collection_for(disk, wanted, job.connection, self.cache), disk.location].append(disk)
+        return [(collection, members) for (collection, _), members in grouped.items()]
 
     def _outcomes(self, job: _Job, disks: list[DiskRun]) -> dict[DiskRun, Outcome]:
         connection, options, folders, failure = job.connection, self.options, list[FolderSync](), None
@@ -164,7 +176,7 @@ class _Pass:
         request = Request(self.began, self.folders, self.moves.get(connection), force, options.run_id)
         job.waiting = {}
         try:
-            for collection, members in self._by_collection(job, disks).items():
+            for collection, members in self._by_collection(job, disks):
                 listing = connection.listing(collection)
                 folder = FolderSync(connection, listing, members, options, request, self.progress.points_sent)
                 folders.append(folder)
@@ -187,7 +199,7 @@ class _Pass:
 
         def offers_for(job: _Job, disks: list[DiskRun]) -> list[moves.Offer]:
             found: list[moves.Offer] = []
-            for collection, members in self._by_collection(job, disks).items():
+            for collection, members in self._by_collection(job, [one for one in disks if not one.is_only_recorded]):
                 candidates = job.waiting.get(collection, frozenset()) - taken[job.connection]
                 found += moves.offers(members, candidates, job.connection.listing(collection), self.folders)
             return found

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from bridge.commands.options import Options
 from bridge.commands.results import Action
 from bridge.errors import KeyDeletedError, TerminalError
+from bridge.identity import recorded
+from bridge.identity.aligning import aligned
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.moves import Moves
@@ -39,6 +41,7 @@ class Outcome:
     run_id: str | None = None
     url: str | None = None
     seal: str | None = None
+    collection: str | None = None
     points: int = 0
     warnings: list[str] = field(default_factory=list)
     news: list[str] = field(default_factory=list)
@@ -86,7 +89,7 @@ class FolderSync:
                 if isinstance(verdict, Wait):
                     return verdict
                 if disk not in self.done:
-                    outcome = self.begun.setdefault(disk, Outcome())
+                    outcome = self.begun.setdefault(disk, Outcome(collection=self.listing.collection))
                     try:
                         (self._verify if self.options.command == "verify" else self._sync)(disk, verdict, outcome)
                     except TerminalError as error:
@@ -110,7 +113,17 @@ class FolderSync:
             case LoggedLive(tracker):
                 outcome.at(tracker.listed)
                 link, advice = tracker.listed.url, f"--run-id {tracker.id} fills its gaps"
-                outcome.skip(f"the framework's own logger already sent this run ({link}); {advice}")
+                is_its_own = disk.run.recording and disk.run.recording.id == tracker.id
+                how = (
+                    "the tracker has this run under its own id"
+                    if is_its_own
+                    else "the framework's own logger already sent this run"
+                )
+                outcome.skip(f"{how} ({link}); {advice}")
+
+    def _diff(self, disk: DiskRun, tracker: TrackerRun, trust_digests: bool) -> Diff:
+        parent_id = recorded.parent_there(disk, self.listing)
+        return Diff(aligned(disk, tracker), tracker, trust_digests, self.options.tags, parent_id)
 
     def _update(
         self,
@@ -121,8 +134,7 @@ class FolderSync:
         outcome: Outcome,
         key: str | None = None,
     ) -> None:
-        options = self.options
-        diff = Diff(disk, tracker, not options.force, options.tags)
+        options, diff = self.options, self._diff(disk, tracker, trust_digests=not self.options.force)
         plan = make_plan(diff, self.request.began, moved, disk.run.name if options.name else None)
         self._lacking[disk] = plan.points + len(plan.attachments)
         outcome.points = max(outcome.points, plan.points)
@@ -137,24 +149,32 @@ class FolderSync:
         try:
             unsealed = diff.state and diff.state.pending and not diff.says_less
             if self.connection.writes and (plan.update or plan.marks or unsealed):
-                self._write(disk, tracker, plan, outcome, key)
+                self._write(diff, plan, outcome, key)
         except KeyDeletedError:
             outcome.skip(_DELETED)
         finally:
             if run_id := outcome.run_id or (plan.after.key if outcome.action == "skipped" else None):
                 self.connection.sent.remember(self.listing.collection, run_id, disk, plan.after)
         outcome.losses = plan.losses
+        if outcome.run_id:
+            self.listing.expect_recorded(disk.recorded, outcome.run_id)
+        if self.connection.writes and diff.lacks_its_parent:
+            outcome.notes.append("its parent run is not on the tracker")
+            outcome.seal = None  # so that the next sync looks again
         for old in supersedes if outcome.run_id and self.connection.writes else ():
             self.superseded.setdefault(old.id, (old.listed, str(outcome.run_id)))
 
-    def _write(self, disk: DiskRun, tracker: TrackerRun, plan: Plan, outcome: Outcome, key: str | None) -> None:
+    def _write(self, diff: Diff, plan: Plan, outcome: Outcome, key: str | None) -> None:
         def progress(points: int) -> None:
             self.on_points(points)
             self.connection.check_stop()
 
+        disk, tracker = diff.disk, diff.tracker
         sink, listing, run = self.listing.sink, self.listing, tracker.run
         groups, update = self.connection.groups(listing), plan.update
-        if update and plan.group:
+        if update and plan.group and plan.group.recorded_as and sink.limits.groups == "parent":
+            update.group = diff.parent_id
+        elif update and plan.group:
             search_has_moved = plan.group.folder and tracker.stored_state and is_recorded(tracker.state.group)
             update.group = groups.reference(plan.group, update, run.group if search_has_moved else None)
         listing.outdate(disk.location)
@@ -174,7 +194,7 @@ class FolderSync:
             deleted = " (it was deleted)" if isinstance(verdict, Deleted) else ""
             outcome.differences = [f"the run is missing from the tracker{deleted}"]
             return
-        diff = Diff(disk, verdict.run, False, self.options.tags)
+        diff = self._diff(disk, verdict.run, trust_digests=False)
         outcome.at(verdict.run.listed)
         outcome.differences, outcome.warnings = verify.differences(diff), verify.extras(diff)
         outcome.notes = verify.not_compared(diff) + diff.notes()

@@ -32,7 +32,7 @@ def _key_of(group: Group) -> str:
 
 
 def mark_of(group: Group) -> str:
-    return (_RECORDED if group.folder else _GIVEN) + short(_key_of(group))
+    return (_GIVEN if group.is_given else _RECORDED) + short(_key_of(group))
 
 
 def is_recorded(mark: str | None) -> bool:

@@ -21,6 +21,7 @@ from bridge.identity.state import (
 from bridge.identity.tracker_run import SIZE_LIMITS
 from bridge.model import Attachment, Group, Run
 from bridge.model.points import count, held, last_step
+from bridge.model.recording import LABELS_TAG
 from bridge.model.redaction import MASK
 from bridge.pages.description import description
 from bridge.pages.sharding_files import ARRAYS_FILE
@@ -35,6 +36,7 @@ from bridge.syncing.overflow import PARAMS_FILE
 from bridge.syncing.times import Clock, anchor_for
 
 _MOST_REMEMBERED = 16
+_MOST_RECORDED = 6
 _STEP_IN_A_NAME = re.compile(r"(?:checkpoint|step)[-_=]?(\d{1,15})(?!\d)")
 
 
@@ -85,6 +87,7 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     marks, base = _relocated(diff, base) if moved or not old else ({}, base)
     marks |= diff.name_records | dict.fromkeys(diff.outdated_tags)
     base = base.model_copy(update={"anchor": anchor_for(diff.disk, old), "limits": _limits_met(diff)})
+    base.recorded = list(dict.fromkeys(base.recorded + diff.disk.recorded))[-_MOST_RECORDED:]
     update = _update(diff, base, given_name)
     after = _state_after(diff, base, update, given_name)
     group, attachments = diff.group_to_join(has_moved=LOCATION_TAG in marks), diff.lacking_attachments
@@ -93,9 +96,10 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     tags = update.tags.keys() - (diff.later_tags if diff.trusted else set())
     sends = points or update.params or tags or update.files or update.name or attachments or group
     wrong_status = diff.trusted is None and diff.tracker.run.status != update.status
-    needed = bool(sends or wrong_status or old is None or old.status != diff.status)
+    needed = bool(sends or wrong_status or old is None or old.status != diff.status or old.recorded != base.recorded)
     # These say nothing that the run does not say otherwise, so they alone are no reason to write to it.
-    if (needed or diff.trusted is None) and not diff.says_less and not diff.tracker.foreign:
+    # A recorded run's notes and data sets are its own.
+    if (needed or diff.trusted is None or diff.disk.recorded) and not diff.says_less and not diff.tracker.foreign:
         _add_description(diff, update, after)
         _add_lineage(diff, update, after)
         needed |= bool(update.description or update.lineage)
@@ -104,7 +108,7 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     before.open_step = base.open_step if after.open_step is None else after.open_step
     if update.description:
         before.described = [_description_digest(diff.tracker.run.description), *after.described]
-    losses = _left_out(diff.files.wanted, diff.files.trouble)
+    losses = diff.disk.losses + _left_out(diff.files.wanted, diff.files.trouble)
     losses += _left_out({one.key for one in diff.attachments.wanted}, diff.attachments.trouble)
     return Plan(
         marks,
@@ -125,7 +129,8 @@ def _description_digest(text: str | None) -> str:
 
 
 def _add_description(diff: Diff, update: Update, after: State) -> None:
-    text, there = description(diff.run, diff.status), _description_digest(diff.tracker.run.description)
+    notes, there = diff.run.recording and diff.run.recording.notes, _description_digest(diff.tracker.run.description)
+    text = cut(notes, diff.limits.tag_chars) if notes else description(diff.run, diff.status)
     if there in (after.described or [_description_digest(None)]):
         after.described = [_description_digest(text)]
         update.description = None if there in after.described else text
@@ -136,8 +141,9 @@ def _add_lineage(diff: Diff, update: Update, after: State) -> None:
     base_model, dataset = (str(run.tags.get(tag, "")) or None for tag in ("base_model", "dataset"))
     best = None if diff.status == "running" else run.best_checkpoint  # until the end, a better one may follow
     step = _STEP_IN_A_NAME.search(posixpath.basename(best or ""))
-    lineage = Lineage(run.name, base_model, dataset, best, int(step[1]) if step else None)
-    if (base_model or dataset or best) and after.lineage != (digest := short(base_model, dataset, best)):
+    data_sets = run.recording.data_sets if run.recording else []
+    lineage = Lineage(run.name, base_model, dataset, best, int(step[1]) if step else None, data_sets)
+    if (base_model or dataset or best) and after.lineage != (digest := short(base_model, dataset, best, *data_sets)):
         update.lineage, after.lineage = lineage, digest
 
 
@@ -185,7 +191,7 @@ def _update(diff: Diff, state: State, given_name: str | None) -> Update:
         name=given_name if diff.tracker.id and given_name and short(given_name) != state.name else None,
     )
     update.repairs = frozenset(name for name, how in diff.attachments.lacks.items() if how != "missing")
-    if diff.tracker.id and _has_better_name(run, diff.tracker.run, was_given=bool(state.name)):
+    if diff.tracker.id and (_has_better_name(run, diff.tracker.run, bool(state.name)) or _was_renamed(diff, state)):
         update.name = run.name
     update.tables = [ARRAYS_FILE] if ARRAYS_FILE in update.files else []
     for key, mask in diff.missing.items():
@@ -204,7 +210,15 @@ def _update(diff: Diff, state: State, given_name: str | None) -> Update:
     sent = state.tags if diff.trusted or state.pending else []
     changed = [key for key in diff.changed_tags if not is_among(short(key, diff.tags[key]), sent)]
     update.tags |= {key: diff.tags[key] for key in diff.missing_tags + changed}
+    if run.recording and LABELS_TAG in update.tags:
+        update.labels = run.recording.labels
     return update
+
+
+def _was_renamed(diff: Diff, state: State) -> bool:
+    """On the tracker that recorded it."""
+    is_another = diff.disk.is_only_recorded and state.recorded_name not in (None, short(diff.run.name))
+    return is_another and not state.name and not diff.says_less
 
 
 def _has_better_name(run: Run, remote: RemoteRun, was_given: bool) -> bool:
@@ -237,6 +251,7 @@ def _state_after(diff: Diff, state: State, update: Update, given_name: str | Non
     if diff.position is Position.AHEAD and state.locations[-1:] == [disk.location]:
         after.machine = this_machine()
     after.tags = _tag_digests(diff.tags)
+    after.recorded_name = short(run.name) if disk.is_only_recorded else state.recorded_name
     after.settings, after.facts = _with_last(state.settings, disk.settings_digest), run.origin.facts
     after.sample, after.first_logged = disk.sample, run.first_logged | state.first_logged
     after.ends, after.points = disk.ends, sum(disk.counts.values())

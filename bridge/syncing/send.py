@@ -11,6 +11,7 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.state import IDENTITY_TAGS, state_of
 from bridge.model import Attachment
+from bridge.model.recording import JOB_TYPE_TAG
 from bridge.sinks import NewRun, RemoteRun, Sink, Update
 from bridge.sinks.base import LOCATION_TAG
 from bridge.support.words import cause_of
@@ -25,10 +26,16 @@ def create(
     """Takes the first free key. `known` are the ids of other runs. Raises KeyDeletedError for a deleted run."""
     assert plan.update
     sink, run, update = listing.sink, disk.run, plan.update
+    source, job_type = (
+        (run.recording and run.recording.program) or run.path,
+        str(run.tags.get(JOB_TYPE_TAG, "")) or None,
+    )
     for key in keys:
         plan.before.key = plan.after.key = key
         tags = {name: value for name, value in plan.opening_tags().items() if name in IDENTITY_TAGS and value}
-        new = NewRun(key, run.name, update.started, tags, run.path, run.owner, update.status, plan.points, update.group)
+        new = NewRun(
+            key, run.name, update.started, tags, source, run.owner, update.status, plan.points, update.group, job_type
+        )
         try:
             created = sink.create(listing.collection, new)
             break

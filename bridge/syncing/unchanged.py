@@ -9,6 +9,7 @@ from bridge.commands.survey import aged, destination_of
 from bridge.identity.state import seal_of
 from bridge.model import Ignored, Run, Status
 from bridge.reading.roots import Root
+from bridge.sinks.base import DEFAULT_COLLECTION
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 from bridge.syncing.connection import Connection
@@ -27,10 +28,12 @@ class Brief:
     notes: list[str] = field(default_factory=list)
     destination: dict[str, str] = field(default_factory=dict)
     growing: bool = False
+    is_recorded: bool = False
 
     @classmethod
     def of(cls, run: Run) -> Brief:
-        return cls(**{name: getattr(run, name) for name in cls.__dataclass_fields__})
+        fields = {name: getattr(run, name) for name in cls.__dataclass_fields__ if name != "is_recorded"}
+        return cls(**fields, is_recorded=run.recording is not None)
 
 
 @dataclass
@@ -72,6 +75,8 @@ class Unchanged:
         for brief, outcome in settled.runs:
             connection.open()
             collection = connection.sink.collection(destination_of(self._options, root, brief.destination))
+            if collection == DEFAULT_COLLECTION and brief.is_recorded:  # it may have gone to its own
+                collection = outcome.collection or collection
             run = connection.listing(collection).by_id.get(str(outcome.run_id))
             gone_silent = aged(self._options, brief.status, brief.modified) != brief.status
             if run is None or seal_of(run) != outcome.seal or gone_silent:

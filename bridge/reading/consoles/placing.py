@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from bridge.model import Series
@@ -14,8 +13,8 @@ from bridge.parsing.files import upwards
 from bridge.reading import neighbours
 from bridge.reading.belongings import Belongings
 from bridge.reading.claims import Entry
-from bridge.reading.consoles.likeness import are_alike, at_common_steps
 from bridge.reading.consoles.twins import launch_of, launch_order
+from bridge.reading.curve_index import CurveIndex
 from bridge.reading.neighbours.pairs import NEAR, Pair, are_trials
 from bridge.reading.openings import Opening, Openings, path_digest, reads_beginnings
 from bridge.reading.roots import Root
@@ -24,7 +23,6 @@ from bridge.reading.walk import resolved
 from bridge.support.digests import short
 
 _MOST_TRIED = 20
-_COARSEST_ROUNDING = 0.006
 
 
 def place_consoles(entries: list[Entry], roots: list[Root], openings: Openings) -> list[Root]:
@@ -102,7 +100,7 @@ class _Placing:
     def by_points(self, logs: list[Root]) -> dict[Root, Root]:
         logs = [log for log in logs if self._near(log) and self._curves(log)]
         near = {root for folder in {log.folder: log for log in logs}.values() for root in self._near(folder)}
-        index = _Index((root, curve) for root in near for curve in self._samples(root))
+        index = CurveIndex((root, curve) for root in near for curve in self._samples(root))
         homes = {}
         for log in logs:
             if len(alike := index.roots_like(self._curves(log).values())) == 1:
@@ -175,34 +173,3 @@ def _folders_of(root: Root) -> set[str]:
     """Its own, and those in it that a job may name."""
     inner = (folder for entry in root.entries for folder in (entry.claim.root, entry.claim.checkpoint) if folder)
     return {root.folder, *inner, *(entry.file.folder.path for entry in root.histories)}
-
-
-class _Index:
-    """Finds the curves that may have a printed one's values, without comparing it with each."""
-
-    def __init__(self, curves: Iterable[tuple[Root, Series]]) -> None:
-        self._curves = list(curves)
-        self._at_step: dict[int, list[tuple[float, int]]] = defaultdict(list)
-        for number, (_, curve) in enumerate(self._curves):
-            for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
-                self._at_step[step] += [(value, number)] if value == value else []
-        for points in self._at_step.values():
-            points.sort()
-
-    def roots_like(self, printed: Iterable[Series]) -> set[Root]:
-        """Those that share most points. Runs with one seed share their first ones."""
-        shared = Counter[Root]()
-        for curve in printed:
-            for number, votes in self._votes(curve).most_common(_MOST_TRIED):
-                root, theirs = self._curves[number]
-                if votes > 1 and are_alike(*at_common_steps(curve, theirs)):
-                    shared[root] = max(shared[root], votes)
-        return {root for root, votes in shared.items() if votes == max(shared.values())}
-
-    def _votes(self, curve: Series) -> Counter[int]:
-        votes = Counter[int]()
-        for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
-            points, slack = self._at_step.get(step, []), _COARSEST_ROUNDING * max(abs(value), 0.1)
-            start, end = (bisect_left(points, (bound, 0)) for bound in (value - slack, value + slack))
-            votes.update(number for _, number in points[start:end])
-        return votes

@@ -20,6 +20,8 @@ _KEY_BYTES = 150
 
 def paths_of(attachment: Attachment) -> list[str]:
     """The image grid needs two files, whatever their real format. A name of any other shape hides it."""
+    if attachment.path:
+        return [safe_path(attachment.path)]
     name = safe_path(attachment.key)
     if attachment.kind != "image":
         return [f"tables/{name}.json" if attachment.kind == "table" else f"files/{name}"]

@@ -14,10 +14,11 @@ import numpy as np
 
 from bridge.errors import TerminalError
 from bridge.model import Series, Status
+from bridge.model.recording import DataSet
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import artifacts, library
 from bridge.sinks.mlflow.failures import Batch, NotFoundError, Point, RefusedError, brief, translated
-from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, NewModel, model_filter
+from bridge.sinks.mlflow.lineage import Model, NewModel, fields_and_tags, model_filter
 from bridge.sinks.mlflow.services import Service
 from bridge.sinks.mlflow.uris import is_database
 from bridge.sinks.pace import Pace
@@ -274,11 +275,12 @@ class ClientStore:
                 return (top / name).read_bytes()
             return artifacts.download_with(partial(self._ask, self.client.download_artifacts, run.id), name)
 
-    def add_dataset(self, run_id: str, dataset: Dataset) -> None:
+    def add_dataset(self, run_id: str, data_set: DataSet) -> None:
         from mlflow import entities
 
-        tags = [entities.InputTag(*pair) for pair in TRAINING.items()]
-        self._ask(self.client.log_inputs, run_id, [entities.DatasetInput(entities.Dataset(*dataset), tags)])
+        fields, pairs = fields_and_tags(data_set)
+        tags = [entities.InputTag(*pair) for pair in pairs.items()]
+        self._ask(self.client.log_inputs, run_id, [entities.DatasetInput(entities.Dataset(**fields), tags)])
 
     def models_of(self, run_id: str) -> set[str]:
         run = self._ask(self.client.get_run, run_id)

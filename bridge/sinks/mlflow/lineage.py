@@ -7,22 +7,15 @@ import posixpath
 import re
 from typing import NamedTuple, Protocol
 
+from bridge.model.recording import DataSet
 from bridge.sinks.base import Lineage, RemoteRun
 from bridge.sinks.names import cut
 from bridge.support.digests import digest, short
 
 MODEL_TAG = "runbridge.model"
 """Hex digits, by which a model is found again."""
-TRAINING = {"mlflow.data.context": "training"}
 _NAME_CHARS = 200
 _LOCATION_CHARS = 1000
-
-
-class Dataset(NamedTuple):
-    name: str
-    digest: str
-    source_type: str
-    source: str
 
 
 class Model(NamedTuple):
@@ -38,7 +31,7 @@ class NewModel(NamedTuple):
 
 
 class Store(Protocol):
-    def add_dataset(self, run_id: str, dataset: Dataset) -> None:
+    def add_dataset(self, run_id: str, data_set: DataSet) -> None:
         """Adding it again changes nothing."""
 
     def models_of(self, run_id: str) -> set[str]:
@@ -56,15 +49,23 @@ class Store(Protocol):
     def add_output(self, run_id: str, model_id: str, step: int) -> None: ...
 
 
+def fields_and_tags(data_set: DataSet) -> tuple[dict[str, str], dict[str, str]]:
+    fields = data_set._asdict()
+    context = fields.pop("context")
+    return fields, {"mlflow.data.context": context} if context else {}
+
+
 def model_filter(mark: str) -> str:
     return f"tags.`{MODEL_TAG}` = '{mark}'"
 
 
 def record(store: Store, run: RemoteRun, lineage: Lineage) -> None:
     """May be repeated after an interruption. Before MLflow 3, the first call about a model is refused."""
-    if lineage.dataset:
+    for data_set in lineage.data_sets:
+        store.add_dataset(run.id, data_set)
+    if lineage.dataset and not lineage.data_sets:
         name = cut(lineage.dataset, _NAME_CHARS)
-        store.add_dataset(run.id, Dataset(name, short(lineage.dataset), "code", json.dumps({"tags": {"name": name}})))
+        store.add_dataset(run.id, DataSet(name, short(lineage.dataset), "code", json.dumps({"tags": {"name": name}})))
     if lineage.base_model:
         model = _model(store, run, lineage.base_model, lineage.base_model, made_by=None)
         if model not in store.models_of(run.id):

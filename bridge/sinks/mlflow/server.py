@@ -21,6 +21,7 @@ from urllib.parse import quote, urlsplit
 
 from bridge.errors import FileStoreError, TerminalError
 from bridge.model import Series
+from bridge.model.recording import DataSet
 from bridge.model.redaction import non_finite_text
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import artifacts, rest
@@ -38,7 +39,7 @@ from bridge.sinks.mlflow.client import (
     slimmed,
 )
 from bridge.sinks.mlflow.failures import Batch, InternalError, NotFoundError, Point, RefusedError
-from bridge.sinks.mlflow.lineage import TRAINING, Dataset, Model, NewModel, model_filter
+from bridge.sinks.mlflow.lineage import Model, NewModel, fields_and_tags, model_filter
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -261,13 +262,9 @@ class ServerStore(ClientStore):
             "experiment"
         )
 
-    def add_dataset(self, run_id: str, dataset: Dataset) -> None:
-        self._call(
-            "POST",
-            "runs/log-inputs",
-            run_id=run_id,
-            datasets=[{"dataset": dataset._asdict(), "tags": _pairs(TRAINING)}],
-        )
+    def add_dataset(self, run_id: str, data_set: DataSet) -> None:
+        fields, tags = fields_and_tags(data_set)
+        self._call("POST", "runs/log-inputs", run_id=run_id, datasets=[{"dataset": fields, "tags": _pairs(tags)}])
 
     def models_of(self, run_id: str) -> set[str]:
         run = self._call("GET", "runs/get", run_id=run_id)["run"]

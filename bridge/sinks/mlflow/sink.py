@@ -13,9 +13,10 @@ from dataclasses import replace
 from bridge.errors import LimitLearntError, SinkError, TerminalError, TransientError
 from bridge.model import Attachment, Series
 from bridge.model.redaction import redacted_text
-from bridge.sinks.base import Destination, Lack, Lineage, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Lack, Lineage, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.mlflow import attachments as attached
 from bridge.sinks.mlflow import library, lineage, links, schema
+from bridge.sinks.mlflow.artifacts import local_folder
 from bridge.sinks.mlflow.client import DESCRIPTION_TAG, PARENT_TAG, ClientStore, Experiment
 from bridge.sinks.mlflow.failures import ForbiddenError, InternalError, RefusedError, translated
 from bridge.sinks.mlflow.lessons import Keys, lesson
@@ -79,7 +80,11 @@ class MlflowSink(Sink):
             if number not in self._experiments:
                 self._experiments[number] = self._store.experiment_by_id(number)
             return self._experiments[number].name
-        return name or "runbridge"
+        return name or DEFAULT_COLLECTION
+
+    def local_paths(self) -> list[str]:
+        path = sqlite_path(self._uri) or local_folder(self._uri)
+        return [os.path.realpath(path)] if path else []
 
     def legal_key(self, key: str) -> str:
         most, colons = self.limits.key_chars, self._service.colons_in_keys and os.name != "nt"

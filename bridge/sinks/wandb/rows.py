@@ -55,6 +55,8 @@ def from_rows(rows: Iterable[dict[str, Any]], step_keys: Mapping[str, str], othe
         for key, stored in row.items():
             if key in step_keys and (value := number(stored)) is not None:
                 step = row.get(step_keys[key])
+                if step is None and key in others:  # in this row, the key is another's step
+                    continue
                 step = whole(next((row[name] for name in others if name in row), None) if step is None else step)
                 if step is not None:
                     columns[key].extend((step, value))

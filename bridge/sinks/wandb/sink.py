@@ -19,7 +19,7 @@ from bridge.model import Attachment, Series
 from bridge.model.attachment import KINDS
 from bridge.model.points import count
 from bridge.model.redaction import redacted_text
-from bridge.sinks.base import Destination, Lack, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Lack, Limits, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.pace import rate_limit_seconds
 from bridge.sinks.wandb import library, queries, sdk, upload
 from bridge.sinks.wandb.attachments import Wanted
@@ -63,7 +63,7 @@ class WandbSink(Sink):
         self._is_limited = False
 
     def collection(self, wanted: Destination) -> str:
-        return re.sub(r"[/\\#?%:]", "-", wanted.project or os.environ.get("WANDB_PROJECT") or "runbridge")
+        return re.sub(r"[/\\#?%:]", "-", wanted.project or os.environ.get("WANDB_PROJECT") or DEFAULT_COLLECTION)
 
     def legal_key(self, key: str) -> str:
         return f"{key}_" if key in _RESERVED else key

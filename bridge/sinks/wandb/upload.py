@@ -30,6 +30,7 @@ from bridge.support.words import listed
 _INIT_SECONDS, _FINISH_SECONDS = 45, 30
 _RETRY_PAUSE_SECONDS = 4
 _POINTS_PER_ATTACHMENT, _BYTES_PER_POINT = 200, 100
+_LABEL_CHARS = 64
 _LAG_SECONDS = (0.2, 0.5, 1, 2, 4)
 
 
@@ -72,7 +73,8 @@ def workload(update: Update) -> int:
 def create(path: RunPath, new: NewRun, is_limited: bool) -> RemoteRun:
     """`is_limited`: an earlier helper has met a rate limit."""
     options = {"resume": "never", "name": new.name, "group": new.group, "config": searchable(new.tags)}
-    opened = _open_runs[path] = _init(path, new.points, new.status != "running", is_limited, **options)
+    opened = _init(path, new.points, new.status != "running", is_limited, job_type=new.job_type, **options)
+    _open_runs[path] = opened
     return RemoteRun(path.id, path.project, opened.run.url, name=new.name, status="running", tags=dict(new.tags))
 
 
@@ -101,6 +103,10 @@ def append(path: RunPath, update: Update, is_limited: bool) -> None:
     run.config.update(config, allow_val_change=True)
     if update.description:
         run.notes = update.description
+    if update.labels:
+        run.tags = tuple(
+            dict.fromkeys([*(run.tags or ()), *(label[:_LABEL_CHARS] for label in update.labels if label)])
+        )
     if update.step_keys or update.attachments:
         _define_charts(run, update.step_keys, axes)
     logged, shown = 0, [one for one in update.attachments if one.kind != "file" and one.id not in update.repairs]

@@ -1,0 +1,73 @@
+"""Gives a recorded run the steps that its run on the tracker has, where that was sent from other files.
+
+An output folder may count epochs where W&B counts calls. And a resume's steps follow from a folder that may be gone.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bridge.identity import rules
+from bridge.identity.disk_run import DiskRun
+from bridge.identity.tracker_run import TrackerRun
+from bridge.model import Series
+from bridge.model.kinship import is_copy
+from bridge.model.points import History, overlap
+from bridge.support.words import listed
+
+_TELLING_POINTS, _MOST_TRIED = 6, 20
+_COARSEST_ROUNDING = 0.006
+
+
+def aligned(disk: DiskRun, tracker: TrackerRun) -> DiskRun:
+    recording, state = disk.run.recording, tracker.stored_state
+    if recording is None or state is None or rules.holds_all_that_was_sent(disk, tracker):
+        return disk
+    stored = tracker.points(disk, disk.measured)
+    if not stored or _agree(disk.measured, stored):
+        return disk
+    if _agree(recording.on_own_steps, stored):
+        return _with(disk, dict(recording.on_own_steps))
+    mine = max((disk.measured[key] for key in stored), key=len)
+    shifts = _shifts(mine, stored[mine.key])
+    is_later = not disk.run.times_estimated and disk.run.started > (state.ended or np.inf)
+    if not shifts and is_later and recording.has_counted_steps and disk.first_step == 0:
+        shifts = {(state.last_step or 0) + 1}
+    counted_alike = {key: series for key, series in disk.history.items() if series.step_key == mine.step_key}
+    if len(shifts) == 1:
+        (shift,) = shifts
+        return _with(disk, {key: series.but(steps=series.steps + shift) for key, series in counted_alike.items()})
+    return _as_far_as_sent(disk, tracker.points(disk, counted_alike)) if shifts else disk
+
+
+def _agree(mine: History, stored: History) -> bool:
+    found = overlap(mine, stored)
+    return len(found.shared) > len(found.conflicts)
+
+
+def _shifts(mine: Series, stored: Series) -> set[int]:
+    """How many steps later the tracker has each of these values. Empty where it does not have them."""
+    near = np.flatnonzero(np.isclose(stored.values, mine.values[0], _COARSEST_ROUNDING, _COARSEST_ROUNDING / 10))
+    for at in sorted(near.tolist(), key=lambda at: abs(stored.values[at] - mine.values[0]))[:_MOST_TRIED]:
+        theirs = stored.take(slice(at, at + len(mine)))
+        if is_copy(mine.take(slice(_TELLING_POINTS)), theirs):
+            return set((theirs.steps - mine.steps[: len(theirs)]).tolist())
+    return set()
+
+
+def _as_far_as_sent(disk: DiskRun, stored: History) -> DiskRun:
+    result = _with(disk, {key: disk.history[key].but(**_points_of(series)) for key, series in stored.items()})
+    if longer := sorted(key for key, series in stored.items() if len(disk.history[key]) > len(series)):
+        result.losses = [
+            f"left out the later points of {listed(longer)}: the run has the steps of its output folder; "
+            "sync a PATH that holds both"
+        ]
+    return result
+
+
+def _points_of(series: Series) -> dict[str, object]:
+    return {"steps": series.steps, "values": series.values, "times": series.times}
+
+
+def _with(disk: DiskRun, curves: dict[str, Series]) -> DiskRun:
+    return DiskRun(disk.run.model_copy(update={"metrics": disk.run.metrics | curves}), disk.root)

@@ -1,0 +1,59 @@
+"""What only a run that a tracker left on disk has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bridge.model.series import Series
+from bridge.support.digests import digest
+
+TRACKER_TAG, ID_TAG, COLLECTION_TAG = "recorded.by", "recorded.id", "recorded.in"
+LABELS_TAG, JOB_TYPE_TAG = "recorded.tags", "recorded.job_type"
+
+
+def recorded_key(tracker: str, run_id: str, collection: str = "") -> str:
+    """A recorded run's identity. Trackers store it, so it never changes. A W&B id is unique only in its project."""
+    return digest("recorded", tracker, run_id, collection if tracker == "wandb" else "")
+
+
+class DataSet(NamedTuple):
+    name: str
+    digest: str
+    source_type: str
+    source: str
+    context: str = "training"
+    """What the run used it for."""
+
+
+class Parent(NamedTuple):
+    key: str
+    id: str
+
+
+@dataclass
+class Recording:
+    tracker: str
+    """The name of the sink for the tracker that wrote it."""
+    id: str
+    """The run's own, on that tracker."""
+    keys: list[str]
+    """`recorded_key` of it. A training has several where each restart was given a new id."""
+    collection: str = ""
+    """Its project or experiment."""
+    earlier_key: str | None = None
+    """The key under which it was sent if its folder still lacked the file that names the project."""
+    is_alone: bool = True
+    """Otherwise the run has been joined with the training's output folder."""
+    is_named: bool = True
+    program: str | None = None
+    notes: str | None = None
+    labels: list[str] = field(default_factory=list)
+    parent: Parent | None = None
+    data_sets: list[DataSet] = field(default_factory=list)
+    other_keys: dict[str, str] = field(default_factory=dict)
+    """What a curve is called in the other of the training's two records."""
+    on_own_steps: dict[str, Series] = field(default_factory=dict)
+    """The curves as the tracker has them, where the output folder counts the steps otherwise."""
+    has_counted_steps: bool = False
+    """Its steps count the rows, so that a resume begins at 0 again."""

@@ -1,0 +1,93 @@
+"""Lists the runs in the stores that a walk has met, and makes a root of each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+
+from bridge import recorded
+from bridge.model import Ignored
+from bridge.model.redaction import without_password
+from bridge.parsing.files import File, Folder, is_url, upwards
+from bridge.reading.roots import Root
+from bridge.reading.walk import Walk, resolved
+from bridge.support.digests import digest
+from bridge.support.words import cause_of
+
+
+class _StoreWalk(Walk):
+    """Lists every file in a store, and follows no link out of it."""
+
+    def __init__(self, exclude: Sequence[str], tops: Sequence[str], patient: bool) -> None:
+        super().__init__(lambda name: True, exclude, lambda path, reason: None)
+        self._tops, self._patient = tops, patient
+
+    def _is_trackers(self, folder: Folder) -> bool:
+        return False
+
+    def _enters(self, top: str, path: str) -> bool:
+        # --exclude counts from PATH.
+        if path != top and not super()._enters(next((one for one in self._tops if top.startswith(one)), top), path):
+            return False
+        if path == top or is_url(path) or not os.path.islink(path):
+            return True
+        is_inside = os.path.realpath(path).startswith(f"{os.path.realpath(top)}/")
+        if not is_inside and "/logs/" not in path[len(top) :]:
+            self.ignored.append(Ignored(path, "it is a link out of the tracker's folder"))
+        return is_inside
+
+    def files_in(self, folder: str) -> recorded.Files:
+        found = {}
+        try:
+            for file in self.files(folder):
+                file.patient = self._patient
+                found[file.path[len(folder) + 1 :]] = file
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            self.ignored.append(Ignored(folder, f"cannot be listed ({cause_of(error)})", lost=True))
+        return found
+
+
+def stores_contents(
+    folders: Sequence[Folder],
+    files: Sequence[File],
+    exclude: Sequence[str],
+    tops: Sequence[str],
+    for_tracker: bool,
+    destinations: Collection[str],
+) -> recorded.Contents:
+    """`destinations` are the files and folders that this command's trackers write to."""
+    paths = {one.path for one in folders} | {one.path for one in files}
+    own = {path for path in paths if not set(destinations).isdisjoint(upwards(_real(path)))}
+    walk = _StoreWalk(exclude, tops, for_tracker)
+    contents = recorded.contents(
+        list({one.path: one for one in folders if one.path not in own}.values()),
+        list({one.path: one for one in files if one.path not in own}.values()),
+        walk.files_in,
+    )
+    contents.ignored += walk.ignored + [Ignored(path, "it is where the runs are sent") for path in own]
+    for file, error in walk.unreadable:  # without that file, its run would pass for whole
+        contents.failed[file.path] = f"cannot be read ({cause_of(error)})"
+    return contents
+
+
+def _real(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(path)
+
+
+def without_copies(contents: recorded.Contents, roots: Sequence[Root]) -> list[recorded.Listed]:
+    """A store may hold what an earlier sync made of this very tree."""
+    locations = {digest(without_password(path)) for root in roots for path in (root.path, *root.inner_paths)}
+    originals = {(run.tracker, run.id) for run in contents.runs}
+    kept = []
+    for run in contents.runs:
+        if (copy := run.copy_of) and (copy.location in locations or (copy.tracker, copy.id) in originals):
+            contents.ignored.append(Ignored(run.path, "it is runbridge's copy of a run in this tree"))
+        else:
+            kept.append(run)
+    return kept
+
+
+def root_of(run: recorded.Listed) -> Root:
+    return Root(resolved(run.path), run.path, [], name=run.id, recorded=[run])

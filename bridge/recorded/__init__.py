@@ -1,0 +1,32 @@
+"""Runs that a tracker left on disk. They are whole already, so each is listed with a stamp and loaded alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from bridge.parsing.files import File, Folder
+from bridge.recorded.base import Contents, Copied, Files, Listed, Loaded
+from bridge.recorded.mlflow import database, file_store, stores
+from bridge.recorded.wandb import folders
+
+__all__ = ["Contents", "Copied", "Files", "Listed", "Loaded", "contents", "is_store", "may_be_store"]
+
+
+def is_store(folder: Folder) -> bool:
+    """Such a folder holds copies of event files and checkpoints too, so no adapter gets to see into it."""
+    return folders.is_run_folder(folder) or file_store.is_store(folder)
+
+
+def may_be_store(name: str) -> bool:
+    """By a file's name."""
+    return name.lower().endswith((folders.LOG_SUFFIX, *database.SUFFIXES))
+
+
+def contents(found: Sequence[Folder], files: Sequence[File], files_in: Callable[[str], Files]) -> Contents:
+    """Of the folders and files that those two have chosen. `files_in` gives nothing for a folder that is not there."""
+    listed = Contents()
+    logs = [file for file in files if file.suffix == folders.LOG_SUFFIX]
+    folders.list_runs([one for one in found if folders.is_run_folder(one)], logs, files_in, listed)
+    databases = [file for file in files if file.suffix != folders.LOG_SUFFIX]
+    stores.list_runs([one for one in found if not folders.is_run_folder(one)], databases, files_in, listed)
+    return listed

@@ -1,0 +1,83 @@
+"""What each kind of store gives: a list of its runs, each of which can be loaded alone."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bridge.model import Attachment, Ignored, Run
+from bridge.parsing.files import File
+from bridge.support.digests import digest
+
+Files = dict[str, File]
+"""By the path below some folder. A path from a record is only ever looked up here, so it can lead nowhere else."""
+
+
+@dataclass
+class Loaded:
+    """Nothing here is redacted yet."""
+
+    run: Run
+    media: list[Attachment] = field(default_factory=list)
+    saved: Files = field(default_factory=dict)
+    """What the training gave its tracker to keep."""
+    are_artifacts: bool = False
+    """Programs find the saved files by their paths, so those are to stay."""
+    optional: Files = field(default_factory=dict)
+    """What `--files` may choose from."""
+    console: str = ""
+    """The end of what the training printed, where no file has that."""
+    secrets: set[str] = field(default_factory=set)
+    """Those that stand elsewhere than in the params."""
+
+
+class Copied(NamedTuple):
+    """What runbridge made a stored run of."""
+
+    location: str
+    tracker: str | None
+    id: str | None
+
+
+@dataclass(eq=False)
+class Listed(ABC):
+    """One run, as far as its store shows it without reading its history."""
+
+    tracker: str
+    id: str
+    path: str
+    stamp: str
+    """Changes whenever the run may have."""
+    modified: float
+    size: int
+    """In bytes, of what `load` parses."""
+    folder: str
+    """The one that holds its store."""
+    depth: int
+    """How many parents it has above it."""
+    copy_of: Copied | None
+
+    @abstractmethod
+    def load(self, most_rows: int | None = None) -> list[Loaded]:
+        """One run, unless its id was used in several projects. With `most_rows`, just that much of its history.
+
+        Raises OSError or FormatError, whose message names the file.
+        """
+
+
+@dataclass
+class Contents:
+    runs: list[Listed] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    """For each store that cannot be read, the cause."""
+
+
+def stamp_of(files: Iterable[File], *more: object) -> str:
+    return digest(sorted((file.path, file.stamp) for file in files), more)
+
+
+def below(files: Files, folder: str) -> Files:
+    return {name[len(folder) + 1 :]: file for name, file in files.items() if name.startswith(f"{folder}/")}

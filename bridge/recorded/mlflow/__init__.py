@@ -1,0 +1,1 @@
+"""MLflow's file stores and SQLite databases, read without it and never written. Start at `stores.py`."""

@@ -1,0 +1,255 @@
+"""A SQLite store, through the columns that have stayed the same since MLflow 1. Its other tables hold secrets."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+import sqlite3
+import sys
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from bridge.errors import FormatError
+from bridge.model import Ignored
+from bridge.model.recording import DataSet
+from bridge.parsing import limits
+from bridge.parsing.columns import number
+from bridge.parsing.files import File, Folder, check_present, is_url, parent_of
+from bridge.recorded.base import Contents, Files, stamp_of
+from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored, copied_from
+from bridge.support.words import counted
+
+SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_HEADER = b"SQLite format 3\0"
+_WAL_BYTE, _WAL_MODE = 18, b"\x02"
+_TABLES = {"experiments", "runs", "metrics", "params", "tags"}
+_DEEPEST_ARTIFACTS = 6
+_DATA_SETS = """
+    SELECT name, digest, dataset_source_type, dataset_source,
+        (SELECT value FROM input_tags WHERE input_uuid = inputs.input_uuid AND name = 'mlflow.data.context')
+    FROM inputs JOIN datasets ON dataset_uuid = source_id WHERE destination_id = ? ORDER BY name, digest
+"""
+_copying = threading.Lock()
+
+
+@lru_cache(maxsize=2)
+def _copy(path: str, stamp: str) -> tempfile.TemporaryDirectory[str]:
+    """It is removed once it has dropped out of this cache, or the process ends."""
+    copy, (folder, _, name) = tempfile.TemporaryDirectory(prefix="runbridge-"), path.rpartition("/")
+    for suffix in ("", "-wal"):
+        with (
+            contextlib.suppress(FileNotFoundError),
+            Folder(folder).file(name + suffix).open() as source,
+            Path(copy.name, f"db{suffix}").open("wb") as target,
+        ):
+            shutil.copyfileobj(source, target, 16 * limits.MIB)
+    return copy
+
+
+@dataclass(frozen=True)
+class _Database:
+    path: str
+    stamp: str
+    is_in_wal_mode: bool
+    has_wal: bool
+
+    @classmethod
+    def at(cls, file: File) -> _Database:
+        wal = None
+        with contextlib.suppress(FileNotFoundError):
+            wal = file.folder.file(f"{file.name}-wal")
+        is_in_wal_mode = file.head()[_WAL_BYTE : _WAL_BYTE + 1] == _WAL_MODE
+        return cls(
+            file.path, f"{file.stamp} {wal and (wal.size, wal.modified)}", is_in_wal_mode, bool(wal and wal.size)
+        )
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """In WAL mode even a reader leaves files beside the database, unless it is promised that nobody writes."""
+        path, options, copy = self.path, "mode=ro&immutable=1" if self.is_in_wal_mode else "mode=ro", None
+        if is_url(path) or self.has_wal:
+            with _copying:
+                copy = _copy(path, self.stamp)
+            path, options = f"{copy.name}/db", "mode=rw"
+        try:
+            with contextlib.closing(sqlite3.connect(f"{Path(path).as_uri()}?{options}", 20, uri=True)) as db:
+                db.text_factory = lambda data: data.decode(errors="replace")
+                db.execute("BEGIN")  # so that all the queries see one moment
+                yield db
+        except sqlite3.Error as error:
+            raise FormatError(f"{self.path}: {error}") from None
+
+
+def _tables(db: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
+def _columns(db: sqlite3.Connection, table: str) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])}
+
+
+def _pairs(rows: Any) -> dict[str, str]:
+    return {str(key): "" if value is None else str(value) for key, value in rows}
+
+
+@dataclass(eq=False)
+class _RunRow(ListedRun):
+    database: _Database | None = None
+    rows: tuple[int, int] = (0, -1)
+    """Where its points lie. An old database has no index by run."""
+
+    def stored(self, most_rows: int | None) -> Stored:
+        assert self.database
+        with self.database.reading() as db:
+            query = "SELECT name, user_id, status, start_time, end_time, artifact_uri FROM runs WHERE run_uuid = ?"
+            if (row := db.execute(query, [self.id]).fetchone()) is None:
+                raise FormatError(f"{self.database.path}: the run {self.id} was removed meanwhile")
+            name, user, status, started, ended, place = row
+            stored = Stored(str(name or ""), str(user or ""), str(status), number(started), number(ended))
+            stored.params, stored.tags = (
+                _pairs(db.execute(f"SELECT key, value FROM {table} WHERE run_uuid = ?", [self.id]))
+                for table in ("params", "tags")
+            )
+            self._add_points(db, stored, most_rows)
+            if {"inputs", "input_tags", "datasets"} <= _tables(db):
+                stored.data_sets = [
+                    DataSet(*(str(cell or "") for cell in row)) for row in db.execute(_DATA_SETS, [self.id])
+                ]
+        if re.match(r"(?!file:)[\w-]{2,}:/", str(place)) and not self.artifacts:
+            stored.notes.append(f"any artifacts stay in {place}")
+        return stored
+
+    def _add_points(self, db: sqlite3.Connection, stored: Stored, most_rows: int | None) -> None:
+        """NaN is stored as 0 with a flag, and an infinity as the largest float."""
+        known = _columns(db, "metrics")
+        step, is_nan = (name if name in known else "0" for name in ("step", "is_nan"))
+        query = (
+            f"SELECT key, {step}, timestamp, CASE WHEN {is_nan} THEN NULL ELSE value END FROM metrics "
+            "WHERE run_uuid = ? AND rowid BETWEEN ? AND ? LIMIT ?"
+        )
+        by_key = defaultdict(list)
+        for key, *point in db.execute(query, [self.id, *self.rows, 10 * most_rows if most_rows else -1]):
+            by_key[str(key)].append(point)
+        for key, points in by_key.items():
+            try:
+                rows = np.array(points, dtype=np.float64)
+            except ValueError:
+                stored.warnings.append(f"left out {key}: its points are not numbers")
+                continue
+            is_largest = np.abs(rows[:, 2]) == sys.float_info.max
+            rows[is_largest, 2] *= np.inf
+            stored.points[key] = rows[np.abs(rows[:, 0]) <= limits.STEP]
+            if lost := len(rows) - len(stored.points[key]):
+                stored.warnings.append(
+                    f"left out {counted(lost, 'point')} of {key}: {limits.past(limits.STEP, 'a step')}"
+                )
+
+
+def is_sqlite(file: File) -> bool:
+    """Raises for a file with the name of MLflow's database that is something else."""
+    if file.stem.lower() == "mlflow" and file.size and not file.head().startswith(_HEADER):
+        check_present(file.head())
+        raise FormatError("it is no SQLite database")
+    return file.head().startswith(_HEADER)
+
+
+def list_runs(file: File, files_in: Callable[[str], Files], listed: Contents) -> tuple[list[ListedRun], int]:
+    """Returns the runs, and how many more are deleted. Another program's database has neither."""
+    database = _Database.at(file)
+    with database.reading() as db:
+        tables = _tables(db)
+        if not tables >= _TABLES or "run_uuid" not in _columns(db, "runs"):
+            return [], 0
+        if "model_versions" in tables and db.execute("SELECT 1 FROM model_versions").fetchone():
+            listed.ignored.append(Ignored(file.path, "the model registry is not carried over"))
+        experiments = _experiments(db, tables)
+        query = "SELECT run_uuid, experiment_id, lifecycle_stage, artifact_uri, start_time, end_time, name, status"
+        rows = db.execute(f"{query} FROM runs").fetchall()
+        query = "SELECT run_uuid, min(rowid), max(rowid), count(*) FROM {} GROUP BY run_uuid"
+        points, params = (
+            {run_id: rest for run_id, *rest in db.execute(query.format(t))} for t in ("metrics", "params")
+        )
+        tags = _by_owner(db.execute("SELECT run_uuid, key, value FROM tags"))
+        query = "SELECT destination_id, count(*) FROM inputs GROUP BY destination_id"
+        inputs = dict(db.execute(query) if "inputs" in tables else ())
+        models = _models_by_run(db, file, files_in) if "logged_models" in tables else {}
+        query = "SELECT timestamp FROM metrics WHERE rowid = ?"
+        last_times = {run_id: db.execute(query, [last]).fetchone()[0] for run_id, (_, last, _) in points.items()}
+    runs: list[ListedRun] = []
+    for row in rows:
+        run_id, experiment_id, stage, place, started, ended = row[:6]
+        if stage != "deleted" and (experiment := experiments.get(experiment_id)):
+            artifacts = models.get(run_id, {}) | _artifacts(file, str(place), str(run_id), files_in)
+            own_tags, (first, last, size) = tags.get(run_id, {}), points.get(run_id, (0, -1, 0))
+            facts = row, first, last, size, params.get(run_id), own_tags, inputs.get(run_id), vars(experiment)
+            # The file's own date is that of any run's last write.
+            moments = [(number(moment) or 0) / 1000 for moment in (started, ended, last_times.get(run_id))]
+            runs.append(
+                _RunRow(
+                    TRACKER,
+                    str(run_id),
+                    f"{file.path}/{str(run_id).replace('/', '_')}",
+                    stamp_of(artifacts.values(), facts),
+                    max(moments) or file.modified,
+                    0,
+                    file.folder.path,
+                    0,
+                    copied_from(own_tags),
+                    experiment,
+                    {key: own_tags[key] for key in LISTED_TAGS if key in own_tags},
+                    artifacts,
+                    database=database,
+                    rows=(first, last),
+                )
+            )
+    return runs, len(rows) - len(runs)
+
+
+def _by_owner(rows: Any) -> dict[Any, dict[str, str]]:
+    found: dict[Any, dict[str, str]] = defaultdict(dict)
+    for owner, *pair in rows:
+        found[owner] |= _pairs([pair])
+    return found
+
+
+def _experiments(db: sqlite3.Connection, tables: set[str]) -> dict[Any, Experiment]:
+    """Those that are not deleted."""
+    query = "SELECT experiment_id, key, value FROM experiment_tags"
+    tags = _by_owner(db.execute(query) if "experiment_tags" in tables else ())
+    rows = db.execute("SELECT experiment_id, name FROM experiments WHERE lifecycle_stage IS NOT 'deleted'")
+    return {number: Experiment(str(name), tags[number]) for number, name in rows}
+
+
+def _models_by_run(db: sqlite3.Connection, file: File, files_in: Callable[[str], Files]) -> dict[Any, Files]:
+    query = (
+        "SELECT model_id, name, source_run_id, artifact_location FROM logged_models WHERE lifecycle_stage = 'active'"
+    )
+    by_run: dict[Any, Files] = defaultdict(dict)
+    for model_id, name, run_id, place in db.execute(query):
+        artifacts = _artifacts(file, str(place), str(model_id), files_in)
+        by_run[run_id] |= {f"models/{name}/{path}": one for path, one in artifacts.items()}
+    return by_run
+
+
+def _artifacts(database: File, place: str, owner: str, files_in: Callable[[str], Files]) -> Files:
+    """`place` is a URI of the machine that wrote it. Only its end is used, and only below the database's folder."""
+    names = [name for name in re.split(r"[\\/]", unquote(place)) if name.strip(".")]
+    if names[-2:] != [owner, "artifacts"]:
+        return {}
+    ends = [names[-length:] for length in range(2, min(len(names), _DEEPEST_ARTIFACTS) + 1)]
+    if names[0] == "mlflow-artifacts:":  # a server's own folder
+        ends.append(["mlartifacts", *names[1:]])
+    holder = parent_of(database.path)
+    # The walk does not list `mlartifacts`, which is no source of runs.
+    paths = (f"{holder}/{'/'.join(end)}" for end in ends if end[0] in database.folder.names or end[0] == "mlartifacts")
+    return next(filter(None, map(files_in, paths)), {})

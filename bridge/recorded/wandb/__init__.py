@@ -1,0 +1,1 @@
+"""The run folders of W&B's SDK, read without it. Start at `folders.py`."""

@@ -1,0 +1,73 @@
+"""The machine and the launch, from a fixed list of fields: the others hold addresses, serial numbers and tokens."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+from typing import Any
+
+from bridge.model import Hardware, Run, Tag
+from bridge.model.redaction import Redactor, is_secret_name
+from bridge.parsing.columns import whole
+
+_SLURM_KEYS = ("job_id", "job_name", "job_partition", "array_job_id", "array_task_id")
+_IN_A_REMOTE = re.compile(r"https?://([^/@\s]+)@")
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str | None:
+    return str(value) or None if isinstance(value, str | int) else None
+
+
+def _count(value: Any) -> int | None:
+    return max(whole(value) or 0, 0) or None
+
+
+def _arguments(environment: dict[str, Any]) -> list[str]:
+    arguments = environment.get("args")
+    return list(map(str, arguments)) if isinstance(arguments, list) else []
+
+
+def add_environment(run: Run, environment: dict[str, Any], software: dict[str, str]) -> None:
+    slurm, git = _mapping(environment.get("slurm")), _mapping(environment.get("git"))
+    gpus = environment.get("gpu_nvidia") or environment.get("gpu_devices")
+    gpu = _mapping(gpus[0]) if isinstance(gpus, list) and gpus else {}
+    run.hardware = Hardware(
+        gpu_name=_text(environment.get("gpu")),
+        gpu_count=_count(environment.get("gpu_count")),
+        gpu_memory_bytes=_count(gpu.get("memoryTotal") or gpu.get("memory_total")),
+        nodes=_count(slurm.get("job_num_nodes")),
+    )
+    # As a list first, where a flag names the word after it.
+    arguments = Redactor().params({"args": _arguments(environment)})["args"]
+    found = {
+        **{f"software.{name}": version for name, version in software.items()},
+        "software.python": str(environment.get("python") or "").removeprefix("CPython "),
+        "software.cuda": environment.get("cudaVersion") or environment.get("cuda"),
+        "git.commit": git.get("commit"),
+        "git.remote": git.get("remote"),
+        "recorded.host": environment.get("host"),
+        "recorded.arguments": " ".join(arguments),
+        **{f"slurm.{key}": slurm.get(key) for key in _SLURM_KEYS},
+    }
+    tags: dict[str, Tag] = {key: text for key, value in found.items() if (text := _text(value))}
+    run.tags |= tags | run.hardware.tags()
+    run.owner = _text(environment.get("username"))
+    if run.recording:
+        run.recording.program = _text(environment.get("program"))
+
+
+def secrets_in(environment: dict[str, Any]) -> set[str]:
+    """They are removed wherever else the run has them, as in what it printed."""
+    arguments = _arguments(environment)
+    named = [(flag, value) for flag, value in pairwise(arguments) if flag.startswith("--") and "=" not in flag]
+    named = [(flag, value) for flag, value in named if not value.startswith("--")]
+    named += [(name, value) for name, _, value in (argument.partition("=") for argument in arguments)]
+    named += [(key, str(value)) for key, value in _mapping(environment.get("slurm")).items()]
+    secrets = {value for name, value in named if value and (name == "jwt" or is_secret_name(name.lstrip("-+")))}
+    login = _IN_A_REMOTE.match(str(_mapping(environment.get("git")).get("remote")))
+    # Alone, that may be a user's name as well as a token.
+    return secrets | ({login[1].partition(":")[2]} - {""} if login else set())

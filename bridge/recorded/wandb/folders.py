@@ -1,0 +1,120 @@
+"""Finds W&B's run folders, and gathers those of one id."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bridge.errors import FormatError
+from bridge.model import Ignored
+from bridge.parsing.files import File, Folder
+from bridge.recorded.base import Contents, Files, Listed, Loaded, below, stamp_of
+from bridge.recorded.wandb import side_files
+from bridge.recorded.wandb.framing import HEADER
+from bridge.recorded.wandb.log import read_log
+from bridge.recorded.wandb.run import TRACKER, run_of
+from bridge.recorded.wandb.start import Start
+
+LOG_SUFFIX = ".wandb"
+_RUN_FOLDER = re.compile(r"(?:offline-|dry)?run-\d{8}_\d{6}-(.+)")
+_IN_A_RUN_FOLDER = re.compile(r"files|logs|tmp|\..*|run-.*\.wandb(\.\w+)?")
+_EVIDENCE = (side_files.HISTORY, side_files.CONFIG, side_files.SUMMARY, side_files.METADATA)
+
+
+def is_run_folder(folder: Folder) -> bool:
+    names = folder.names
+    has_log = any(name.endswith(LOG_SUFFIX) for name in names)
+    if _RUN_FOLDER.fullmatch(folder.name) or folder.name == "latest-run":
+        has_side_files = not names.isdisjoint(("files", side_files.HISTORY, side_files.METADATA))
+        return has_log or has_side_files or folder.parent.name == "wandb"
+    return has_log and "files" in names and all(map(_IN_A_RUN_FOLDER.fullmatch, names))  # it was renamed
+
+
+class _StartFiles(NamedTuple):
+    path: str
+    log: File | None
+    files: Files
+
+    @property
+    def every_file(self) -> list[File]:
+        return [*filter(None, [self.log]), *self.files.values()]
+
+    def read(self, run_id: str, most_rows: int | None) -> Start:
+        start = Start(self.path, self.files, run_id)
+        if self.log:
+            try:
+                read_log(self.log, start, most_rows)
+            except FormatError as error:
+                raise FormatError(f"{self.log.path}: {error}") from None
+        side_files.read_side_files(start, most_rows)
+        return start
+
+
+@dataclass(eq=False)
+class _ListedRun(Listed):
+    starts: list[_StartFiles]
+
+    def load(self, most_rows: int | None = None) -> list[Loaded]:
+        starts = _each_once([start.read(self.id, most_rows) for start in self.starts])
+        starts.sort(key=lambda start: (min(start.moments, default=0), start.path))
+        projects = dict.fromkeys(filter(None, (start.fields.get("project") for start in starts))) or {None: None}
+        of_one_run: dict[object, list[Start]] = defaultdict(list)
+        for start in starts:
+            of_one_run[start.id, start.fields.get("project") or next(iter(projects))].append(start)
+        return list(map(run_of, of_one_run.values()))
+
+
+def _each_once(starts: list[Start]) -> list[Start]:
+    """The tree may hold a copy of a folder, made while it grew. `latest-run` is one wherever links were followed."""
+    fullest: dict[object, Start] = {}
+    for start in sorted(starts, key=lambda one: (-one.rows.count, one.exit_code is None, -len(one.files))):
+        fullest.setdefault(start.started or start.path.rpartition("/")[2], start)
+    return list(fullest.values())
+
+
+def _with_other_starts(folders: Sequence[Folder]) -> list[str]:
+    """PATH may name just one of the folders of a resumed run. Alone, its steps would be wrong."""
+    paths = dict.fromkeys(folder.path for folder in folders)
+    ids: dict[str, set[str]] = defaultdict(set)
+    for folder in folders:
+        ids[folder.parent.path].add(_id_in(folder.path))
+    for parent in {folder.parent.path: folder.parent for folder in folders}.values():
+        siblings = (name for name in sorted(parent.names) if _RUN_FOLDER.fullmatch(name))
+        paths |= {f"{parent.path}/{name}": None for name in siblings if _id_in(name) in ids[parent.path]}
+    return list(paths)
+
+
+def _id_in(path: str) -> str:
+    name = path.rpartition("/")[2]
+    named = _RUN_FOLDER.fullmatch(name)
+    return named[1] if named else name.removesuffix(LOG_SUFFIX).removeprefix("run-")
+
+
+def list_runs(
+    folders: Sequence[Folder], logs: Sequence[File], files_in: Callable[[str], Files], listed: Contents
+) -> None:
+    """`logs` were named as PATH, or lie outside a run's folder."""
+    starts = [_StartFiles(log.path, log, {}) for log in logs if not is_run_folder(log.folder)]
+    for path in _with_other_starts([*folders, *(log.folder for log in logs if is_run_folder(log.folder))]):
+        files = files_in(path)
+        own_logs = (file for name, file in files.items() if name.endswith(LOG_SUFFIX) and "/" not in name)
+        log = max(own_logs, key=lambda file: file.size, default=None)
+        is_before_0_10 = not log and not below(files, "files")
+        starts.append(_StartFiles(path, log, files if is_before_0_10 else below(files, "files")))
+    by_id: dict[str, list[_StartFiles]] = defaultdict(list)
+    for start in sorted(starts, key=lambda start: (start.path.endswith("/latest-run"), start.path)):
+        # The log names the project, and so the run. Until it has a record, the side files have to wait.
+        if start.log.size > len(HEADER) if start.log else any(name in start.files for name in _EVIDENCE):
+            by_id[_id_in(start.log.path if start.log else start.path)].append(start)
+        else:
+            listed.ignored.append(Ignored(start.path, "W&B has written nothing of this run"))
+    for run_id, own in by_id.items():
+        stamp = stamp_of(file for start in own for file in start.every_file)
+        parsed = (start.log or start.files.get(side_files.HISTORY) for start in own)
+        # `wandb sync` writes side files later, which is no sign of life.
+        modified = max(file.modified for start in own for file in ([start.log] if start.log else start.every_file))
+        size, holder = sum(file.size for file in parsed if file), own[0].path.rsplit("/", 2)[0]
+        listed.runs.append(_ListedRun(TRACKER, run_id, own[0].path, stamp, modified, size, holder, 0, None, own))

@@ -1,0 +1,31 @@
+"""Which experiment or project a run goes into."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from bridge.identity import recorded
+from bridge.identity.disk_run import DiskRun
+from bridge.sinks import Destination
+from bridge.sinks.base import DEFAULT_COLLECTION
+from bridge.support.cache import Cache
+from bridge.support.digests import digest
+from bridge.syncing.connection import Connection
+
+
+def collection_for(disk: DiskRun, wanted: Destination, connection: Connection, cache: Cache) -> str:
+    """Where nobody has named one, a recorded run's own. But a run stays where an earlier sync has put it."""
+    sink, recording = connection.sink, disk.run.recording
+    named = sink.collection(wanted)
+    if named != DEFAULT_COLLECTION or named in (wanted.experiment, wanted.project):
+        return named
+    # An output folder alone does not show that it was once sent together with its tracker's record.
+    key = digest("collection", sink.name, sink.address, disk.key(0), length=32)
+    if recording is None or not recording.collection:
+        return str(cache.get(key) or named)
+    own = sink.collection(replace(wanted, experiment=recording.collection, project=recording.collection))
+    if recorded.has_sent(disk, connection.listing(named)) and not recorded.has_sent(disk, connection.listing(own)):
+        return named
+    if not recording.is_alone:
+        cache.put(key, own)
+    return own
