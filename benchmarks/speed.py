@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import requests
 
-from benchmarks import make_log
+from benchmarks import make_log, make_recorded
 from benchmarks.delay import delayed
 from benchmarks.measure import Cost, baseline, make_runs, sync, timed, to_mlflow
 from bridge.testing import media
@@ -206,6 +206,25 @@ def console(scale: float) -> Iterator[Row]:
         yield Row(work, costs[1], "a tenth", costs[0].seconds, share=12, megabytes=300)
 
 
+def recorded(scale: float) -> Iterator[Row]:
+    rows, number = int(100_000 * scale), int(1000 * scale)
+    folder = make_recorded.offline_run(Path("offline"), rows)
+    ours = sync(str(folder), *to_mlflow(database("offline")))
+    with services.wandb_standin() as standin:
+        theirs = timed("-m", "wandb", "sync", folder, WANDB_BASE_URL=standin.url)
+        assert [len(run["history"]) for run in standin.runs()] == [rows]
+    yield Row(
+        f"a `.wandb` file of {rows:,} rows into SQLite", ours, "`wandb sync` to the stand-in", theirs.seconds, share=1
+    )
+
+    store, where = str(make_recorded.file_store(Path("mlruns").resolve(), number)), to_mlflow(database("moved"))
+    ours = sync(store, *where)
+    theirs = timed("-m", "mlflow", "migrate-filestore", "--source", store, "--target", database("migrated"))
+    work = f"a file store of {number:,} runs of {make_recorded.STEPS} rows into SQLite"
+    yield Row(work, ours, "`mlflow migrate-filestore`", theirs.seconds, share=0.5)
+    yield Row("that store again, unchanged", sync(store, *where), "its first sync", ours.seconds)
+
+
 def walk(scale: float) -> Iterator[Row]:
     number, release = int(200_000 * scale), Release(RELEASE_1, Path(tempfile.mkdtemp(dir=".")).resolve())
     for kind, sample in DATA_FILES.items():
@@ -219,7 +238,9 @@ def walk(scale: float) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (points, server, wandb, events, console, images, runs, tree, walk)}
+    groups = {
+        group.__name__: group for group in (points, server, wandb, events, console, images, runs, tree, recorded, walk)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the inputs; the targets are for 1")
