@@ -8,6 +8,8 @@ from benchmarks.measure import timed
 from tests import stores
 
 STEPS, KEYS, PARAMS = 100, 5, 20
+AT_ONCE = 4
+"""So many runs overlap in time. MLflow orders its points by time, so that decides how many pages a run touches."""
 _LOG_OFFLINE = """
 import sys, wandb
 with wandb.init(project="speed", mode="offline", dir=sys.argv[1]) as run:
@@ -28,5 +30,6 @@ def file_store(store: Path, runs: int) -> Path:
         metrics = {f"key_{key}": stores.curve(STEPS, number + key / KEYS) for key in range(KEYS)}
         params = {f"param_{key}": number * key for key in range(PARAMS)}
         tags = {"mlflow.runName": f"run-{number}", "mlflow.user": "researcher", "mlflow.source.name": "train.py"}
-        (stores.mlflow_run(store, number, metrics, params, tags) / "artifacts").mkdir()
+        began = stores.BEGAN + number * STEPS // AT_ONCE
+        (stores.mlflow_run(store, number, metrics, params, tags, began=began) / "artifacts").mkdir()
     return store

@@ -79,9 +79,9 @@ def curve(number, scale=1.0):
     return [scale / (step + 1.37) for step in range(number)]
 
 
-def mlflow_run(store, number, metrics=None, params=None, tags=None, experiment="vision", status=3, **meta):
+def mlflow_run(store, number, metrics=None, params=None, tags=None, experiment="vision", status=3, began=BEGAN, **meta):
     """`metrics` has each key's values from step 0 on, or the text of its file. Returns the run's folder."""
-    run_id, began = f"{number:032x}", BEGAN * 1000
+    run_id, began = f"{number:032x}", began * 1000
     shared = {"experiment_id": "'1'", "lifecycle_stage": "active"}
     write(store / "1/meta.yaml", _yaml(shared | {"name": experiment, "artifact_location": f"file://{store}/1"}))
     fields = {"run_id": f"'{run_id}'", "run_name": f"run-{number}", "status": status, "user_id": "researcher"}

@@ -80,7 +80,7 @@ class Reader:
         self._bytes += sum(run.size for run in root.recorded)
         # Remote reading mostly waits, and its credentials may live in this process.
         # A lone console log needs little memory but for its points, and a helper would hold those twice more.
-        is_a_lone_log = self._roots == 1 and not root.histories
+        is_a_lone_log = self._roots == 1 and not (root.histories or root.recorded)
         # A database's run has no size, and a helper might need its own copy of the database.
         is_for_here = is_a_lone_log or not all(run.size for run in root.recorded)
         if self.jobs == 1 or is_for_here or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):

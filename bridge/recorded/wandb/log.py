@@ -28,9 +28,9 @@ def read_log(file: File, start: Start, most_rows: int | None) -> None:
                 reader.takers[kind.name](content)
         except (DecodeError, FormatError):
             unreadable += 1
-        limits.check(len(start.rows.columns), limits.METRIC_KEYS, "metric keys")
-        if start.rows.count == most_rows:
+        if start.rows.count == most_rows or len(start.rows.columns) > limits.METRIC_KEYS:
             break
+    limits.check(len(start.rows.columns), limits.METRIC_KEYS, "metric keys")
     start.console, start.has_history_file = _text(bytes(reader.console)), True
     if records.damaged:
         blocks = counted(len(records.damaged), "damaged block")
@@ -88,37 +88,47 @@ class _Reader:
     def __init__(self, start: Start) -> None:
         self._start, self.console = start, bytearray()
         self._summary: dict[str, Any] = {}
+        self._last_summary = b""
+        self._parse_flat = messages()["FlatHistory"].FromString
         kinds = (field.name for field in messages()["Record"].DESCRIPTOR.fields)
         self.takers: dict[str, Callable[[Any], None]] = {kind: getattr(self, f"take_{kind}") for kind in kinds}
 
-    def take_history(self, history: Any) -> None:
-        rows = self._start.rows
+    def take_history(self, data: bytes) -> None:
+        items = self._parse_flat(data).items
+        keys, values = (items.nested_keys or items.keys)[:], items.values[:]
+        if len(keys) == len(values) and b"_step" in keys and not (items.nested_keys and items.keys):
+            self._take_flat_row(keys, values)
+            return
         # The newer writer cuts a dict, and so a picture, into leaves in any order.
-        tree: dict[str, Any] = {}
-        numbers: dict[bytes, float] = {}
+        history, tree = messages()["History"].FromString(data), dict[str, Any]()
         for item in history.items:
-            nested = item.nested_key
-            if len(nested) < 2:
-                try:
-                    numbers[nested[0] if nested else item.key] = float(item.value_json)
-                    continue
-                except ValueError:
-                    pass
             path = _path(item)
             _holder(tree, path)[path[-1]] = _history_value(item)
-        if b"_step" not in numbers and history.HasField("step"):
+        if history.HasField("step"):
             tree.setdefault(STEP, history.step.number)
-        for key, value in numbers.items():
-            rows.add_number(key.decode(errors="replace"), value)
-        _end_row(rows, tree)
+        _end_row(self._start.rows, tree)
+
+    def _take_flat_row(self, keys: list[bytes], values: list[bytes]) -> None:
+        rows, others = self._start.rows, {}
+        for key, value in zip(keys, values, strict=True):
+            try:
+                rows.add_number(key.decode(errors="replace"), float(value))
+            except ValueError:
+                others[key] = value
+        try:
+            for key, value in others.items():
+                rows.add_value(_text(key), jsons.parse(_text(value)))
+        finally:
+            rows.end_row()
 
     def take_stats(self, stats: Any) -> None:
         values = {_text(item.key): jsons.parse(_text(item.value_json)) for item in stats.items if item.value_json}
         _end_row(self._start.stats, values | {TIME: _seconds(stats.time)})
 
     def take_summary(self, data: bytes) -> None:
-        if _REPEATS_A_ROW in data:
+        if data == self._last_summary or _REPEATS_A_ROW in data:
             return
+        self._last_summary = data
         changes = messages()["Changes"].FromString(data)
         _apply(changes, self._summary)
         for key in {_path(item)[0] for item in (*changes.updates, *changes.removals)}:

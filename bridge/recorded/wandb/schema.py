@@ -10,7 +10,7 @@ from bridge.parsing.protobufs import message_classes
 # Text is declared as bytes, so that invalid UTF-8 does not fail a whole record.
 _MESSAGES = {
     "Record": {
-        2: "History history",
+        2: "bytes history",
         3: "bytes summary",
         4: "Output output",
         5: "Changes config",
@@ -35,6 +35,9 @@ _MESSAGES = {
     },
     "Time": {1: "int64 seconds", 2: "int32 nanos"},
     "History": {1: "*HistoryItem items", 2: "Step step"},
+    # Items that are parsed as one merge, which turns each field into a list. That is quicker than taking each.
+    "FlatHistory": {1: "Items items"},
+    "Items": {1: "*bytes keys", 2: "*bytes nested_keys", 16: "*bytes values"},
     "Step": {1: "int64 number"},
     "Changes": {1: "*Item updates", 2: "*Item removals"},
     "Output": {3: "bytes text"},
