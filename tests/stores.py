@@ -93,7 +93,7 @@ def mlflow_run(store, number, metrics=None, params=None, tags=None, experiment="
     for key, values in (metrics or {}).items():
         lines = (f"{began + 1000 * step} {value} {step}\n" for step, value in enumerate(values))
         write(folder / "metrics" / key, values if isinstance(values, str) else "".join(lines))
-    for kind, pairs in (("params", params), ("tags", tags)):
+    for kind, pairs in (("params", params), ("tags", {"mlflow.runName": f"run-{number}"} | (tags or {}))):
         for key, value in (pairs or {}).items():
             write(folder / kind / key, str(value))
     return folder

@@ -20,6 +20,10 @@ _STATE_FIELDS = ("num_processes", "distributed_type", "device")
 _MASKED = re.compile(r"<[A-Z_]*TOKEN>")  # what the Trainer writes for any `*_token`, set or not
 
 
+def is_masked(value: Any) -> bool:
+    return isinstance(value, str) and bool(_MASKED.fullmatch(value))
+
+
 def chart_key(key: str) -> str:
     split, _, rest = key.partition("_")
     return f"{split}/{rest}" if split in ("eval", "test") and rest else f"train/{key}"
@@ -69,9 +73,7 @@ def argument_facts(arguments: dict[Any, Any], format: str, rank: int) -> Facts:
         {
             key: value
             for key, value in arguments.items()
-            if key not in _NOT_ARGUMENTS
-            and not (isinstance(key, str) and key.startswith("_"))
-            and not (isinstance(value, str) and _MASKED.fullmatch(value))
+            if key not in _NOT_ARGUMENTS and not (isinstance(key, str) and key.startswith("_")) and not is_masked(value)
         }
     )
     resolved = fields_of(fields_of(arguments.get("deepspeed_plugin")).get("hf_ds_config")).get("config")

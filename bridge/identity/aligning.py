@@ -31,7 +31,7 @@ def aligned(disk: DiskRun, tracker: TrackerRun) -> DiskRun:
     mine = max((disk.measured[key] for key in stored), key=len)
     shifts = _shifts(mine, stored[mine.key])
     is_later = not disk.run.times_estimated and disk.run.started > (state.ended or np.inf)
-    if not shifts and is_later and recording.has_counted_steps and disk.first_step == 0:
+    if not shifts and is_later and mine.step_key == recording.row_counter and disk.first_step == 0:
         shifts = {(state.last_step or 0) + 1}
     counted_alike = {key: series for key, series in disk.history.items() if series.step_key == mine.step_key}
     if len(shifts) == 1:

@@ -55,5 +55,5 @@ class Recording:
     """What a curve is called in the other of the training's two records."""
     on_own_steps: dict[str, Series] = field(default_factory=dict)
     """The curves as the tracker has them, where the output folder counts the steps otherwise."""
-    has_counted_steps: bool = False
-    """Its steps count the rows, so that a resume begins at 0 again."""
+    row_counter: str | None = None
+    """The name of the step that counts its rows, and so begins at 0 again on a resume."""

@@ -52,7 +52,7 @@ def likeness(printed: History, theirs: History) -> Likeness:
         return found
     # One may count from 1 and the other from 0, or one may have no steps at all.
     for mine in filter(is_measured, printed.values()):
-        for other in _candidates(mine, theirs):
+        for other in most_alike_first(mine, theirs):
             length = min(len(mine), len(other), _COMPARED_POINTS)
             if length > 1 and are_alike(mine, other):
                 stride = (other.steps[1] - other.steps[0]) // (mine.steps[1] - mine.steps[0] or 1)
@@ -63,7 +63,7 @@ def likeness(printed: History, theirs: History) -> Likeness:
     return found
 
 
-def _candidates(mine: Series, theirs: History) -> list[Series]:
+def most_alike_first(mine: Series, theirs: History) -> list[Series]:
     """The most alike in name come first."""
     own_words = set(hints.words(mine.key))
 
@@ -84,7 +84,7 @@ def _by_steps(printed: History, theirs: History, stride: int, shift: int) -> Lik
     points = 0
     for key, series in list(printed.items())[:_COMPARED_KEYS]:
         mine = series if (stride, shift) == (1, 0) else series.but(steps=series.steps * stride + shift)
-        for other in _candidates(mine, theirs):
+        for other in most_alike_first(mine, theirs):
             left, right = at_common_steps(mine, other)
             is_alike = bool(len(left)) and are_alike(left, right)
             is_free = all(other.key != name for name, _ in keys.values())

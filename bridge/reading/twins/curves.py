@@ -1,6 +1,11 @@
-"""Which of a recorded run's curves its output folder has too, and what the recorded ones add."""
+"""Which of a recorded run's curves its output folder has too, and what the recorded ones add.
+
+Either may have rounded, and they may count their steps otherwise. `mine` is a recorded curve, `theirs` the folder's.
+"""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,96 +13,119 @@ from bridge.model import Run, Series
 from bridge.model.kinship import is_copy, is_measured, rounding
 from bridge.model.points import first_step, held
 from bridge.model.series import EXACT, Precision
-from bridge.reading.consoles.likeness import at_common_steps, likeness
+from bridge.reading.consoles.likeness import are_alike, at_common_steps, most_alike_first
 
-_TELLING_POINTS, _MOST_TRIED = 6, 50
+_TELLING_POINTS, _MOST_TRIED = 6, 20
+
+
+class _StepRule(NamedTuple):
+    """The folder's step is `stride` times the recorded one, plus `shift`."""
+
+    stride: int
+    shift: int
+    step_key: str
+
+
+def _rounding(mine: Series, theirs: Series) -> Precision | None:
+    """None where they have no step in common, or other values there."""
+    left, right = (one.values for one in at_common_steps(mine, theirs))
+    if not len(left):
+        return None
+    known = mine.precision.coarser(theirs.precision)
+    return rounding(right, left, known, theirs.values) or rounding(left, right, known, mine.values)
+
+
+def _begin_alike(mine: Series, theirs: Series) -> bool:
+    return is_measured(mine) and min(len(mine), len(theirs)) > 1 and is_copy(mine.take(slice(_TELLING_POINTS)), theirs)
+
+
+def _rule_between(mine: Series, theirs: Series) -> _StepRule | None:
+    if _begin_alike(mine, theirs):
+        left, right = mine.steps[: len(theirs)], theirs.steps[: len(mine)]
+        stride = int((right[1] - right[0]) // (left[1] - left[0] or 1))
+        shift = int(right[0] - stride * left[0])
+        if stride > 0 and np.array_equal(left * stride + shift, right):
+            return _StepRule(stride, shift, theirs.step_key)
+    return _StepRule(1, 0, theirs.step_key) if _rounding(mine, theirs) else None
 
 
 class Comparison:
     def __init__(self, run: Run, recorded: Run) -> None:
-        self.run, self.recorded = run, recorded
+        assert recorded.recording
+        self.run, self.recorded, self._other_keys = run, recorded, recorded.recording.other_keys
         self._curves = {key: series for key, series in recorded.history.items() if not series.summary}
-        self._likeness = found = likeness(self._curves, run.history)
-        self._is_placed = found.stride > 0 and found.points > 0
-        self._axes = {self._curves[key].step_key: run.metrics[name].step_key for key, (name, _) in found.keys.items()}
-        self.first_step = first_step(self._curves.values())
-        pairs = [(mine, theirs) for mine in self._curves.values() if (theirs := self._counterpart(mine))]
-        pairs = [self._side_by_side(mine, theirs) for mine, theirs in pairs if is_measured(mine)]
-        self.shared = sum(int(held(mine, theirs).sum()) for mine, theirs in pairs)
+        self._counterparts = self._by_name()
+        self._find_by_values()
+        pairs = [
+            (mine, run.metrics[self._counterparts[key]])
+            for key, mine in self._curves.items()
+            if key in self._counterparts
+        ]
+        pairs = sorted((pair for pair in pairs if is_measured(pair[0])), key=lambda pair: len(pair[0]))
+        self._rules = {mine.step_key: rule for mine, theirs in pairs if (rule := _rule_between(mine, theirs))}
+
+        pairs = [self._side_by_side(mine, theirs) for mine, theirs in pairs]
         compared = sum(int(np.isin(mine.steps, theirs.steps).sum()) for mine, theirs in pairs)
+        self.shared = sum(int(held(mine, theirs).sum()) for mine, theirs in pairs)
         self.agrees = self.shared > 1 and 2 * self.shared > compared
         self.folder_goes_further = any(theirs.steps[-1] > mine.steps[-1] for mine, theirs in pairs)
+        self.first_step = first_step(self._curves.values())
 
-    def _counterpart(self, mine: Series) -> Series | None:
-        theirs, recording = self.run.metrics, self.recorded.recording
-        if mine.key in self._likeness.keys:
-            return theirs[self._likeness.keys[mine.key][0]]
-        other = recording.other_keys.get(mine.key, "") if recording else ""
-        if named := theirs.get(mine.key) or theirs.get(other):
-            return named
-        if self._is_placed or not is_measured(mine):
-            return None
-        start = mine.take(slice(_TELLING_POINTS))
-        return next((one for one in list(theirs.values())[:_MOST_TRIED] if is_copy(start, one)), None)
+    def _by_name(self) -> dict[str, str]:
+        theirs = {series.chart_key: key for key, series in self.run.metrics.items()}
+        theirs |= {key: key for key in self.run.metrics}
+        found = {key: theirs.get(key) or theirs.get(self._other_keys.get(key, "")) for key in self.recorded.metrics}
+        return {key: name for key, name in found.items() if name}
+
+    def _find_by_values(self) -> None:
+        free = {key: series for key, series in self.run.history.items() if key not in self._counterparts.values()}
+        for mine in (one for key, one in self._curves.items() if key not in self._counterparts and is_measured(one)):
+            for theirs in most_alike_first(mine, free)[:_MOST_TRIED]:
+                left, right = at_common_steps(mine, theirs)
+                if (len(left) > 1 and are_alike(left, right)) or _begin_alike(mine, theirs):
+                    self._counterparts[mine.key] = free.pop(theirs.key).key
+                    break
 
     def _on_their_steps(self, mine: Series) -> Series:
-        found = self._likeness
-        if not self._is_placed or mine.step_key not in self._axes:
-            return mine
-        return mine.but(steps=mine.steps * found.stride + found.shift, step_key=self._axes[mine.step_key])
+        rule = self._rules.get(mine.step_key)
+        return mine.but(steps=mine.steps * rule.stride + rule.shift, step_key=rule.step_key) if rule else mine
 
     def _side_by_side(self, mine: Series, theirs: Series) -> tuple[Series, Series]:
         """Where no rule leads from one's steps to the other's, they are compared point by point."""
         placed = self._on_their_steps(mine)
-        if not self._is_copy_at_its_steps(placed, theirs) and is_copy(mine.take(slice(_TELLING_POINTS)), theirs):
+        if not _rounding(placed, theirs) and _begin_alike(mine, theirs):
             placed, theirs = (one.but(steps=np.arange(len(one))) for one in (mine, theirs))
-        return placed.but(precision=self._rounding(placed, theirs) or EXACT), theirs
-
-    @staticmethod
-    def _rounding(mine: Series, theirs: Series) -> Precision | None:
-        left, right = at_common_steps(mine, theirs)
-        if not len(left):
-            return None
-        known = mine.precision.coarser(theirs.precision)
-        return rounding(right.values, left.values, known, theirs.values) or rounding(left.values, right.values, known)
-
-    def _is_copy_at_its_steps(self, mine: Series, theirs: Series) -> bool:
-        return self._rounding(mine, theirs) is not None
+        return placed.but(precision=_rounding(placed, theirs) or EXACT), theirs
 
     def add_curves(self) -> None:
         """The folder's keys, steps and values stay, since they may have been sent."""
         run, recording = self.run, self.run.recording
         assert recording
         for mine in self.recorded.metrics.values():
-            placed, theirs = self._on_their_steps(mine), self._counterpart(mine)
-            key = self._key_for(mine) if theirs is None else theirs.key
-            if theirs is None:
-                run.metrics[key] = placed.but(key=key)
-            elif mine.key in self._curves and not theirs.summary:
-                key = self._add_to(theirs, placed, mine)
+            # A curve that the folder lacks gets the key that it will have there.
+            key = self._counterparts.get(mine.key) or self._other_keys.get(mine.key, mine.key)
+            if key not in run.metrics:
+                run.metrics[key] = self._on_their_steps(mine).but(key=key)
+            elif mine.key in self._curves and not run.metrics[key].summary:
+                key = self._add_to(run.metrics[key], mine)
             if key != mine.key:
                 recording.other_keys[key] = mine.key
             if mine.key in self._curves and not np.array_equal(run.metrics[key].steps, mine.steps):
                 recording.on_own_steps.setdefault(key, mine.but(key=key, chart_key=run.metrics[key].chart_key))
 
-    def _key_for(self, mine: Series) -> str:
-        """The one that the folder will have, once it has that curve."""
-        recording = self.recorded.recording
-        return recording.other_keys.get(mine.key, mine.key) if recording else mine.key
-
-    def _add_to(self, theirs: Series, placed: Series, mine: Series) -> str:
-        """Returns the key that has the recorded points."""
-        run, precision = self.run, self._rounding(placed, theirs)
-        has_no_common_step = not np.isin(placed.steps, theirs.steps).any()
-        if precision is None and is_copy(mine.take(slice(_TELLING_POINTS)), theirs):
+    def _add_to(self, theirs: Series, mine: Series) -> str:
+        """Returns the key that stands for the recorded curve."""
+        run, placed = self.run, self._on_their_steps(mine)
+        precision, has_rule = _rounding(placed, theirs), mine.step_key in self._rules
+        if precision is None and _begin_alike(mine, theirs):
             if (more := len(mine) - len(theirs)) > 0:
                 run.warnings.append(f"left out {more:,} recorded point(s) of {mine.key}: their steps cannot be told")
-        elif precision is None and not (has_no_common_step and self._is_placed):
-            key = f"{self.recorded.formats[0]}/{mine.key}"  # another measure, such as a mean, under the same name
+        elif precision or (has_rule and not np.isin(placed.steps, theirs.steps).any()):
+            run.metrics[theirs.key] = _completed(theirs, placed, precision or EXACT, run.abandoned.get(theirs.key))
+        else:  # another measure under the same name, such as a mean
+            key = f"{self.recorded.formats[0]}/{mine.key}"
             run.metrics[key] = placed.but(key=key, chart_key=key)
             return key
-        else:
-            run.metrics[theirs.key] = _completed(theirs, placed, precision or EXACT, run.abandoned.get(theirs.key))
         return theirs.key
 
 

@@ -86,7 +86,7 @@ class _Database:
                 db.text_factory = lambda data: data.decode(errors="replace")
                 db.execute("BEGIN")  # so that all the queries see one moment
                 yield db
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # a damaged name may be in the message
             raise FormatError(f"{self.path}: {error}") from None
 
 

@@ -107,7 +107,7 @@ def _points(key: str, file: File, stored: Stored, most_rows: int | None) -> NDAr
     except FormatError as error:
         raise FormatError(f"{file.path}: {error}") from None
     if file.may_grow or len(data) < file.size:
-        lines.pop()  # it is empty, or may be cut
+        stored.is_growing |= bool(lines.pop())  # it is empty, or may be cut
     for line_number, line in enumerate(lines, 1):
         fields = line.split(None, 3)
         try:
@@ -164,7 +164,7 @@ def list_runs(store: Folder, files: Files, listed: Contents) -> tuple[list[Liste
         try:
             if _META not in own:
                 listed.ignored += _without_meta(path, own)
-            elif (experiment := experiment_at(parent_of(path))) is None or _IS_DELETED.search(own[_META].read()):
+            elif (experiment := experiment_at(parent_of(path))) is None or _IS_DELETED.search(own[_META].head()):
                 deleted += 1
             else:
                 runs.append(_listed(path, own, experiment, models))

@@ -53,6 +53,8 @@ class Stored:
     data_sets: list[DataSet] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    is_growing: bool = False
+    """A last line was held back."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class ListedRun(Listed):
         run.params, run.owner = dict(sorted(stored.params.items())), tags.get(_USER_TAG) or stored.user or None
         run.tags = {**_tags(stored, self.experiment)}
         run.metrics = {key: _series(key, rows, stored) for key, rows in sorted(stored.points.items()) if len(rows)}
+        run.growing = stored.is_growing
         _add_end(run, stored)
         media, saved = ([], {}) if most_rows else _media_and_files(self.artifacts, tags)
         return [Loaded(run, media, saved, are_artifacts=True, secrets=secret_values(tags))]

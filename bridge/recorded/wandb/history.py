@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 
@@ -39,10 +38,8 @@ class History:
         self._axes = {key: self._axis_for(key, self._rows_of(key)) for key in self.keys}
         self.axes = frozenset(filter(None, self._axes.values()))
         counted = [key for key in self.keys if self._axes[key] is None and key not in self.axes]
-        self.main_axis = next(
-            (axis for axis, _ in Counter(self._axes[key] for key in self.keys if key not in self.axes).most_common()),
-            None,
-        )
+        self.main_axis = self._declared.get("*") if self._declared.get("*") in self.axes else None
+        """For results and media. It must not change as the run grows."""
         self._step_name = "step" if "step" not in self.keys else "wandb_step"
         if not counted:  # then `_step` only counts the calls, and an axis is no curve over it
             self.keys = [key for key in self.keys if self._axes[key] or key not in self.axes]

@@ -42,10 +42,11 @@ def run_of(starts: Sequence[Start]) -> Loaded:
         is_named="name" in fields,
         notes=fields.get("notes"),
         labels=fields.get("tags", []),
-        has_counted_steps=history.main_axis is None,
+        row_counter=history.step_key(None),
     )
     config = _merged(start.config for start in starts)
-    run.params = dict(sorted(flatten({key: value for key, value in config.items() if key != "_wandb"}).items()))
+    config = {key: value for key, value in config.items() if key != "_wandb" and not trainer.is_masked(value)}
+    run.params = dict(sorted(flatten(config).items()))
     run.metrics, run.abandoned = history.curves()
     results = _results(starts, history)
     _add_results(run, results, history, has_ended=last.exit_code is not None)
