@@ -12,7 +12,7 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Series
 from bridge.model.kinship import is_copy
-from bridge.model.points import History, overlap
+from bridge.model.points import History, comparable, overlap, same_values
 from bridge.support.words import listed
 
 _TELLING_POINTS, _MOST_TRIED = 6, 20
@@ -50,7 +50,10 @@ def _shifts(mine: Series, stored: Series) -> set[int]:
     near = np.flatnonzero(np.isclose(stored.values, mine.values[0], _COARSEST_ROUNDING, _COARSEST_ROUNDING / 10))
     for at in sorted(near.tolist(), key=lambda at: abs(stored.values[at] - mine.values[0]))[:_MOST_TRIED]:
         theirs = stored.take(slice(at, at + len(mine)))
-        if is_copy(mine.take(slice(_TELLING_POINTS)), theirs):
+        start = mine.take(slice(min(_TELLING_POINTS, len(theirs))))
+        # The tracker may have some values rounded and others whole.
+        same = same_values(comparable(start.values), comparable(theirs.values[: len(start)]), theirs.precision)
+        if is_copy(start, theirs) or (len(start) > 1 and same.all()):
             return set((theirs.steps - mine.steps[: len(theirs)]).tolist())
     return set()
 
