@@ -60,9 +60,8 @@ def ignored(ran, folder):
         ("b/mine.jsonl", '[12:00][INFO] {"step": 1, "loss": 0.5}\n', "b/mine.jsonl", "looks like a log"),
         ("good/metrics.csv.1", LOG, "good/metrics.csv.1", "rotated"),
         ("b/samples.json", {"loss": [0.5, 0.25]}, "b/samples.json", "lists of losses"),
-        (f"b/{WANDB_RUN}/run-abc123.wandb", "x", "b/wandb", "W&B's own"),
-        ("run-20240101_120000-abc/run-abc.wandb", "x", "run-20240101_120000-abc", "W&B's own"),
-        ("mlruns/1/abc/metrics/loss", "1 0.5 1", "mlruns", "MLflow's own"),
+        (f"b/{WANDB_RUN}/files/metrics.csv", LOG, f"b/{WANDB_RUN}", "no record of W&B's"),
+        ("mlruns/1/abc/metrics/loss", "1 0.5 1", "mlruns/1/abc/metrics", "in no run of it"),
     ],
 )
 def test_data_beside_a_good_run_is_named_by_every_command(tmp_path, capsys, memory, name, content, path, reason):
@@ -87,7 +86,7 @@ def test_a_bucket_is_accounted_for_like_a_disk(tmp_path):
     report = bridge.read(top, exclude="old")
     assert ([run.name for run in report], [one.path for one in report.ignored]) == (
         ["good"],
-        [f"{top}/mlruns", f"{top}/wandb"],
+        [f"{top}/mlruns/1/abc", f"{top}/{WANDB_RUN}"],
     )
 
 

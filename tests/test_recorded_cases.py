@@ -15,6 +15,7 @@ import bridge
 from bridge.model.points import count
 from bridge.model.settings import canonical
 from bridge.parsing.flatten import flatten
+from bridge.testing.faults import FaultySink
 from tests.helpers import SECRET, age, call, mlflow_points, mlflow_runs, points, spawn, write
 from tests.stores import RECORDED
 
@@ -154,6 +155,28 @@ def check_stored_runs_on_mlflow(truth, runs, client):
             assert [{"name": used.dataset.name, "digest": used.dataset.digest, "context": used.tags[0].value}] == one[
                 "datasets"
             ]
+
+
+def test_a_store_arrives_on_a_server(tmp_path, capsys, server, unique):
+    from mlflow import MlflowClient
+
+    truth = sync_as_a_user(
+        capsys, tmp_path, "mlruns-2.16", "--to", "mlflow", "--tracking-uri", server, "--experiment", unique
+    )
+    check_stored_runs_on_mlflow(truth, mlflow_runs(server, unique), MlflowClient(server))
+
+
+@pytest.mark.parametrize("case", ["wandb-0.32", "hf-with-wandb", "mlruns-3.18"])
+@pytest.mark.parametrize("for_good", [True, False], ids=["killed", "reply lost"])
+def test_an_interruption_at_any_call_doubles_and_loses_nothing(tmp_path, tracker, case, for_good):
+    copy_of(case, tmp_path / "job")
+    whole = FaultySink(tracker.sink)
+    runs = len(tracker.sync(through=whole))
+    for call_number in range(1, whole.calls.total() + 1):
+        tracker.renew()
+        tracker.sync(through=FaultySink(tracker.sink, "*", call_number, "midway", for_good), jobs=1)
+        assert len(tracker.actions()) == len(tracker.runs()) == runs
+        tracker.assert_settled()
 
 
 def on_wandb(run, key, step_key):

@@ -47,7 +47,8 @@ def test_a_users_folder_with_a_meta_yaml_is_no_store(tmp_path):
     assert [run.recording for run in bridge.read(tmp_path)] == [None, None]
 
 
-def test_lines_of_every_age_and_a_repeated_or_damaged_one(tmp_path):
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\r"])
+def test_lines_of_every_age_and_a_repeated_or_damaged_one(tmp_path, line_break):
     lines = [
         "1700000000000 0.5",
         "1700000001000 nan 1",
@@ -55,7 +56,7 @@ def test_lines_of_every_age_and_a_repeated_or_damaged_one(tmp_path):
         "oops",
         "1700000001000 nan 1",
     ]
-    age(mlflow_run(tmp_path / "mlruns", 1, {"loss": "\r\n".join([*lines, "1700000003000 0.5 0"])}))
+    age(mlflow_run(tmp_path / "mlruns", 1, {"loss": line_break.join([*lines, "1700000003000 0.5 0"])}))
     run = read_one(tmp_path)
     assert str(points(run, "loss")) == "[(-3, -inf), (0, 0.5), (0, 0.5), (1, nan)]"
     assert run.warnings == ["metrics/loss: left out 1 damaged line, the first at line 4"]
@@ -226,3 +227,31 @@ def test_a_fuzzed_database_gives_clear_errors_only(tmp_path):
         path.write_bytes(data)
         with contextlib.suppress(bridge.UsageError):
             assert [run.error for run in bridge.read(path) if "could not be read (" in (run.error or "")] == []
+
+
+def test_what_else_a_store_holds_is_named(tmp_path):
+    store = tmp_path / "mlruns"
+    write(mlflow_run(store, 1, {"loss": LOSSES}) / "checkpoints/last.ckpt", "weights")
+    for name in (
+        f"1/traces/{9:032x}/tags/name",
+        "models/net/version-1/meta.yaml",
+        "1/renamed/metrics/loss",
+        "1/tags/team",
+    ):
+        write(store / name, "1")
+    report = bridge.read(tmp_path)
+    assert report[0].notes == ["left out checkpoints: MLflow does not count that as part of the run"]
+    left = [(one.path.removeprefix(f"{store}/"), one.lost) for one in report.ignored]
+    assert left == [("1/renamed/metrics", True), ("1/traces", False), ("models", False)]
+
+
+@pytest.mark.parametrize("part", ["output", "output/checkpoint-20/model.safetensors"])
+def test_a_database_that_runbridge_filled_adds_nothing_to_a_tracker_that_has_its_folders(
+    tmp_path, tracker, database, part
+):
+    shutil.copytree(RECORDED / "hf-with-wandb/output", tmp_path / "output")
+    first = tracker.one(tmp_path / part)
+    assert bridge.sync(tmp_path / part, tracking_uri=database).ok
+    shutil.rmtree(tmp_path / "output")
+    result = tracker.one(database.removeprefix("sqlite:///"))
+    assert (result.run_id, result.points_sent, len(tracker.runs())) == (first.run_id, 0, 1)

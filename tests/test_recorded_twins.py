@@ -7,7 +7,7 @@ import pytest
 
 import bridge
 from bridge.identity.state import SUPERSEDED_TAG
-from tests.helpers import age, history, mlflow_runs, points, read_one, write, write_state
+from tests.helpers import PROJECT, age, history, mlflow_runs, points, read_one, write, write_state
 from tests.stores import BEGAN, RECORDED, axis, curve, ending, mlflow_run, opening, rows, wandb_run
 
 LOSSES = curve(12)
@@ -175,3 +175,22 @@ def test_a_model_without_a_log_goes_to_the_only_run_that_names_it(tmp_path, runs
         )
     kinds = [(bool(run.sharding), bool(run.history)) for run in bridge.read(tmp_path)]
     assert kinds == ([(True, True)] if runs == 1 else [(True, False), (False, True), (False, True)])
+
+
+def test_checkpoints_in_a_folder_that_is_named_after_the_runs_id(tmp_path):
+    saved = PROJECT / "tests/cluster/lightning-ckpt/lightning_logs/version_0/checkpoints"
+    for number, run_id in enumerate(("aaaa1111", "bbbb2222"), 1):
+        shutil.copytree(saved, tmp_path / "vision" / run_id / "checkpoints")
+        wandb_run(tmp_path, [opening(run_id), *rows(curve(9, number))], run_id)
+    write(tmp_path / "wandb/debug.log", "".join(f"step {step} loss={1 / step}\n" for step in range(1, 40)))
+    runs = [
+        (run.path[-8:], run.tags["recorded.id"], bool(run.sharding and run.history)) for run in bridge.read(tmp_path)
+    ]
+    assert runs == [("aaaa1111", "aaaa1111", True), ("bbbb2222", "bbbb2222", True)]
+
+
+def test_a_damaged_output_folder_does_not_hold_the_recorded_run_back(tmp_path):
+    write(tmp_path / "model/model.safetensors", "version https://git-lfs.github.com/spec/v1\n")
+    age(tmp_path)
+    wandb_run(tmp_path, [opening(config={"out_dir": "model"}), *rows(LOSSES)])
+    assert [(bool(run.error), len(run.history)) for run in bridge.read(tmp_path)] == [(True, 0), (False, 1)]

@@ -461,3 +461,9 @@ def test_watch_follows_an_offline_run_of_the_real_sdk(tmp_path, database):
         watcher.send_signal(signal.SIGTERM)
         assert watcher.wait(30) == 0
     assert sent()[0] == list(range(1000))
+
+
+def test_one_start_may_be_excluded(tmp_path):
+    wandb_run(tmp_path, [opening(), *rows(LOSSES[:4]), ending(1)])
+    later = resume(tmp_path, rows(LOSSES[4:], BEGAN + 100))
+    assert len(read_one(tmp_path, exclude=later.name).metrics["loss"]) == 4

@@ -78,8 +78,12 @@ class Options(BaseModel):
 
     to: Several = _option((), "The tracker; may be given twice.", "mlflow|wandb", _TRACKER, callbacks=True)
     tracking_uri: str | None = _where("[default: MLFLOW_TRACKING_URI, else sqlite:///mlflow.db]", "URI")
-    experiment: str | None = _where("Takes {1} and {2}.  [default: MLFLOW_EXPERIMENT_NAME, else runbridge]", "NAME")
-    project: str | None = _where("Takes {1} and {2}.  [default: WANDB_PROJECT, else runbridge]", "NAME")
+    experiment: str | None = _where(
+        "Takes {1} and {2}.  [default: MLFLOW_EXPERIMENT_NAME, else the recorded one, else runbridge]", "NAME"
+    )
+    project: str | None = _where(
+        "Takes {1} and {2}.  [default: WANDB_PROJECT, else the recorded one, else runbridge]", "NAME"
+    )
     entity: str | None = _where("[default: WANDB_ENTITY, else the login's]", "NAME")
     run_id: str | None = _option(None, "A run that a framework logged live.", "ID", _TRACKER)
 

@@ -71,7 +71,8 @@ class Folders:
         else:  # the tag is redacted
             paths = glob.glob("*".join(map(glob.escape, re.split(f"{re.escape(MASK)}|\ufffd", path))))
         with contextlib.suppress(UsageError):
-            return next((root for root in discover(paths).roots if location_of(root.path) == location), None)
+            roots = discover(paths, with_stores=False).roots
+            return next((root for root in roots if location_of(root.path) == location), None)
         return None
 
 

@@ -29,6 +29,10 @@ def sent_under_its_id(disk: DiskRun, listing: Listing, at_hand: list[TrackerRun]
 
 def sent_from_its_output(disk: DiskRun, listing: Listing, roots: Container[str]) -> TrackerRun | None:
     """Where that folder is in this pass, the two have been compared already."""
+    if disk.run.recording and disk.run.recording.copied_from:
+        location, key = disk.run.recording.copied_from
+        if same := next((run for run in listing.at(location) if run.state.key == key), None):
+            return same
     offers = []
     for run in map(listing.listed, sorted(listing.resembling(disk) if disk.history else ())):
         is_free = not run.state.recorded and run.state.locations[-1] not in roots and rules.can_be_superseded(run)

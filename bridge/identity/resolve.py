@@ -105,8 +105,9 @@ def _of_recorded(disk: DiskRun, listing: Listing, request: Request) -> Verdict:
         return Continues(found[0], twins=twins)
     if found and not request.force:
         return Deleted(found[0])
-    if sent := recorded.sent_from_its_output(disk, listing, request.roots):
-        return Continues(sent)
+    sent = recorded.sent_from_its_output(disk, listing, request.roots)
+    if sent and not (sent.deleted and request.force):
+        return Deleted(sent) if sent.deleted else Continues(sent)
     return _already_there(disk, listing, request) or New()
 
 

@@ -43,6 +43,8 @@ class Recording:
     """Its project or experiment."""
     earlier_key: str | None = None
     """The key under which it was sent if its folder still lacked the file that names the project."""
+    copied_from: tuple[str, str] | None = None
+    """Where runbridge made the stored run of a folder: that folder's location, and the run's key there."""
     is_alone: bool = True
     """Otherwise the run has been joined with the training's output folder."""
     is_named: bool = True

@@ -59,7 +59,7 @@ def read_root(root: Root) -> Reading:
     """Never raises: whatever goes wrong is that root's error, and stops no other."""
     try:
         reading = _assemble(root) if root.entries else Reading()
-        if not any(run.error for run in reading.runs):
+        if root.recorded:
             reading.runs = with_recorded(reading.runs, root)
     except Exception as error:
         reading = failed_reading(root, f"{root.path}: could not be read ({type(error).__name__}: {error})")

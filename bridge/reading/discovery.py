@@ -53,11 +53,14 @@ def discover(
     for_tracker: bool = False,
     explain: bool = False,
     destinations: Collection[str] = (),
+    with_stores: bool = True,
 ) -> Discovery:
     """`destinations` are the files and folders that the command's trackers write to."""
     search = _Search(Claimer(include, cache), Openings(cache), exclude, for_tracker, explain)
     for top in dict.fromkeys(map(resolved, paths)):
         search.walk_through(top)
+    if not with_stores:
+        search.walk.stores, search.store_files = [], []
     return search.result(destinations)
 
 
@@ -85,6 +88,8 @@ class _Search:
             for file in self.walk.files(top):
                 if recorded.may_be_store(file.name):
                     self.store_files.append(file)
+                elif recorded.is_sdks_own_log(file):
+                    self.pass_over(file.path, "it belongs to another tool")
                 elif file.path not in self.entries:
                     self.place(file)
             self.tops.append(top.rstrip("/"))

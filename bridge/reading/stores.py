@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from bridge import recorded
 from bridge.model import Ignored
@@ -25,9 +25,11 @@ class _StoreWalk(Walk):
     def _is_trackers(self, folder: Folder) -> bool:
         return False
 
+    def _listed(self, path: str, lister: Callable[[str], list[str]], levels: int = 0) -> Folder:
+        return Folder(path)
+
     def _enters(self, top: str, path: str) -> bool:
-        # --exclude counts from PATH.
-        if path != top and not super()._enters(next((one for one in self._tops if top.startswith(one)), top), path):
+        if path != top and not self._is_chosen(path):
             return False
         if path == top or is_url(path) or not os.path.islink(path):
             return True
@@ -36,11 +38,16 @@ class _StoreWalk(Walk):
             self.ignored.append(Ignored(path, "it is a link out of the tracker's folder"))
         return is_inside
 
+    def _is_chosen(self, path: str) -> bool:
+        """--exclude counts from PATH."""
+        return super()._enters(next((top for top in self._tops if path.startswith(top)), ""), path)
+
     def files_in(self, folder: str) -> recorded.Files:
         found = {}
         try:
-            for file in self.files(folder):
-                file.patient = self._patient
+            for file in self.files(folder) if folder in self._tops or self._is_chosen(folder) else ():
+                # A file goes to a worker with its folders, and the one above may list thousands of runs.
+                file.folder, file.patient = Folder(file.folder.path), self._patient
                 found[file.path[len(folder) + 1 :]] = file
         except (FileNotFoundError, NotADirectoryError):
             pass

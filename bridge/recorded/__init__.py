@@ -8,8 +8,9 @@ from bridge.parsing.files import File, Folder
 from bridge.recorded.base import Contents, Copied, Files, Listed, Loaded
 from bridge.recorded.mlflow import database, file_store, stores
 from bridge.recorded.wandb import folders
+from bridge.recorded.wandb.folders import is_sdks_own_log
 
-__all__ = ["Contents", "Copied", "Files", "Listed", "Loaded", "contents", "is_store", "may_be_store"]
+__all__ = ["Contents", "Copied", "Files", "Listed", "Loaded", "contents", "is_sdks_own_log", "is_store", "may_be_store"]
 
 
 def is_store(folder: Folder) -> bool:

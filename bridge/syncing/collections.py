@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from bridge.errors import TerminalError
 from bridge.identity import recorded
 from bridge.identity.disk_run import DiskRun
 from bridge.sinks import Destination
@@ -24,8 +25,15 @@ def collection_for(disk: DiskRun, wanted: Destination, connection: Connection, c
     if recording is None or not recording.collection:
         return str(cache.get(key) or named)
     own = sink.collection(replace(wanted, experiment=recording.collection, project=recording.collection))
-    if recorded.has_sent(disk, connection.listing(named)) and not recorded.has_sent(disk, connection.listing(own)):
+    if _has_sent(disk, named, connection) and not _has_sent(disk, own, connection):
         return named
     if not recording.is_alone:
         cache.put(key, own)
     return own
+
+
+def _has_sent(disk: DiskRun, collection: str, connection: Connection) -> bool:
+    try:
+        return recorded.has_sent(disk, connection.look_into(collection))
+    except TerminalError:  # it may be closed to this login. Where the tracker is down, the run fails all the same
+        return False

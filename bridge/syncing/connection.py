@@ -51,6 +51,7 @@ class Connection:
         self._strikes = 0
         self._opened = False
         self._listings: dict[str, Listing | str] = {}
+        self._in_use: dict[str, None] = {}
         self._groups: dict[str, Groups] = {}
         self._setup, self._writer = threading.RLock(), threading.Lock()
         self._cleanup = contextlib.ExitStack()
@@ -83,7 +84,7 @@ class Connection:
     def last_words(self) -> tuple[list[str], list[str]]:
         """The sink's announcements, and where to see the runs."""
         with self._harmless():
-            directions = (line for name in list(self._listings)[:10] for line in self.sink.directions(name))
+            directions = (line for name in list(self._in_use)[:10] for line in self.sink.directions(name))
             return self.sink.announcements(), list(dict.fromkeys(directions))
         return [], []
 
@@ -96,6 +97,11 @@ class Connection:
             _log.debug("%s failed after the sync", self.sink.name, exc_info=True)
 
     def listing(self, collection: str) -> Listing:
+        """Of a collection that has, or gets, a run of this pass."""
+        self._in_use[collection] = None
+        return self.look_into(collection)
+
+    def look_into(self, collection: str) -> Listing:
         self.open()
         with self._setup:
             if collection not in self._listings:

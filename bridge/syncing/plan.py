@@ -139,11 +139,15 @@ def _add_description(diff: Diff, update: Update, after: State) -> None:
 def _add_lineage(diff: Diff, update: Update, after: State) -> None:
     run = diff.run
     base_model, dataset = (str(run.tags.get(tag, "")) or None for tag in ("base_model", "dataset"))
+    if diff.disk.is_only_recorded:  # its tags are its user's own, and may mean anything
+        base_model = dataset = None
     best = None if diff.status == "running" else run.best_checkpoint  # until the end, a better one may follow
     step = _STEP_IN_A_NAME.search(posixpath.basename(best or ""))
     data_sets = run.recording.data_sets if run.recording else []
     lineage = Lineage(run.name, base_model, dataset, best, int(step[1]) if step else None, data_sets)
-    if (base_model or dataset or best) and after.lineage != (digest := short(base_model, dataset, best, *data_sets)):
+    if (base_model or dataset or best or data_sets) and after.lineage != (
+        digest := short(base_model, dataset, best, *data_sets)
+    ):
         update.lineage, after.lineage = lineage, digest
 
 

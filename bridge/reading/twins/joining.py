@@ -17,7 +17,7 @@ _SAME_END_SECONDS = 60
 def with_recorded(runs: list[Run], root: Root) -> list[Run]:
     """The root's runs with its recorded ones. One that is none of them after all is a run of its own."""
     alone = [run for listed in root.recorded for run in recorded_runs(listed, root)]
-    comparisons = [Comparison(run, recorded) for run in runs for recorded in alone if not recorded.error]
+    comparisons = [Comparison(run, recorded) for run in runs for recorded in alone if not (run.error or recorded.error)]
     twins: dict[int, list[Comparison]] = {id(run): [] for run in runs}
     for one in sorted(comparisons, key=_merit, reverse=True):
         is_alike = one.agrees or (len(runs) == 1 and not one.run.history)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -51,10 +52,12 @@ class _Placing:
         self._by_position = CurveIndex((root, _by_position(curve)) for root, curve in curves)
         self._named: dict[str | None, set[Root]] = defaultdict(set)
         self._at: dict[str, set[Root]] = defaultdict(set)
+        self._called: dict[str, set[Root]] = defaultdict(set)
         for root in roots:
             self._named[path_digest(root.folder)].add(root)
             self._named[short(root.folder)].add(root)
             self._at[root.folder].add(root)
+            self._called[posixpath.basename(root.folder)].add(root)
 
     def _beginnings(self, root: Root) -> list[Opening]:
         if root.histories:
@@ -62,7 +65,9 @@ class _Placing:
         return [self._openings.console(one) for one in root.entries[:_MOST_FILES] if one.claim.role is Role.CONSOLE]
 
     def _named_by(self, run: Listed) -> set[Root]:
-        return next(filter(None, map(self._named.get, self._openings.recorded(run).outputs)), set())
+        """By its settings. Or Lightning and many scripts name a folder after the run's id."""
+        named = (self._called.get(run.id), *map(self._named.get, self._openings.recorded(run).outputs))
+        return next(filter(None, named), set())
 
     def by_points(self, run: Listed) -> Root | None:
         opening, named = self._openings.recorded(run), self._named_by(run)

@@ -155,12 +155,15 @@ class _RunRow(ListedRun):
                 )
 
 
-def is_sqlite(file: File) -> bool:
-    """Raises for a file with the name of MLflow's database that is something else."""
+def may_be_mlflows(file: File) -> bool:
+    """Without copying another program's large database. Raises for a file of MLflow's name that is none at all."""
     if file.stem.lower() == "mlflow" and file.size and not file.head().startswith(_HEADER):
         check_present(file.head())
         raise FormatError("it is no SQLite database")
-    return file.head().startswith(_HEADER)
+    if not file.head().startswith(_HEADER):
+        return False
+    # The schema comes first, unless it is still in the write-ahead log of a database that is as good as empty.
+    return "mlflow" in file.name.lower() or file.size < limits.MIB or b"experiment_id" in file.part(0, limits.MIB)
 
 
 def list_runs(file: File, files_in: Callable[[str], Files], listed: Contents) -> tuple[list[ListedRun], int]:

@@ -21,14 +21,16 @@ from bridge.parsing.files import File, Folder, check_present, parent_of
 from bridge.parsing.text import decode
 from bridge.recorded.base import Contents, Files, below, stamp_of
 from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored, copied_from
-from bridge.support.words import cause_of, counted
+from bridge.support.words import cause_of, counted, listed
 
 _META, _TRASH = "meta.yaml", ".trash"
 _RUN_ID = re.compile("[0-9a-f]{32}")
 _IN_A_RUN = re.compile(r"meta\.yaml|metrics|params|tags|artifacts|inputs|outputs|\..*")
 _IN_AN_EXPERIMENT = re.compile(r"meta\.yaml|[0-9a-f]{32}|tags|datasets|models|traces|\..*")
-_RUNS_FILE = re.compile(rf"((?:.*?/)?(?<!datasets/){_RUN_ID.pattern})/(meta\.yaml|(?:[a-z]+)/.*)")
+_RUNS_FILE = re.compile(rf"((?:.*?/)?(?<!datasets/)(?<!traces/){_RUN_ID.pattern})/(meta\.yaml|(?:[a-z]+)/.*)")
 _MODELS_FILE = re.compile(r"(.*/models/m-[0-9a-f]{32})/(.*)")
+_NOT_CARRIED = re.compile(r"(?P<traces>.*?/traces/)|.*?/models/(?!m-[0-9a-f]{32}/)")
+_THE_STORES_OWN = re.compile(r"/(meta\.yaml$|(tags|datasets|models)/|\.[^/]*$)")
 _IS_DELETED = re.compile(rb"^lifecycle_stage: *['\"]?deleted", re.MULTILINE)
 _STATUSES = {"3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 _SYSTEMS_OWN = (".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep")
@@ -83,6 +85,8 @@ class _RunFolder(ListedRun):
                 stored.data_sets += self._data_sets(_meta(file))
             except (FormatError, FileNotFoundError) as error:
                 stored.warnings.append(f"left out a data set: {cause_of(error)}")
+        if others := sorted({name.partition("/")[0] for name in files if not _IN_A_RUN.match(name)}):
+            stored.notes.append(f"left out {listed(others)}: MLflow does not count that as part of the run")
         if re.match(r"(?!file:)[\w-]{2,}:/", place := str(meta.get("artifact_uri"))) and not self.artifacts:
             stored.notes.append(f"any artifacts stay in {place}")
         return stored
@@ -101,7 +105,7 @@ def _points(key: str, file: File, stored: Stored, most_rows: int | None) -> NDAr
     """A line has a time, a value and, but for the oldest, a step. MLflow 3 may add a data set."""
     limits.check(file.size, limits.LOG_BYTES, "file size")
     data = file.part(0, min(file.size, 64 * (most_rows or file.size)))
-    rows, damaged, lines = [], [], decode(data).split("\n")
+    rows, damaged, lines = [], [], re.split(r"\r\n?|\n", decode(data))
     try:
         check_present(data or b" ")
     except FormatError as error:
@@ -115,7 +119,7 @@ def _points(key: str, file: File, stored: Stored, most_rows: int | None) -> NDAr
             limits.check(abs(step), limits.STEP, "a step")
             rows.append((step, float(fields[0]), float(fields[1])))
         except (ValueError, IndexError, FormatError):
-            damaged += [line_number] * bool(line.strip("\0 \r"))
+            damaged += [line_number] * bool(line.strip("\0 "))
     if damaged:
         lost = counted(len(damaged), "damaged line")
         stored.warnings.append(f"metrics/{key}: left out {lost}, the first at line {damaged[0]}")
@@ -147,7 +151,7 @@ def _models_by_run(files: Files) -> dict[str, Files]:
     return by_run
 
 
-def list_runs(store: Folder, files: Files, listed: Contents) -> tuple[list[ListedRun], int]:
+def list_runs(store: Folder, files: Files, contents: Contents) -> tuple[list[ListedRun], int]:
     """Returns the runs, and how many more are deleted."""
     by_path = {file.path: file for file in files.values() if file.name not in _SYSTEMS_OWN}
     folders: dict[str, Files] = defaultdict(dict)
@@ -163,18 +167,26 @@ def list_runs(store: Folder, files: Files, listed: Contents) -> tuple[list[Liste
     for path, own in folders.items():
         try:
             if _META not in own:
-                listed.ignored += _without_meta(path, own)
+                contents.ignored += _without_meta(path, own)
             elif (experiment := experiment_at(parent_of(path))) is None or _IS_DELETED.search(own[_META].head()):
                 deleted += 1
             else:
                 runs.append(_listed(path, own, experiment, models))
         except (OSError, FormatError) as error:
-            listed.failed[path] = cause_of(error)
-    if any(re.search(rf"/models/[^/]+/version-\d+/{_META}$", path) for path in others):
-        listed.ignored.append(Ignored(f"{store.path}/models", "the model registry is not carried over"))
-    if not folders and any(not path.endswith(_META) for path in others):
-        listed.ignored.append(Ignored(store.path, "it has the name of MLflow's store, but holds no run of it", True))
+            contents.failed[path] = cause_of(error)
+    contents.ignored += dict.fromkeys(filter(None, (_why_left(path, store) for path in others)))
     return runs, deleted
+
+
+def _why_left(path: str, store: Folder) -> Ignored | None:
+    """For a file that belongs to no run."""
+    inner = path[len(store.path) :]
+    if found := _NOT_CARRIED.match(inner):
+        what = "traces are" if found["traces"] else "the model registry is"
+        return Ignored(store.path + found[0].rstrip("/"), f"{what} not carried over")
+    if _THE_STORES_OWN.search(inner):
+        return None
+    return Ignored(parent_of(path), "it lies in MLflow's store, but in no run of it", lost=True)
 
 
 def _without_meta(path: str, files: Files) -> list[Ignored]:

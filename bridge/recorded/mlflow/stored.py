@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bridge.adapters import trainer
 from bridge.errors import FormatError
 from bridge.model import Attachment, Group, Run, Series, Status
 from bridge.model.recording import COLLECTION_TAG, ID_TAG, TRACKER_TAG, DataSet, Parent, Recording, recorded_key
@@ -107,12 +108,23 @@ class ListedRun(Listed):
         run.metrics = {key: _series(key, rows, stored) for key, rows in sorted(stored.points.items()) if len(rows)}
         run.growing = stored.is_growing
         _add_end(run, stored)
+        if self.copy_of:
+            _as_it_was_sent(run, self.copy_of, tags)
         media, saved = ([], {}) if most_rows else _media_and_files(self.artifacts, tags)
         return [Loaded(run, media, saved, are_artifacts=True, secrets=secret_values(tags))]
 
 
 def copied_from(tags: Mapping[str, str]) -> Copied | None:
     return Copied(tags[_LOCATION_TAG], tags.get(TRACKER_TAG), tags.get(ID_TAG)) if _LOCATION_TAG in tags else None
+
+
+def _as_it_was_sent(run: Run, copy: Copied, tags: Mapping[str, str]) -> None:
+    """Another tracker may have the same run from its folder, under the Trainer's names for its charts."""
+    assert run.recording
+    if isinstance(state := jsons.beginning(tags.get("runbridge.state", "")), dict):
+        run.recording.copied_from = copy.location, str(state.get("key"))
+    if "huggingface" in tags.get("runbridge.formats", "").split(","):
+        run.metrics |= {key: trainer.charted(series) for key, series in run.history.items()}
 
 
 def _tags(stored: Stored, experiment: Experiment) -> dict[str, str]:

@@ -23,7 +23,7 @@ def list_runs(
     stores = {folder.path: file_store.list_runs(folder, files_in(folder.path), listed) for folder in folders}
     for file in files:
         try:
-            if database.is_sqlite(file):
+            if database.may_be_mlflows(file):
                 stores[file.path] = database.list_runs(file, files_in, listed)
         except (OSError, FormatError) as error:
             cause = cause_of(error).removeprefix(f"{file.path}: ")

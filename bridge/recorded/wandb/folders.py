@@ -15,12 +15,14 @@ from bridge.recorded.base import Contents, Files, Listed, Loaded, below, stamp_o
 from bridge.recorded.wandb import side_files
 from bridge.recorded.wandb.framing import HEADER
 from bridge.recorded.wandb.log import read_log
+from bridge.recorded.wandb.logged_media import saved_files
 from bridge.recorded.wandb.run import TRACKER, run_of
 from bridge.recorded.wandb.start import Start
 
 LOG_SUFFIX = ".wandb"
 _RUN_FOLDER = re.compile(r"(?:offline-|dry)?run-\d{8}_\d{6}-(.+)")
 _IN_A_RUN_FOLDER = re.compile(r"files|logs|tmp|\..*|run-.*\.wandb(\.\w+)?")
+_DEBUG_LOG = re.compile(r"debug(-.*)?\.log")
 _EVIDENCE = (side_files.HISTORY, side_files.CONFIG, side_files.SUMMARY, side_files.METADATA)
 
 
@@ -31,6 +33,11 @@ def is_run_folder(folder: Folder) -> bool:
         has_side_files = not names.isdisjoint(("files", side_files.HISTORY, side_files.METADATA))
         return has_log or has_side_files or folder.parent.name == "wandb"
     return has_log and "files" in names and all(map(_IN_A_RUN_FOLDER.fullmatch, names))  # it was renamed
+
+
+def is_sdks_own_log(file: File) -> bool:
+    """It lies beside the runs, and has the last one's config with its secrets."""
+    return bool(_DEBUG_LOG.fullmatch(file.name)) and any(map(_RUN_FOLDER.fullmatch, file.folder.names))
 
 
 class _StartFiles(NamedTuple):
@@ -109,8 +116,9 @@ def list_runs(
         # The log names the project, and so the run. Until it has a record, the side files have to wait.
         if start.log.size > len(HEADER) if start.log else any(name in start.files for name in _EVIDENCE):
             by_id[_id_in(start.log.path if start.log else start.path)].append(start)
-        else:
-            listed.ignored.append(Ignored(start.path, "W&B has written nothing of this run"))
+        elif start.every_file:
+            is_lost = not start.log and bool(saved_files(start.files))
+            listed.ignored.append(Ignored(start.path, "it holds no record of W&B's", is_lost))
     for run_id, own in by_id.items():
         stamp = stamp_of(file for start in own for file in start.every_file)
         parsed = (start.log or start.files.get(side_files.HISTORY) for start in own)

@@ -10,13 +10,14 @@ from bridge.adapters import trainer
 from bridge.model import Exit, Group, Run, Series
 from bridge.model.points import count
 from bridge.model.recording import JOB_TYPE_TAG, LABELS_TAG, Recording, recorded_key
+from bridge.parsing import columns
 from bridge.parsing.flatten import flatten
 from bridge.recorded.base import Loaded
 from bridge.recorded.wandb import side_files
 from bridge.recorded.wandb.environment import add_environment, secrets_in
 from bridge.recorded.wandb.history import History
 from bridge.recorded.wandb.logged_media import LoggedMedia, saved_files
-from bridge.recorded.wandb.start import OWN_KEYS, Logged, Start, as_number, is_media, leaves
+from bridge.recorded.wandb.start import OWN_KEYS, Logged, Start, is_media, leaves
 from bridge.recorded.wandb.stats import system_metrics
 from bridge.support.words import counted, listed
 
@@ -91,7 +92,7 @@ def _add_results(run: Run, results: dict[str, tuple[int, Logged]], history: Hist
     """What only the summary has is a result. What it says of a curve, such as its highest value, is a tag."""
     curves, step_key = dict(run.metrics), history.step_key(history.main_axis)
     for key, (start, (_, value, row)) in sorted(results.items()):
-        number, curve = as_number(value), curves.get(key) or curves.get(key.rpartition(".")[0])
+        number, curve = columns.number(value), curves.get(key) or curves.get(key.rpartition(".")[0])
         if number is not None and curve is None:
             step, time = history.place(start, row)
             run.metrics[key] = Series.of(key, [step], [number], [time], step_key=step_key, summary=True)

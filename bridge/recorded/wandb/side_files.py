@@ -60,6 +60,8 @@ def _faults(file: File, start: Start) -> Iterator[None]:
 def _read_rows(file: File, start: Start, rows: Rows, most_rows: int | None) -> None:
     found = jsons.rows(decode(file.read(limits.LOG_BYTES)))
     start.warnings += [f"{file.name}: {warning}" for warning in found.warnings]
+    if found.ends_short and not file.fresh:
+        start.warnings.append(f"{file.name}: left out its last line, which is cut short")
     for row in found.rows[:most_rows]:
         for key, value in row.items():
             rows.add_value(key.removeprefix("system.") if rows is start.stats else key, value)

@@ -15,7 +15,6 @@ from bridge.recorded.base import Files
 
 STEP, TIME = "_step", "_timestamp"
 OWN_KEYS = frozenset({STEP, TIME, "_runtime", "_wandb"})
-_NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # older SDKs write these as text
 
 
 class Column(NamedTuple):
@@ -49,10 +48,6 @@ def leaves(key: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-def as_number(value: Any) -> float | None:
-    return None if isinstance(value, str) and value not in _NOT_FINITE else number(value)
-
-
 class Rows:
     """A history, by column. A row's step and time are columns like the others."""
 
@@ -64,7 +59,7 @@ class Rows:
 
     def add_value(self, name: str, value: Any) -> None:
         for key, leaf in leaves(name, value) if name != "_wandb" else ():
-            if (found := as_number(leaf)) is not None:
+            if (found := number(leaf)) is not None:
                 self.add_number(key, found)
             elif is_media(leaf):
                 self.media.append(Logged(key, leaf, self.count))
