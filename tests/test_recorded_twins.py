@@ -194,3 +194,12 @@ def test_a_damaged_output_folder_does_not_hold_the_recorded_run_back(tmp_path):
     age(tmp_path)
     wandb_run(tmp_path, [opening(config={"out_dir": "model"}), *rows(LOSSES)])
     assert [(bool(run.error), len(run.history)) for run in bridge.read(tmp_path)] == [(True, 0), (False, 1)]
+
+
+def test_a_training_that_logged_to_both_trackers_is_one_run_that_stays_where_it_is(tmp_path, tracker):
+    table(tmp_path / "out", LOSSES)
+    mlflow_run(tmp_path / "mlruns", 1, {"loss": LOSSES}, experiment="first")
+    (first,) = bridge.sync(tmp_path, tracker.sink)
+    wandb_run(tmp_path, [opening(project="second", began=BEGAN + 5), *rows(LOSSES), ending()])
+    (later,) = bridge.sync(tmp_path, tracker.sink)
+    assert (later.url, later.points_sent) == (f"memory://first/{first.run_id}", 0)

@@ -28,7 +28,7 @@ _ANY_NUMBER = 0
 class DiskRun:
     def __init__(self, run: Run, root: Root) -> None:
         self.run, self.root = run, root
-        self.recorded = run.recording.keys if run.recording else []
+        self.recorded = [one.key for one in run.recording.every] if run.recording else []
         self.is_only_recorded = bool(run.recording and run.recording.is_alone)
         self.location = self.recorded[0] if self.is_only_recorded else location_of(root.path)
         self.losses: list[str] = []

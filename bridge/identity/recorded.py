@@ -14,7 +14,7 @@ from bridge.identity.tracker_run import TrackerRun
 
 def keys_of(disk: DiskRun) -> list[str]:
     recording = disk.run.recording
-    return [*recording.keys, *filter(None, [recording.earlier_key])] if recording else []
+    return [*disk.recorded, *filter(None, [recording.earlier_key])] if recording else []
 
 
 def sent_under_its_id(disk: DiskRun, listing: Listing, at_hand: list[TrackerRun]) -> list[TrackerRun]:
@@ -44,8 +44,9 @@ def sent_from_its_output(disk: DiskRun, listing: Listing, roots: Container[str])
 
 def there_under_its_own_id(disk: DiskRun, listing: Listing) -> TrackerRun | None:
     """It was logged online, or has been sent by the tracker's own tool."""
-    recording = disk.run.recording
-    return listing.current(recording.id) if recording and recording.tracker == listing.sink.name else None
+    recordings = disk.run.recording.every if disk.run.recording else []
+    ids = (one.id for one in recordings if one.tracker == listing.sink.name)
+    return next(filter(None, map(listing.current, ids)), None)
 
 
 def parent_there(disk: DiskRun, listing: Listing) -> str | None:

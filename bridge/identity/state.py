@@ -52,7 +52,7 @@ class State(BaseModel):
     locations: list[str]
     """Digests of the roots that held the run, the current one last."""
     recorded: list[str] = []
-    """`Recording.keys`, where a tracker had the run."""
+    """Each `Recording.key`, where a tracker had the run."""
     pending: bool = False
     """A write has begun and is not known to have ended, so what the run holds must be read back."""
     adopted: bool = False

@@ -37,8 +37,8 @@ class Recording:
     """The name of the sink for the tracker that wrote it."""
     id: str
     """The run's own, on that tracker."""
-    keys: list[str]
-    """`recorded_key` of it. A training has several where each restart was given a new id."""
+    key: str
+    """Its `recorded_key`."""
     collection: str = ""
     """Its project or experiment."""
     earlier_key: str | None = None
@@ -47,6 +47,8 @@ class Recording:
     """Where runbridge made the stored run of a folder: that folder's location, and the run's key there."""
     is_alone: bool = True
     """Otherwise the run has been joined with the training's output folder."""
+    more: list[Recording] = field(default_factory=list)
+    """The training's other records: on a second tracker, or where each restart was given a new id."""
     is_named: bool = True
     program: str | None = None
     notes: str | None = None
@@ -59,3 +61,7 @@ class Recording:
     """The curves as the tracker has them, where the output folder counts the steps otherwise."""
     row_counter: str | None = None
     """The name of the step that counts its rows, and so begins at 0 again on a resume."""
+
+    @property
+    def every(self) -> list[Recording]:
+        return [self, *self.more]

@@ -22,14 +22,18 @@ def collection_for(disk: DiskRun, wanted: Destination, connection: Connection, c
         return named
     # An output folder alone does not show that it was once sent together with its tracker's record.
     key = digest("collection", sink.name, sink.address, disk.key(0), length=32)
-    if recording is None or not recording.collection:
+    recordings = sorted(recording.every if recording else (), key=lambda one: one.tracker != sink.name)
+    own = [
+        sink.collection(replace(wanted, experiment=name, project=name))
+        for one in recordings
+        if (name := one.collection)
+    ]
+    if not own:
         return str(cache.get(key) or named)
-    own = sink.collection(replace(wanted, experiment=recording.collection, project=recording.collection))
-    if _has_sent(disk, named, connection) and not _has_sent(disk, own, connection):
-        return named
-    if not recording.is_alone:
-        cache.put(key, own)
-    return own
+    chosen = next((one for one in (*own, named) if _has_sent(disk, one, connection)), own[0])
+    if not disk.is_only_recorded:
+        cache.put(key, chosen)
+    return chosen
 
 
 def _has_sent(disk: DiskRun, collection: str, connection: Connection) -> bool:

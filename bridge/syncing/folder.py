@@ -113,7 +113,7 @@ class FolderSync:
             case LoggedLive(tracker):
                 outcome.at(tracker.listed)
                 link, advice = tracker.listed.url, f"--run-id {tracker.id} fills its gaps"
-                is_its_own = disk.run.recording and disk.run.recording.id == tracker.id
+                is_its_own = disk.run.recording and tracker.id in (one.id for one in disk.run.recording.every)
                 how = (
                     "the tracker has this run under its own id"
                     if is_its_own

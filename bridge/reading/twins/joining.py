@@ -44,14 +44,13 @@ def _is_a_new_part(one: Comparison, others: list[Comparison]) -> bool:
 def _join(comparison: Comparison, root: Root) -> None:
     run, recorded = comparison.run, comparison.recorded
     assert recorded.recording
-    is_latest = run.recording is None
-    if is_latest:
+    if run.recording:
+        run.recording.more.append(recorded.recording)
+    else:
         _take_end(comparison)
-    run.recording = run.recording or replace(recorded.recording, is_alone=False, keys=[], other_keys={})
-    run.recording.keys += recorded.recording.keys
+        run.recording = replace(recorded.recording, is_alone=False, other_keys={}, on_own_steps={}, more=[])
+        run.name = recorded.name if recorded.recording.is_named and run.name == root.name else run.name
     comparison.add_curves()
-    if recorded.recording.is_named and is_latest and run.name == root.name:
-        run.name = recorded.name
     run.params = dict(sorted((recorded.params | run.params).items()))
     run.hardware = filled([run.hardware, recorded.hardware])
     run.tags = {key: value for key, value in recorded.tags.items() if key not in EXIT_TAGS} | run.tags

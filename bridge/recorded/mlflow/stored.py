@@ -94,7 +94,7 @@ class ListedRun(Listed):
         run.recording = Recording(
             TRACKER,
             self.id,
-            [self.key],
+            self.key,
             self.experiment.name,
             is_named=bool(name),
             program=tags.get(_PROGRAM_TAG),

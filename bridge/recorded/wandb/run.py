@@ -37,7 +37,7 @@ def run_of(starts: Sequence[Start]) -> Loaded:
     run.recording = Recording(
         TRACKER,
         last.id,
-        [recorded_key(TRACKER, last.id, project)],
+        recorded_key(TRACKER, last.id, project),
         project,
         earlier_key=recorded_key(TRACKER, last.id),
         is_named="name" in fields,
