@@ -24,7 +24,7 @@ class Story(Training):
 
     def __init__(self, folder, seed, live_log):
         super().__init__(folder, seed)
-        self.live_log, self.ever_logged = live_log, set()
+        self.live_log, self.ever_logged, self.run_id = live_log, set(), None
         self.deleted = self.has_another_id = self.moved_unseen = self.changed_unseen = False
         self.grow(2, save=True)
 
@@ -39,6 +39,7 @@ class Lab(RuleBasedStateMachine):
         self.release = release
         self.home = Path(tempfile.mkdtemp())
         self.stories, self.overwritten, self.names = [], [], 0
+        self.doubled_by_release = set()
         self.cache_is_whole = release is None  # release 1 did not remember what it sent
 
     @initialize(limits=st.sampled_from([LIKE_MLFLOW, LIKE_WANDB]))
@@ -147,6 +148,10 @@ class Lab(RuleBasedStateMachine):
         assert [result["error"] for result in results] == [None] * len(self.stories)
         for story in self.stories:
             story.moved_unseen = story.changed_unseen = False
+            (run_id,) = [result["run_id"] for result in results if Path(result["path"]) == story.folder]
+            if self.release and story.run_id not in (None, run_id):  # release 1 could double a run that had moved
+                self.doubled_by_release.add(story.run_id)
+            story.run_id = run_id
         return {Path(result["path"]): result["run_id"] for result in results}
 
     def assert_verified(self):
@@ -158,7 +163,8 @@ class Lab(RuleBasedStateMachine):
         self.sync()
         self.assert_verified()
         assert set(self.tracker.actions()) <= {"unchanged", "skipped"}
-        stored = {run.id: collections.Counter(self.tracker.points(run.id)) for run in self.tracker.runs()}
+        ours = (run for run in self.tracker.runs() if run.id not in self.doubled_by_release)
+        stored = {run.id: collections.Counter(self.tracker.points(run.id)) for run in ours}
         for story in self.stories + self.overwritten:
             runs = [run_id for run_id, points in stored.items() if points.keys() & story.ever_logged]
             # A tracker that cannot list deleted runs knows one by its id, or else only by the cache.
@@ -192,3 +198,17 @@ def test_stories():
 
 def test_stories_that_begin_under_release_1(release_1):
     tell_stories(release_1)
+
+
+@pytest.mark.parametrize("limits", [LIKE_MLFLOW, LIKE_WANDB], ids=["like mlflow", "like wandb"])
+def test_a_resume_that_moves_before_it_is_as_far_as_it_was(limits):
+    """Release 1 made a second run of this story."""
+    lab = Lab(None)
+    lab.begin(limits=limits)
+    lab.grow(which=0, steps=3, save=False)
+    lab.move(which=0)
+    lab.change_a_param_on_resume(which=0)
+    lab.move(which=0)
+    lab.sync()
+    assert len(lab.tracker.runs()) == 1
+    lab.teardown()
