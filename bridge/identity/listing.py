@@ -110,9 +110,9 @@ class Listing:
         return set(index.candidates(disk))
 
     def ids_recorded_as(self, key: str) -> set[str]:
-        """Of the runs that were sent from this recorded run, alone or with its output folder."""
+        """Of the runs that are known to have been sent from this recorded run, alone or with its output folder."""
         with self._lock:
-            return {*self._by_recorded_key.get(key, ()), *self.ids_at(key), *filter(None, [self._sent.get(key)])}
+            return {*self._by_recorded_key.get(key, ()), *filter(None, [self._sent.get(key)])}
 
     def expect_recorded(self, keys: Iterable[str], run_id: str) -> None:
         self._sent |= dict.fromkeys(keys, run_id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -199,6 +200,10 @@ class Sink(Protocol):
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
         """Optional: recent runs of other collections that have these params, to warn of a second copy."""
         return []
+
+    def writing_one_run(self) -> AbstractContextManager[None]:
+        """Optional: surrounds a sync's writes to one run. The tracker need hold them only once it is left."""
+        return nullcontext()
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         """Creates the collection too, where it is missing."""

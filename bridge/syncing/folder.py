@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -178,13 +179,14 @@ class FolderSync:
             search_has_moved = plan.group.folder and tracker.stored_state and is_recorded(tracker.state.group)
             update.group = groups.reference(plan.group, update, run.group if search_has_moved else None)
         listing.outdate(disk.location)
-        if not tracker.id:
-            known = listing.ids_at(disk.location) | {str(other.run_id) for other in self.begun.values()}
-            free = (one for one in disk.possible_keys() if one not in known and one not in listing.by_id)
-            keys = [key] if key else free
-            run = send.create(listing, disk, plan, keys, known, self.options.force)
-            outcome.at(run)
-        outcome.at(send.write(sink, run, plan, progress, is_new=not tracker.id))
+        with getattr(sink, "writing_one_run", contextlib.nullcontext)():
+            if not tracker.id:
+                known = listing.ids_at(disk.location) | {str(other.run_id) for other in self.begun.values()}
+                free = (one for one in disk.possible_keys() if one not in known and one not in listing.by_id)
+                run = send.create(listing, disk, plan, [key] if key else free, known, self.options.force)
+                outcome.at(run)
+            written = send.write(sink, run, plan, progress, is_new=not tracker.id)
+        outcome.at(written)
         if update and (group := update.group or run.group):
             groups.member_reached(group, update.ended)
 

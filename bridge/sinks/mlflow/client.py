@@ -139,6 +139,9 @@ class ClientStore:
         """False for a database that the first run will create."""
         return True
 
+    def writing_one_run(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
     def close(self) -> None:
         """MLflow keeps its connections for good, and they would go on reading a file that was deleted or replaced."""
         self.pace.close()

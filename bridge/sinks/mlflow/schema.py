@@ -116,7 +116,8 @@ def new_artifact_location(uri: str) -> str:
 
 def store_class() -> Any:
     library.fit_to_sqlalchemy()
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    with library.without_garbage_collection():
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     library.quieten()
     return SqlAlchemyStore

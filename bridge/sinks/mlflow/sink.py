@@ -168,6 +168,9 @@ class MlflowSink(Sink):
     def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
         return attached.lacking(self._store, run, attachments, thorough)
 
+    def writing_one_run(self) -> contextlib.AbstractContextManager[None]:
+        return self._store.writing_one_run()
+
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         tags = new.tags | {"mlflow.source.name": cut(new.source, 1000), "mlflow.source.type": "LOCAL"}
         if new.user:

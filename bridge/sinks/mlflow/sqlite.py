@@ -12,10 +12,10 @@ import os
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.client import PAGE_RUNS, ClientStore, Experiment, Progress, remote_run, slimmed
 from bridge.sinks.mlflow.failures import translated
+
+T = TypeVar("T")
 
 _POINT = "key value timestamp step is_nan run_uuid"
 _LAYOUT = {
@@ -78,7 +80,7 @@ class SqliteStore(ClientStore):
 
     def __init__(self, uri: str, path: str) -> None:
         super().__init__(uri)
-        self._lock = threading.RLock()
+        self._lock, self._is_gathering = threading.RLock(), False
         with _sqlite_errors():
             self._db = sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)
 
@@ -94,13 +96,43 @@ class SqliteStore(ClientStore):
 
     @contextlib.contextmanager
     def _transaction(self, run_id: str | None = None) -> Iterator[sqlite3.Connection]:
+        with self._session() as db:
+            if not db.in_transaction:
+                db.execute("PRAGMA cache_size = -32768")
+                db.execute("BEGIN IMMEDIATE")
+            try:
+                stage = db.execute("SELECT lifecycle_stage FROM runs WHERE run_uuid = ?", [run_id]).fetchone()
+                if run_id and stage != ("active",):
+                    raise TerminalError(f"the run {run_id} is deleted")
+                yield db
+            except BaseException:
+                db.rollback()
+                raise
+            if not self._is_gathering:
+                self._commit()
+
+    def _commit(self) -> None:
         with self._session() as db, db:
-            db.execute("PRAGMA cache_size = -32768")
-            db.execute("BEGIN IMMEDIATE")
-            stage = db.execute("SELECT lifecycle_stage FROM runs WHERE run_uuid = ?", [run_id]).fetchone()
-            if run_id and stage != ("active",):
-                raise TerminalError(f"the run {run_id} is deleted")
-            yield db
+            pass
+
+    @contextlib.contextmanager
+    def writing_one_run(self) -> Iterator[None]:
+        """A commit costs more than a small run's rows. A failure takes back the writes since the last one."""
+        with self._lock:
+            self._is_gathering = True
+            try:
+                yield
+            finally:
+                self._is_gathering = False
+                self._commit()
+
+    def _ask(self, method: Callable[..., T], *args: Any, **options: Any) -> T:
+        self._commit()  # the client has a connection of its own
+        return super()._ask(method, *args, **options)
+
+    def upload(self, run: RemoteRun, files: Mapping[str, bytes]) -> None:
+        self._commit()  # other writers are not to wait for an upload
+        super().upload(run, files)
 
     def _columns(self, table: str) -> set[str]:
         return {name for (name,) in self._db.execute("SELECT name FROM pragma_table_info(?)", [table])}
@@ -124,6 +156,7 @@ class SqliteStore(ClientStore):
 
     @translated()
     def create_experiment(self, name: str) -> None:
+        self._commit()
         self.client.create_experiment(name, schema.new_artifact_location(self.uri))
 
     def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
@@ -195,7 +228,9 @@ class SqliteStore(ClientStore):
     def log(
         self, run_id: str, history: list[Series], params: Mapping[str, str], tags: Mapping[str, str], progress: Progress
     ) -> None:
-        for parts in schema.transactions(history) or [[]]:
+        for number, parts in enumerate(schema.transactions(history) or [[]]):
+            if number:
+                self._commit()
             with self._transaction(run_id) as db:
                 rows = [(key, value, run_id) for key, value in params.items()]
                 db.executemany("INSERT INTO params (key, value, run_uuid) VALUES (?, ?, ?)", rows)
