@@ -52,7 +52,7 @@ class Listed(ABC):
     """Changes whenever the run may have."""
     modified: float
     size: int
-    """In bytes, of what `load` parses."""
+    """In bytes, of what `load` parses. 0 for a run in a database."""
     folder: str
     """The one that holds its store."""
     depth: int

@@ -205,7 +205,7 @@ def _listed(path: str, files: Files, experiment: Experiment, models: dict[str, F
         path,
         stamp_of([*files.values(), *artifacts.values()], experiment.name, experiment.tags),
         max(file.modified for file in files.values()),
-        sum(file.size for file in below(files, "metrics").values()),
+        sum(file.size for name, file in files.items() if not name.startswith("artifacts/")),
         path.rsplit("/", 3)[0],
         0,
         copied_from(tags),
