@@ -8,6 +8,7 @@ from dataclasses import astuple
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from bridge import recorded
 from bridge.adapters import Adapter, Claim, Refusal, Role, registry
 from bridge.model.redaction import redacted_text
 from bridge.parsing.files import File
@@ -43,6 +44,7 @@ class Claimer:
         self._included, self._cache = path_matcher(include), cache
         self._misses = Misses()
         patterns = [pattern for adapter in adapters.values() for pattern in adapter.patterns]
+        patterns += [f"*{suffix}" for suffix in recorded.SUFFIXES]
         self.wanted = matcher([*patterns, *map(posixpath.basename, include)], any_case=True)
 
     def answer(self, file: File) -> Entry | Refusal | None:

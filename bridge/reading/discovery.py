@@ -70,7 +70,7 @@ class _Search:
     ) -> None:
         self.claimer, self.for_tracker, self.explain = claimer, for_tracker, explain
         self.openings = openings
-        self.walk = Walk(lambda name: claimer.wanted(name) or recorded.may_be_store(name), exclude, self.pass_over)
+        self.walk = Walk(claimer.wanted, exclude, self.pass_over)
         self.store_files: list[File] = []
         self.found = Discovery(ignored=self.walk.ignored)
         self.entries: dict[str, Entry] = {}
@@ -86,7 +86,7 @@ class _Search:
     def walk_through(self, top: str) -> None:
         try:
             for file in self.walk.files(top):
-                if recorded.may_be_store(file.name):
+                if file.path.lower().endswith(recorded.SUFFIXES):
                     self.store_files.append(file)
                 elif recorded.is_sdks_own_log(file):
                     self.pass_over(file.path, "it belongs to another tool")

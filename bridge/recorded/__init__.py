@@ -10,7 +10,10 @@ from bridge.recorded.mlflow import database, file_store, stores
 from bridge.recorded.wandb import folders
 from bridge.recorded.wandb.folders import is_sdks_own_log
 
-__all__ = ["Contents", "Copied", "Files", "Listed", "Loaded", "contents", "is_sdks_own_log", "is_store", "may_be_store"]
+__all__ = ["SUFFIXES", "Contents", "Copied", "Files", "Listed", "Loaded", "contents", "is_sdks_own_log", "is_store"]
+
+SUFFIXES = (folders.LOG_SUFFIX, *database.SUFFIXES)
+"""Of the files that may be a store by themselves."""
 
 
 def is_store(folder: Folder) -> bool:
@@ -18,13 +21,8 @@ def is_store(folder: Folder) -> bool:
     return folders.is_run_folder(folder) or file_store.is_store(folder)
 
 
-def may_be_store(name: str) -> bool:
-    """By a file's name."""
-    return name.lower().endswith((folders.LOG_SUFFIX, *database.SUFFIXES))
-
-
 def contents(found: Sequence[Folder], files: Sequence[File], files_in: Callable[[str], Files]) -> Contents:
-    """Of the folders and files that those two have chosen. `files_in` gives nothing for a folder that is not there."""
+    """Of what `is_store` and SUFFIXES have chosen. `files_in` gives nothing for a folder that is not there."""
     listed = Contents()
     logs = [file for file in files if file.suffix == folders.LOG_SUFFIX]
     folders.list_runs([one for one in found if folders.is_run_folder(one)], logs, files_in, listed)

@@ -28,16 +28,17 @@ _EVIDENCE = (side_files.HISTORY, side_files.CONFIG, side_files.SUMMARY, side_fil
 
 def is_run_folder(folder: Folder) -> bool:
     names = folder.names
-    has_log = any(name.endswith(LOG_SUFFIX) for name in names)
+    logs = (name for name in names if name.endswith(LOG_SUFFIX))
     if _RUN_FOLDER.fullmatch(folder.name) or folder.name == "latest-run":
         has_side_files = not names.isdisjoint(("files", side_files.HISTORY, side_files.METADATA))
-        return has_log or has_side_files or folder.parent.name == "wandb"
-    return has_log and "files" in names and all(map(_IN_A_RUN_FOLDER.fullmatch, names))  # it was renamed
+        return has_side_files or folder.parent.name == "wandb" or any(logs)
+    return "files" in names and all(map(_IN_A_RUN_FOLDER.fullmatch, names)) and any(logs)  # it was renamed
 
 
 def is_sdks_own_log(file: File) -> bool:
     """It lies beside the runs, and has the last one's config with its secrets."""
-    return bool(_DEBUG_LOG.fullmatch(file.name)) and any(map(_RUN_FOLDER.fullmatch, file.folder.names))
+    is_named_so = file.path.endswith(".log") and _DEBUG_LOG.fullmatch(file.name)
+    return bool(is_named_so) and any(map(_RUN_FOLDER.fullmatch, file.folder.names))
 
 
 class _StartFiles(NamedTuple):
