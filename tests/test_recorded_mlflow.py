@@ -201,6 +201,7 @@ def test_bad_files_are_named_and_stop_no_other_run(tmp_path):
     write(folders[1] / "meta.yaml", "{{{")
     write(folders[2] / "meta.yaml", "")
     (folders[3] / "meta.yaml").unlink()
+    model = write(tmp_path / f"mlruns/1/models/m-{9:032x}/meta.yaml", "")
     write(tmp_path / "cut/mlflow.db", (RECORDED / "mlflow-db-3.18/mlflow.db").read_bytes()[:5000])
     write(tmp_path / "lfs/mlflow.db", "version https://git-lfs.github.com/spec/v1\n")
     write(tmp_path / "Thumbs.db", "another program's")
@@ -214,7 +215,10 @@ def test_bad_files_are_named_and_stop_no_other_run(tmp_path):
         f"mlruns/1/{2:032x}/meta.yaml: not valid YAML at line 2",
         f"mlruns/1/{3:032x}/meta.yaml: the file is empty",
     ]
-    assert report.warnings == [f"{folders[3]}: this run of MLflow's has lost its meta.yaml"]
+    assert report.warnings == [
+        f"{folders[3]}: this run of MLflow's has lost its meta.yaml",
+        f"{model}: its model is left out: the file is empty",
+    ]
 
 
 def test_a_fuzzed_database_gives_clear_errors_only(tmp_path):

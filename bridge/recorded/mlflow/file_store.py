@@ -136,18 +136,22 @@ def _experiment(path: str, tags: Files) -> Experiment | None:
     return Experiment(str(meta.get("name", "")), {key: _text(file) for key, file in tags.items()})
 
 
-def _models_by_run(files: Files) -> dict[str, Files]:
+def _models_by_run(files: Files, contents: Contents) -> dict[str, Files]:
     """From MLflow 3 on, a logged model lies beside the run that made it."""
     models: dict[str, Files] = defaultdict(dict)
     for found in filter(None, map(_MODELS_FILE.fullmatch, files)):
         models[found[1]][found[2]] = files[found[0]]
     by_run: dict[str, Files] = defaultdict(dict)
     for own in (own for own in models.values() if _META in own):
-        with contextlib.suppress(FormatError):
+        try:
             meta = _meta(own[_META])
-            if meta.get("lifecycle_stage") != "deleted":
-                artifacts = below(own, "artifacts").items()
-                by_run[str(meta.get("source_run_id"))] |= {f"models/{meta.get('name')}/{n}": f for n, f in artifacts}
+        except (OSError, FormatError) as error:
+            cause = cause_of(error).removeprefix(f"{own[_META].path}: ")
+            contents.ignored.append(Ignored(own[_META].path, f"its model is left out: {cause}", lost=True))
+            continue
+        if meta.get("lifecycle_stage") != "deleted":
+            folder, artifacts = f"models/{meta.get('name')}", below(own, "artifacts")
+            by_run[str(meta.get("source_run_id"))] |= {f"{folder}/{name}": file for name, file in artifacts.items()}
     return by_run
 
 
@@ -163,7 +167,7 @@ def list_runs(store: Folder, files: Files, contents: Contents) -> tuple[list[Lis
         else:
             others[path] = file
     experiment_at = cache(lambda path: _experiment(path, below(others, f"{path}/tags")))
-    models, runs, deleted = _models_by_run(others), list[ListedRun](), 0
+    models, runs, deleted = _models_by_run(others, contents), list[ListedRun](), 0
     for path, own in folders.items():
         try:
             if _META not in own:
