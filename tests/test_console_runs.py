@@ -77,6 +77,7 @@ LAYOUTS = [
 
 @pytest.mark.parametrize("drift", [0, 0.01], ids=["deterministic", "not"])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_a_job_that_is_preempted_twice_and_runs_out_of_memory_is_one_run(tmp_path, tracker, layout, drift):
     for status, reason in requeued(tmp_path, layout, drift):
         run = tracker.run(tracker.one().run_id)

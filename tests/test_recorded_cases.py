@@ -168,6 +168,7 @@ def test_a_store_arrives_on_a_server(tmp_path, capsys, server, unique):
 
 @pytest.mark.parametrize("case", ["wandb-0.32", "hf-with-wandb", "mlruns-3.18"])
 @pytest.mark.parametrize("for_good", [True, False], ids=["killed", "reply lost"])
+@pytest.mark.slow
 def test_an_interruption_at_any_call_doubles_and_loses_nothing(tmp_path, tracker, case, for_good):
     copy_of(case, tmp_path / "job")
     whole = FaultySink(tracker.sink)

@@ -221,6 +221,7 @@ def test_bad_files_are_named_and_stop_no_other_run(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_fuzzed_database_gives_clear_errors_only(tmp_path):
     path, chance = database_in(tmp_path), random.Random(3)
     original = path.read_bytes()

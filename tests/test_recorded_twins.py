@@ -39,6 +39,7 @@ def test_it_has_the_best_of_both():
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["", "output", "wandb"])), ids=str)
+@pytest.mark.slow
 def test_whichever_part_is_synced_first_there_is_one_run_with_each_point_once(tmp_path, tracker, order):
     shutil.copytree(RECORDED / "hf-with-wandb", tmp_path, dirs_exist_ok=True)
     results = [tracker.one(tmp_path / part) for part in order]
@@ -76,6 +77,7 @@ def test_the_run_that_release_1_sent_of_the_output_folder_goes_on(tmp_path, data
 )
 @pytest.mark.parametrize("digits", [None, 4])
 @pytest.mark.parametrize("first", ["folder", "tracker"])
+@pytest.mark.slow
 def test_a_log_that_counts_or_rounds_otherwise_doubles_no_point(tmp_path, tracker, steps, digits, first):
     writers = {
         "folder": lambda length: table(tmp_path / "out", LOSSES[:length], steps, digits),

@@ -48,6 +48,7 @@ def stored(tracker, result, key="loss", step_key="step"):
     return list(zip(series.steps.tolist(), series.values.tolist(), strict=True))
 
 
+@pytest.mark.slow
 def test_a_log_cut_anywhere_gives_its_first_rows_and_no_warning(tmp_path):
     values = curve(900)
     data = framed([opening(), printed("x" * (2 * BLOCK)), *rows(values), ending()])
@@ -130,6 +131,7 @@ def assert_clear(folder, log):
 
 
 @pytest.mark.parametrize("case", ["wandb-0.32", "wandb-0.16", "hf-with-wandb"])
+@pytest.mark.slow
 def test_fuzzed_logs_give_clear_errors_only(tmp_path, case):
     """Half of the damage lies under valid checksums, so that it reaches the records."""
     (log,) = shutil.copytree(RECORDED / case / "wandb", tmp_path / "wandb").rglob("*.wandb")
@@ -159,6 +161,7 @@ ODD = [
 ]
 
 
+@pytest.mark.slow
 def test_values_of_any_kind_in_any_field_give_clear_errors_only(tmp_path):
     chance = random.Random(14)
     kinds = ["image-file", "images/separated", "images", "histogram", "table-file", "audio", "other"]
