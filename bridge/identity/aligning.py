@@ -11,12 +11,11 @@ from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Series
-from bridge.model.kinship import is_copy
+from bridge.model.kinship import COARSEST_ROUNDING, TELLING_POINTS, is_copy
 from bridge.model.points import History, comparable, overlap, same_values
 from bridge.support.words import listed
 
-_TELLING_POINTS, _MOST_TRIED = 6, 20
-_COARSEST_ROUNDING = 0.006
+_MOST_TRIED = 20
 
 
 def aligned(disk: DiskRun, tracker: TrackerRun) -> DiskRun:
@@ -47,10 +46,10 @@ def _agree(mine: History, stored: History) -> bool:
 
 def _shifts(mine: Series, stored: Series) -> set[int]:
     """How many steps later the tracker has each of these values. Empty where it does not have them."""
-    near = np.flatnonzero(np.isclose(stored.values, mine.values[0], _COARSEST_ROUNDING, _COARSEST_ROUNDING / 10))
+    near = np.flatnonzero(np.isclose(stored.values, mine.values[0], COARSEST_ROUNDING, COARSEST_ROUNDING / 10))
     for at in sorted(near.tolist(), key=lambda at: abs(stored.values[at] - mine.values[0]))[:_MOST_TRIED]:
         theirs = stored.take(slice(at, at + len(mine)))
-        start = mine.take(slice(min(_TELLING_POINTS, len(theirs))))
+        start = mine.take(slice(min(TELLING_POINTS, len(theirs))))
         # The tracker may have some values rounded and others whole.
         same = same_values(comparable(start.values), comparable(theirs.values[: len(start)]), theirs.precision)
         if is_copy(start, theirs) or (len(start) > 1 and same.all()):

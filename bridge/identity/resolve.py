@@ -186,9 +186,12 @@ class _Folder:
 
     def unsure(self) -> list[DiskRun]:
         """The runs that a moved run might suit better than what they have."""
-        open_pairs = {disk: run for disk, run in self.pairs.items() if not self.is_known_by_id(disk)}
-        sure = [disk for disk, run in open_pairs.items() if not run.deleted and match(disk, run) >= Match.AGREES]
-        return [disk for disk in self.disks if disk not in sure and not self.is_known_by_id(disk)]
+        sure = [
+            disk
+            for disk, run in self.pairs.items()
+            if self.is_known_by_id(disk) or (not run.deleted and match(disk, run) >= Match.AGREES)
+        ]
+        return [disk for disk in self.disks if disk not in sure]
 
     def is_known_by_id(self, disk: DiskRun) -> bool:
         return self.pairs.get(disk) in self.by_id.get(disk, ())

@@ -13,6 +13,10 @@ from bridge.model.series import EXACT, Precision, Series
 
 Steps = NDArray[np.int64]
 
+TELLING_POINTS = 6
+"""So many first values show whether one curve is a copy of another."""
+COARSEST_ROUNDING = 0.006
+"""As a share of a value, and of 0.1 for a smaller one."""
 _SCHEDULE = re.compile(r"(?<![a-z])(lr|learning[_ ]rate)(?![a-z])", re.IGNORECASE)
 _SAMPLED_VALUES = 100
 _FEWEST_DECIMALS = 2

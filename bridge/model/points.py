@@ -91,28 +91,31 @@ def held(wanted: Series, within: Series | None) -> Mask:
     return np.zeros(len(wanted), dtype=bool) if within is None else positions(wanted, within) >= 0
 
 
-def repeats(series: Series) -> NDArray[np.int64]:
-    """For each point, how many equal ones come before it."""
-    found = np.zeros(len(series), dtype=np.int64)
-    if (series.steps[1:] <= series.steps[:-1]).any():
-        order = np.argsort(pairs := _pairs(series), kind="stable")
-        found[order] = np.arange(len(series)) - np.searchsorted(pairs[order], pairs[order])
-    return found
+def _first_equal(series: Series) -> NDArray[np.int64]:
+    """For each point, where the first one with its step and value is."""
+    return np.arange(len(series)) if (series.steps[1:] > series.steps[:-1]).all() else positions(series, series)
 
 
-def times_held(wanted: Series, within: Series | None) -> NDArray[np.int64]:
-    """For each wanted point, how often `within` has it."""
-    if within is None or not len(wanted):
-        return np.zeros(len(wanted), dtype=np.int64)
-    where, first_of_its_kind = positions(within, wanted), positions(wanted, wanted)
-    counts = np.bincount(first_of_its_kind[where[where >= 0]], minlength=len(wanted))
-    return counts[first_of_its_kind]
+def _times_held(firsts: NDArray[np.int64], wanted: Series, within: Series) -> NDArray[np.int64]:
+    """How often `within` has each point, counted at the first of equal ones."""
+    where = positions(within, wanted)
+    return np.bincount(firsts[where[where >= 0]], minlength=len(wanted))
 
 
 def lacking(wanted: Series, within: Series | None) -> Mask:
     """A tracker's own store may have one value twice at a step, and then both are points."""
-    absent, earlier = ~held(wanted, within), repeats(wanted)
-    return absent | ((earlier > 0) & (earlier >= times_held(wanted, within))) if earlier.any() else absent
+    absent, firsts = ~held(wanted, within), _first_equal(wanted)
+    if within is None or (firsts == np.arange(len(wanted))).all():
+        return absent
+    order, earlier = np.argsort(firsts, kind="stable"), np.empty_like(firsts)
+    earlier[order] = np.arange(len(wanted)) - np.searchsorted(firsts[order], firsts[order])
+    return absent | ((earlier > 0) & (earlier >= _times_held(firsts, wanted, within)[firsts]))
+
+
+def doubled(wanted: Series, within: Series) -> Mask:
+    """The points that `within` has more often than they are wanted. Of equal ones, the first."""
+    firsts = _first_equal(wanted)
+    return _times_held(firsts, wanted, within) > np.bincount(firsts, minlength=len(wanted))
 
 
 def distinct(series: Series) -> Series:
@@ -198,3 +201,7 @@ def last_step(history: Iterable[Series]) -> int | None:
 
 def count(history: Iterable[Series]) -> int:
     return sum(map(len, history))
+
+
+def abandoned_notes(abandoned: History) -> list[str]:
+    return [f"left out {count(abandoned.values()):,} points that a restart trained over"] if abandoned else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
@@ -39,11 +39,14 @@ def whole(value: Any) -> int | None:
     return int(found) if found is not None and abs(found) <= limits.STEP and found == int(found) else None
 
 
-def leaves(key: str, value: Any, separator: str = ".", depth: int = 0) -> Iterator[tuple[str, Any]]:
+def leaves(
+    key: str, value: Any, separator: str = ".", depth: int = 0, is_leaf: Callable[[Any], bool] | None = None
+) -> Iterator[tuple[str, Any]]:
+    """`is_leaf` says which dicts stay whole."""
     limits.check(depth, limits.NESTING, "nesting")
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not (is_leaf and is_leaf(value)):
         for name, child in value.items():
-            yield from leaves(f"{key}{separator}{name}", child, separator, depth + 1)
+            yield from leaves(f"{key}{separator}{name}", child, separator, depth + 1, is_leaf)
     else:
         yield key, value
 

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from bridge.model import Series
+from bridge.model.kinship import COARSEST_ROUNDING
 from bridge.reading.consoles.likeness import are_alike, at_common_steps
 from bridge.reading.roots import Root
 
 _MOST_TRIED = 20
-_COARSEST_ROUNDING = 0.006
 
 
 class CurveIndex:
@@ -39,7 +39,7 @@ class CurveIndex:
     def _votes(self, curve: Series) -> Counter[int]:
         votes = Counter[int]()
         for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
-            points, slack = self._at_step.get(step, []), _COARSEST_ROUNDING * max(abs(value), 0.1)
+            points, slack = self._at_step.get(step, []), COARSEST_ROUNDING * max(abs(value), 0.1)
             start, end = (bisect_left(points, (bound, 0)) for bound in (value - slack, value + slack))
             votes.update(number for _, number in points[start:end])
         return votes

@@ -161,7 +161,7 @@ class _Search:
         """Returns the paths of the stores."""
         found, folders, files = self.found, self.walk.stores, self.store_files
         contents = stores.stores_contents(folders, files, self.walk.exclude, self.tops, self.for_tracker, destinations)
-        runs = stores.without_copies(contents, found.roots) if contents.runs else []
+        runs = stores.without_copies(contents, found.roots)
         found.roots += map(stores.root_of, place_recorded(runs, found.roots, self.openings))
         for path, cause in contents.failed.items():
             error = cause if cause.startswith(path) else f"{path}: {cause}"

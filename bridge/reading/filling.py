@@ -6,7 +6,7 @@ import posixpath
 
 from bridge.adapters import Role
 from bridge.model import Facts, Hardware, Param, Run, Series, Tag
-from bridge.model.points import by_key, count, distinct, held
+from bridge.model.points import abandoned_notes, by_key, distinct, held
 from bridge.model.settings import is_same_setting
 from bridge.reading import scores
 from bridge.reading.claims import Entry
@@ -32,8 +32,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
 
     run.metrics = {key: distinct(series) for key, series in timeline.history.items()}
     run.abandoned = beyond(timeline.abandoned, run)
-    if run.abandoned:
-        run.notes.append(f"left out {count(run.abandoned.values()):,} points that a restart trained over")
+    run.notes += abandoned_notes(run.abandoned)
     run.saved_step = max((facts.step for facts in ranked if facts.snapshot and facts.step is not None), default=None)
     scores.add_scores(run, [source for source in extra + own if source.facts.scores], run.saved_step or 0)
     if best := next((facts.best for facts in ranked if facts.best), None):

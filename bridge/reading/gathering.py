@@ -30,6 +30,7 @@ class Gathering:
         """`second_look` is asked about those of `unclaimed` that lie near a run."""
         self._consoles = [entry for entry in entries if entry.claim.role is Role.CONSOLE]
         self.roots, self.loose = claimed_roots([entry for entry in entries if entry.claim.role is not Role.CONSOLE])
+        self.ambiguous: list[Entry] = []
         self._unclaimed, self._second_look, self._openings = unclaimed, second_look, openings
 
     def gather(self) -> None:

@@ -81,29 +81,26 @@ class Openings:
 
     def beginning(self, entry: Entry) -> Opening:
         """With each curve's first points."""
-        return self._remembered("beginning", entry, lambda: _first_facts(entry), lambda steps: slice(_POINTS))
+        return self._remembered("beginning", entry.file, lambda: _first_facts(entry), lambda steps: slice(_POINTS))
 
     def whole(self, entry: Entry) -> Opening:
         """With each curve's first and last points. This reads all of the file."""
-        return self._remembered("whole", entry, lambda: _last_facts(entry), lambda steps: np.r_[:_POINTS, -1])
+        return self._remembered("whole", entry.file, lambda: _last_facts(entry), lambda steps: np.r_[:_POINTS, -1])
 
     def sample(self, entry: Entry) -> Opening:
         """With the losses at round steps, which a record at another pace has too. This reads all of the file."""
-        return self._remembered("sample", entry, lambda: _with_few_curves(_last_facts(entry)), _first_and_round)
+        return self._remembered("sample", entry.file, lambda: _with_few_curves(_last_facts(entry)), _first_and_round)
 
     def console(self, entry: Entry) -> Opening:
         """With such a sample of its first training."""
-        return self._remembered("console", entry, lambda: _with_few_curves(_first_job(entry)), _first_and_round)
+        return self._remembered("console", entry.file, lambda: _with_few_curves(_first_job(entry)), _first_and_round)
 
     def recorded(self, run: Listed) -> Opening:
         """With such a sample of its first rows."""
         file = File(run.path, Folder(run.folder), run.size, stamp=run.stamp)
-        return self._looked_at("recorded", file, lambda: _with_few_curves(_first_rows(run)), _first_and_round)
+        return self._remembered("recorded", file, lambda: _with_few_curves(_first_rows(run)), _first_and_round)
 
-    def _remembered(self, what: str, entry: Entry, read: Callable[[], Facts], points: Chooser) -> Opening:
-        return self._looked_at(what, entry.file, read, points)
-
-    def _looked_at(self, what: str, file: File, read: Callable[[], Facts], points: Chooser) -> Opening:
+    def _remembered(self, what: str, file: File, read: Callable[[], Facts], points: Chooser) -> Opening:
         if (what, file.path) not in self._seen:
             key, stamp = digest(what, file.path, length=32), digest(registry.installed().version, file.stamp)
             stored = self._cache.get(key, stamp) if self._cache else None

@@ -85,6 +85,8 @@ def _real(path: str) -> str:
 
 def without_copies(contents: recorded.Contents, roots: Sequence[Root]) -> list[recorded.Listed]:
     """A store may hold what an earlier sync made of this very tree."""
+    if not any(run.copy_of for run in contents.runs):
+        return contents.runs
     locations = {digest(without_password(path)) for root in roots for path in (root.path, *root.inner_paths)}
     originals = {(run.tracker, run.id) for run in contents.runs}
     kept = []

@@ -55,9 +55,12 @@ class Listed(ABC):
     """In bytes, of what `load` parses. 0 for a run in a database."""
     folder: str
     """The one that holds its store."""
-    depth: int
+    depth: int = field(default=0, init=False)
     """How many parents it has above it."""
-    copy_of: Copied | None
+
+    @property
+    def copy_of(self) -> Copied | None:
+        return None
 
     @abstractmethod
     def load(self, most_rows: int | None = None) -> list[Loaded]:

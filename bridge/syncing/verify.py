@@ -10,7 +10,7 @@ from bridge.identity.state import STATUS_TAG
 from bridge.model import Series
 from bridge.model.attachment import BY_STEP
 from bridge.model.ending import REASON_TAG
-from bridge.model.points import held, repeats, times_held
+from bridge.model.points import doubled, held
 from bridge.support.words import listed
 from bridge.syncing.diff import FORMATS_TAG, NOTES_TAG, Diff
 
@@ -100,8 +100,6 @@ def _of_series(diff: Diff, key: str, series: Series) -> list[str]:
             lines.append(f"{key}: {len(changed):,} point(s) changed, the first at step {step}: {values}")
         if len(absent := lacking.take(~replaced)):
             lines.append(f"{key}: {len(absent):,} point(s) missing, the first at step {absent.steps[0]}")
-    if stored is not None:
-        too_often = times_held(series, stored) > times_held(series, series)
-        if len(twice := np.flatnonzero(too_often & (repeats(series) == 0))):
-            lines.append(f"{key}: {len(twice):,} point(s) doubled, the first at step {series.steps[twice[0]]}")
+    if stored is not None and len(twice := np.flatnonzero(doubled(series, stored))):
+        lines.append(f"{key}: {len(twice):,} point(s) doubled, the first at step {series.steps[twice[0]]}")
     return lines

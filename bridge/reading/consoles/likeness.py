@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.model import Precision, Series
-from bridge.model.kinship import is_copy, is_measured, rounding
+from bridge.model.kinship import TELLING_POINTS, is_copy, is_measured, rounding
 from bridge.model.points import History, comparable, same_values
 from bridge.parsing import hints
 
-_COMPARED_POINTS, _TELLING_POINTS, _COMPARED_KEYS = 100, 6, 300
+_COMPARED_POINTS, _COMPARED_KEYS = 100, 300
 
 
 class Likeness(NamedTuple):
@@ -43,7 +43,7 @@ def at_common_steps(left: Series, right: Series) -> tuple[Series, Series]:
 
 def are_alike(printed: Series, theirs: Series) -> bool:
     """For the two at their common steps."""
-    return is_measured(printed) and is_copy(printed.take(slice(_TELLING_POINTS)), theirs.take(slice(_TELLING_POINTS)))
+    return is_measured(printed) and is_copy(printed.take(slice(TELLING_POINTS)), theirs.take(slice(TELLING_POINTS)))
 
 
 def likeness(printed: History, theirs: History) -> Likeness:

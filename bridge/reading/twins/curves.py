@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.model import Run, Series
-from bridge.model.kinship import is_copy, is_measured, rounding
+from bridge.model.kinship import TELLING_POINTS, is_copy, is_measured, rounding
 from bridge.model.points import first_step, held
 from bridge.model.series import EXACT, Precision
 from bridge.reading.consoles.likeness import are_alike, at_common_steps, most_alike_first
 
-_TELLING_POINTS, _MOST_TRIED = 6, 20
+_MOST_TRIED = 20
 
 
 class _StepRule(NamedTuple):
@@ -36,7 +36,7 @@ def _rounding(mine: Series, theirs: Series) -> Precision | None:
 
 
 def _begin_alike(mine: Series, theirs: Series) -> bool:
-    return is_measured(mine) and min(len(mine), len(theirs)) > 1 and is_copy(mine.take(slice(_TELLING_POINTS)), theirs)
+    return is_measured(mine) and min(len(mine), len(theirs)) > 1 and is_copy(mine.take(slice(TELLING_POINTS)), theirs)
 
 
 def _rule_between(mine: Series, theirs: Series) -> _StepRule | None:

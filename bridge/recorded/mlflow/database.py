@@ -26,7 +26,7 @@ from bridge.parsing import limits
 from bridge.parsing.columns import number
 from bridge.parsing.files import File, Folder, check_present, is_url, parent_of
 from bridge.recorded.base import Contents, Files, stamp_of
-from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored, copied_from
+from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored
 from bridge.support.words import counted
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -104,18 +104,17 @@ def _pairs(rows: Any) -> dict[str, str]:
 
 @dataclass(eq=False)
 class _RunRow(ListedRun):
-    database: _Database | None = None
-    rows: tuple[int, int] = (0, -1)
+    database: _Database
+    rows: tuple[int, int]
     """Where its points lie. An old database has no index by run."""
 
     def stored(self, most_rows: int | None) -> Stored:
-        assert self.database
         with self.database.reading() as db:
             query = "SELECT name, user_id, status, start_time, end_time, artifact_uri FROM runs WHERE run_uuid = ?"
             if (row := db.execute(query, [self.id]).fetchone()) is None:
                 raise FormatError(f"{self.database.path}: the run {self.id} was removed meanwhile")
             name, user, status, started, ended, place = row
-            stored = Stored(str(name or ""), str(user or ""), str(status), number(started), number(ended))
+            stored = Stored(str(name or ""), str(user or ""), str(status), str(place), number(started), number(ended))
             stored.params, stored.tags = (
                 _pairs(db.execute(f"SELECT key, value FROM {table} WHERE run_uuid = ?", [self.id]))
                 for table in ("params", "tags")
@@ -125,8 +124,6 @@ class _RunRow(ListedRun):
                 stored.data_sets = [
                     DataSet(*(str(cell or "") for cell in row)) for row in db.execute(_DATA_SETS, [self.id])
                 ]
-        if re.match(r"(?!file:)[\w-]{2,}:/", str(place)) and not self.artifacts:
-            stored.notes.append(f"any artifacts stay in {place}")
         return stored
 
     def _add_points(self, db: sqlite3.Connection, stored: Stored, most_rows: int | None) -> None:
@@ -206,8 +203,6 @@ def list_runs(file: File, files_in: Callable[[str], Files], listed: Contents) ->
                     max(moments) or file.modified,
                     0,
                     file.folder.path,
-                    0,
-                    copied_from(own_tags),
                     experiment,
                     {key: own_tags[key] for key in LISTED_TAGS if key in own_tags},
                     artifacts,

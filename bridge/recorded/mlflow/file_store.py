@@ -20,7 +20,7 @@ from bridge.parsing.columns import number
 from bridge.parsing.files import File, Folder, check_present, parent_of
 from bridge.parsing.text import decode
 from bridge.recorded.base import Contents, Files, below, stamp_of
-from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored, copied_from
+from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored
 from bridge.support.words import cause_of, counted, listed
 
 _META, _TRASH = "meta.yaml", ".trash"
@@ -64,15 +64,16 @@ def _pairs(files: Files, kind: str) -> dict[str, str]:
 
 @dataclass(eq=False)
 class _RunFolder(ListedRun):
-    files: Files | None = None
+    files: Files
 
     def stored(self, most_rows: int | None) -> Stored:
-        files = self.files or {}
+        files = self.files
         meta = _meta(files[_META])
         stored = Stored(
             name=str(meta.get("run_name") or meta.get("name") or ""),
             user=str(meta.get("user_id") or ""),
             status=_STATUSES.get(str(meta.get("status")), str(meta.get("status"))),
+            artifact_uri=str(meta.get("artifact_uri")),
             started=number(meta.get("start_time")),
             ended=number(meta.get("end_time")),
             params=_pairs(files, "params"),
@@ -87,8 +88,6 @@ class _RunFolder(ListedRun):
                 stored.warnings.append(f"left out a data set: {cause_of(error)}")
         if others := sorted({name.partition("/")[0] for name in files if not _IN_A_RUN.match(name)}):
             stored.notes.append(f"left out {listed(others)}: MLflow does not count that as part of the run")
-        if re.match(r"(?!file:)[\w-]{2,}:/", place := str(meta.get("artifact_uri"))) and not self.artifacts:
-            stored.notes.append(f"any artifacts stay in {place}")
         return stored
 
     def _data_sets(self, used: dict[str, Any]) -> list[DataSet]:
@@ -211,8 +210,6 @@ def _listed(path: str, files: Files, experiment: Experiment, models: dict[str, F
         max(file.modified for file in files.values()),
         sum(file.size for name, file in files.items() if not name.startswith("artifacts/")),
         path.rsplit("/", 3)[0],
-        0,
-        copied_from(tags),
         experiment,
         tags,
         artifacts,

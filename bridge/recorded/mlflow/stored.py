@@ -34,6 +34,7 @@ _RENAMED_TAGS = {"mlflow.source.git.commit": "git.commit"}
 _NOT_CARRIED = {PARENT_TAG, NAME_TAG, NOTES_TAG, _USER_TAG, _PROGRAM_TAG, _TABLES_TAG, "mlflow.source.type"}
 _NOT_CARRIED |= {"mlflow.loggedImages", "mlflow.rootRunId", "mlflow.log-model.history", "mlflow.source.git.diff"}
 _STATUSES: dict[str, Status] = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "killed"}
+_IS_REMOTE = re.compile(r"(?!file:)[\w-]{2,}:/")
 # MLflow 2 has `%` for `+`, and `#` for `~`.
 _IMAGE = re.compile(r"images/([^/]+)[+%]step[+%](-?\d{1,15})[+%]timestamp[+%](\d{1,14})[+%][^/]*\.png")
 
@@ -45,6 +46,7 @@ class Stored:
     name: str = ""
     user: str = ""
     status: str = ""
+    artifact_uri: str = ""
     started: float | None = None
     ended: float | None = None
     params: dict[str, str] = field(default_factory=dict)
@@ -70,10 +72,15 @@ class ListedRun(Listed):
     tags: dict[str, str]
     """Those of LISTED_TAGS."""
     artifacts: Files
-    parent: tuple[Group, Parent | None] | None = None
+    parent: tuple[Group, Parent | None] | None = field(default=None, init=False)
 
     @abstractmethod
     def stored(self, most_rows: int | None) -> Stored: ...
+
+    @property
+    def copy_of(self) -> Copied | None:
+        tags = self.tags
+        return Copied(tags[_LOCATION_TAG], tags.get(TRACKER_TAG), tags.get(ID_TAG)) if _LOCATION_TAG in tags else None
 
     @property
     def key(self) -> str:
@@ -107,15 +114,13 @@ class ListedRun(Listed):
         run.tags = {**_tags(stored, self.experiment)}
         run.metrics = {key: _series(key, rows, stored) for key, rows in sorted(stored.points.items()) if len(rows)}
         run.growing = stored.is_growing
+        if _IS_REMOTE.match(stored.artifact_uri) and not self.artifacts:
+            run.notes.append(f"any artifacts stay in {stored.artifact_uri}")
         _add_end(run, stored)
         if self.copy_of:
             _as_it_was_sent(run, self.copy_of, tags)
         media, saved = ([], {}) if most_rows else _media_and_files(self.artifacts, tags)
         return [Loaded(run, media, saved, are_artifacts=True, secrets=secret_values(tags))]
-
-
-def copied_from(tags: Mapping[str, str]) -> Copied | None:
-    return Copied(tags[_LOCATION_TAG], tags.get(TRACKER_TAG), tags.get(ID_TAG)) if _LOCATION_TAG in tags else None
 
 
 def _as_it_was_sent(run: Run, copy: Copied, tags: Mapping[str, str]) -> None:

@@ -6,9 +6,9 @@ import re
 from itertools import pairwise
 from typing import Any
 
+from bridge.adapters.devices import positive
 from bridge.model import Hardware, Run, Tag
 from bridge.model.redaction import Redactor, is_secret_name
-from bridge.parsing.columns import whole
 
 _SLURM_KEYS = ("job_id", "job_name", "job_partition", "array_job_id", "array_task_id")
 _IN_A_REMOTE = re.compile(r"https?://([^/@\s]+)@")
@@ -22,10 +22,6 @@ def _text(value: Any) -> str | None:
     return str(value) or None if isinstance(value, str | int) else None
 
 
-def _count(value: Any) -> int | None:
-    return max(whole(value) or 0, 0) or None
-
-
 def _arguments(environment: dict[str, Any]) -> list[str]:
     arguments = environment.get("args")
     return list(map(str, arguments)) if isinstance(arguments, list) else []
@@ -37,9 +33,9 @@ def add_environment(run: Run, environment: dict[str, Any], software: dict[str, s
     gpu = _mapping(gpus[0]) if isinstance(gpus, list) and gpus else {}
     run.hardware = Hardware(
         gpu_name=_text(environment.get("gpu")),
-        gpu_count=_count(environment.get("gpu_count")),
-        gpu_memory_bytes=_count(gpu.get("memoryTotal") or gpu.get("memory_total")),
-        nodes=_count(slurm.get("job_num_nodes")),
+        gpu_count=positive(environment.get("gpu_count")),
+        gpu_memory_bytes=positive(gpu.get("memoryTotal") or gpu.get("memory_total")),
+        nodes=positive(slurm.get("job_num_nodes")),
     )
     # As a list first, where a flag names the word after it.
     arguments = Redactor().params({"args": _arguments(environment)})["args"]

@@ -72,7 +72,7 @@ class _ListedRun(Listed):
         of_one_run: dict[object, list[Start]] = defaultdict(list)
         for start in starts:
             of_one_run[start.id, start.fields.get("project") or next(iter(projects))].append(start)
-        return list(map(run_of, of_one_run.values()))
+        return [run_of(own, with_media=not most_rows) for own in of_one_run.values()]
 
 
 def _each_once(starts: list[Start]) -> list[Start]:
@@ -126,4 +126,4 @@ def list_runs(
         # `wandb sync` writes side files later, which is no sign of life.
         modified = max(file.modified for start in own for file in ([start.log] if start.log else start.every_file))
         size, holder = sum(file.size for file in parsed if file), own[0].path.rsplit("/", 2)[0]
-        listed.runs.append(_ListedRun(TRACKER, run_id, own[0].path, stamp, modified, size, holder, 0, None, own))
+        listed.runs.append(_ListedRun(TRACKER, run_id, own[0].path, stamp, modified, size, holder, own))

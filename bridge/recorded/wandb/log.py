@@ -12,7 +12,7 @@ from bridge.parsing import jsons, limits
 from bridge.parsing.files import File
 from bridge.recorded.wandb.framing import Records
 from bridge.recorded.wandb.schema import messages
-from bridge.recorded.wandb.start import STEP, TIME, Rows, Start
+from bridge.recorded.wandb.start import STEP, TIME, Start
 from bridge.support.words import counted
 
 # The newer writer repeats each row as a summary, with `_step` as a nested key. Those are half of the file.
@@ -106,7 +106,7 @@ class _Reader:
             _holder(tree, path)[path[-1]] = _history_value(item)
         if history.HasField("step"):
             tree.setdefault(STEP, history.step.number)
-        _end_row(self._start.rows, tree)
+        self._start.rows.end_row(tree.items())
 
     def _take_flat_row(self, keys: list[bytes], values: list[bytes]) -> None:
         rows, others = self._start.rows, {}
@@ -115,15 +115,11 @@ class _Reader:
                 rows.add_number(key.decode(errors="replace"), float(value))
             except ValueError:
                 others[key] = value
-        try:
-            for key, value in others.items():
-                rows.add_value(_text(key), jsons.parse(_text(value)))
-        finally:
-            rows.end_row()
+        rows.end_row((_text(key), jsons.parse(_text(value))) for key, value in others.items())
 
     def take_stats(self, stats: Any) -> None:
         values = {_text(item.key): jsons.parse(_text(item.value_json)) for item in stats.items if item.value_json}
-        _end_row(self._start.stats, values | {TIME: _seconds(stats.time)})
+        self._start.stats.end_row((values | {TIME: _seconds(stats.time)}).items())
 
     def take_summary(self, data: bytes) -> None:
         if data == self._last_summary or _REPEATS_A_ROW in data:
@@ -189,11 +185,3 @@ class _Reader:
         if not exit.not_complete:
             self._start.exit_code = self._start.exit_code or exit.code
             self._start.runtime = max(exit.milliseconds / 1000 or exit.runtime, 0)
-
-
-def _end_row(rows: Rows, values: dict[str, Any]) -> None:
-    try:
-        for key, value in values.items():
-            rows.add_value(key, value)
-    finally:
-        rows.end_row()

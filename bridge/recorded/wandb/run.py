@@ -8,7 +8,7 @@ from typing import Any
 
 from bridge.adapters import trainer
 from bridge.model import Exit, Group, Run, Series
-from bridge.model.points import count
+from bridge.model.points import abandoned_notes
 from bridge.model.recording import JOB_TYPE_TAG, LABELS_TAG, Recording, recorded_key
 from bridge.parsing import columns
 from bridge.parsing.flatten import flatten
@@ -17,7 +17,7 @@ from bridge.recorded.wandb import side_files
 from bridge.recorded.wandb.environment import add_environment, secrets_in
 from bridge.recorded.wandb.history import History
 from bridge.recorded.wandb.logged_media import LoggedMedia, saved_files
-from bridge.recorded.wandb.start import OWN_KEYS, Logged, Start, is_media, leaves
+from bridge.recorded.wandb.start import OWN_KEYS, Logged, Start, is_media
 from bridge.recorded.wandb.stats import system_metrics
 from bridge.support.words import counted, listed
 
@@ -28,7 +28,7 @@ _TRACEBACK = "Traceback (most recent call last)"
 _SUMMARY_TEXT_CHARS = 1000
 
 
-def run_of(starts: Sequence[Start]) -> Loaded:
+def run_of(starts: Sequence[Start], with_media: bool) -> Loaded:
     """The earliest start comes first."""
     last, history = starts[-1], History(starts)
     fields = _merged(start.fields for start in starts)
@@ -58,7 +58,7 @@ def run_of(starts: Sequence[Start]) -> Loaded:
     environment = _merged(start.environment for start in starts)
     add_environment(run, environment, _merged(start.software for start in starts))
     _add_end(run, starts)
-    media = _media(starts, results, history)
+    media = _media(starts, results, history) if with_media else LoggedMedia()
     _say_what_is_left(run, starts, media)
     files = _merged(start.files for start in starts)
     return Loaded(
@@ -80,7 +80,7 @@ def _results(starts: Sequence[Start], history: History) -> dict[str, tuple[int, 
     found: dict[str, tuple[int, Logged]] = {}
     for number, start in enumerate(starts):
         for name, value, row in (one for one in start.summary.values() if one.key not in OWN_KEYS):
-            for key, leaf in leaves(name, value):
+            for key, leaf in columns.leaves(name, value, is_leaf=is_media):
                 if key not in found or repr(found[key][1].value) != repr(leaf):
                     found[key] = number, Logged(key, leaf, row)
     in_rows = {key for start in starts for key in start.rows.not_numbers} | history.axes
@@ -154,10 +154,8 @@ def _say_what_is_left(run: Run, starts: Sequence[Start], media: LoggedMedia) -> 
     run.warnings += [warning for start in starts for warning in start.warnings]
     if not all(start.has_history_file for start in starts):
         run.notes.append("a folder of this run lacks its history, which W&B keeps only in run-<id>.wandb")
-    if run.abandoned:
-        run.notes.append(f"left out {count(run.abandoned.values()):,} points that a restart trained over")
-    if keys := sorted({key for start in starts for key in start.rows.not_numbers}):
-        run.notes.append(f"left out values that are not numbers, under {listed(keys)}")
+    run.notes += abandoned_notes(run.abandoned)
+    run.notes += columns.not_numbers_warnings({key for start in starts for key in start.rows.not_numbers})
     if media.absent:
         run.notes.append(f"left out what was logged under {listed(sorted(media.absent))}: the folder has no file of it")
     if names := sorted({name for start in starts for name in start.artifacts}):

@@ -62,10 +62,9 @@ def _read_rows(file: File, start: Start, rows: Rows, most_rows: int | None) -> N
     start.warnings += [f"{file.name}: {warning}" for warning in found.warnings]
     if found.ends_short and not file.fresh:
         start.warnings.append(f"{file.name}: left out its last line, which is cut short")
+    prefix = "system." if rows is start.stats else ""
     for row in found.rows[:most_rows]:
-        for key, value in row.items():
-            rows.add_value(key.removeprefix("system.") if rows is start.stats else key, value)
-        rows.end_row()
+        rows.end_row((key.removeprefix(prefix), value) for key, value in row.items())
 
 
 def _take_metadata(metadata: dict[str, Any], start: Start) -> None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bridge.parsing import limits
-from bridge.parsing.columns import number, whole
+from bridge.parsing.columns import leaves, number, whole
 from bridge.recorded.base import Files
 
 STEP, TIME = "_step", "_timestamp"
@@ -35,17 +34,8 @@ class Logged(NamedTuple):
 
 
 def is_media(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("_type"), str)
-
-
-def leaves(key: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """A picture or a table is a dict too, and stays one value."""
-    limits.check(depth, limits.NESTING, "nesting")
-    if isinstance(value, dict) and not is_media(value):
-        for name, child in value.items():
-            yield from leaves(f"{key}.{name}", child, depth + 1)
-    else:
-        yield key, value
+    return isinstance(value, dict) and isinstance(value.get("_type"), str)
 
 
 class Rows:
@@ -57,8 +47,8 @@ class Rows:
         self.media: list[Logged] = []
         self.not_numbers: set[str] = set()
 
-    def add_value(self, name: str, value: Any) -> None:
-        for key, leaf in leaves(name, value) if name != "_wandb" else ():
+    def _add_value(self, name: str, value: Any) -> None:
+        for key, leaf in leaves(name, value, is_leaf=is_media) if name != "_wandb" else ():
             if (found := number(leaf)) is not None:
                 self.add_number(key, found)
             elif is_media(leaf):
@@ -71,9 +61,14 @@ class Rows:
         rows.append(self.count)
         values.append(value)
 
-    def end_row(self) -> None:
-        self.count += 1
-        limits.check(len(self.columns), limits.METRIC_KEYS, "metric keys")
+    def end_row(self, values: Iterable[tuple[str, Any]]) -> None:
+        """Adds these to the row's numbers. A value that cannot be read ends the row too."""
+        try:
+            for name, value in values:
+                self._add_value(name, value)
+        finally:
+            self.count += 1
+            limits.check(len(self.columns), limits.METRIC_KEYS, "metric keys")
 
     def times(self) -> list[float]:
         """The first and the last."""
@@ -116,7 +111,7 @@ class Start:
     def moments(self) -> list[float]:
         begun = [self.started, self.started + self.runtime] if self.started else []
         found = [*begun, *self.rows.times(), *self.stats.times()]
-        return [moment for moment in found if math.isfinite(moment) and 0 < moment < 1e11]
+        return [moment for moment in found if 0 < moment < 1e11]
 
     @property
     def summary_step(self) -> int:
