@@ -470,3 +470,12 @@ def test_one_start_may_be_excluded(tmp_path):
     wandb_run(tmp_path, [opening(), *rows(LOSSES[:4]), ending(1)])
     later = resume(tmp_path, rows(LOSSES[4:], BEGAN + 100))
     assert len(read_one(tmp_path, exclude=later.name).metrics["loss"]) == 4
+
+
+def test_a_saved_file_that_is_named_like_a_secret_stays_behind_whatever_the_glob(tmp_path):
+    folder = wandb_run(tmp_path, [opening(), *rows(LOSSES)])
+    write(folder / "files/hf_token.txt", "known-only-by-the-name")
+    write(folder / "files/notes.txt", "a note")
+    run = read_one(tmp_path, files="*")
+    assert [one.key for one in run.attachments] == ["notes.txt"]
+    assert run.notes == ["left out hf_token.txt: its name says that it is a secret"]

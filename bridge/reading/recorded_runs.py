@@ -63,6 +63,7 @@ def _add_files(loaded: Loaded, asked: ChosenFiles, redactor: Redactor) -> None:
     # The smallest first, so that one model does not use up the budget.
     for name, file in sorted(loaded.saved.items(), key=lambda pair: (pair[1].size, pair[0])):
         if is_secret_name(file.stem) and file.suffix in ("", ".txt", ".pem", ".key"):
+            chosen.named.pop(name, None)
             chosen.left_out.append(Ignored(name, "its name says that it is a secret"))
         else:
             chosen.named[name] = file
