@@ -13,7 +13,6 @@ import fsspec
 import pytest
 
 import bridge
-from bridge.parsing.files import Folder
 from bridge.recorded.wandb.framing import Records
 from bridge.testing import media
 from tests import services
@@ -121,7 +120,7 @@ def mutated(chance, data):
 
 
 def payloads_of(log):
-    return list(Records(Folder(str(log.parent)).file(log.name)))
+    return list(Records().completed_by(log.read_bytes()))
 
 
 def assert_clear(folder, log):

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from bridge.errors import FormatError
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 
 _ACCELERATORS = {"cuda": "gpu", "rocm": "gpu", "tfrt_cpu": "cpu", "xla": None, "auto": None}
 _DTYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int32"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from bridge.errors import FormatError
 from bridge.model import Param, Precision, Series
 from bridge.parsing import limits
 from bridge.parsing.files import File, check_present
-from bridge.parsing.records import Record, Records
+from bridge.parsing.records import Batch, Record, Records
+from bridge.parsing.resuming import fed
 from bridge.support.words import listed
 
 _SESSION_START = 1
@@ -43,13 +45,8 @@ class Events:
 
 def read_events(file: File) -> Events:
     """Keeps all that is intact; raises FormatError where nothing is."""
-    decoder = _Decoder(file)
-    with file.open() as stream:
-        start = stream.read(64)
-        if start:  # a writer's file is empty until its first flush
-            check_present(start)
-        stream.seek(0)
-        holes = decoder.decode(Records(stream))
+    decoder = fed(file, partial(_Decoder, file), "events")
+    holes = decoder.close()
     if holes and decoder.events.started is None:
         raise FormatError(f"not a readable event file: {holes[0]}")
     if holes:
@@ -68,17 +65,25 @@ class _Decoder:
         self.plugins: dict[bytes, bytes] = {}  # only a tag's first value need name its plugin
         self.doubles: set[bytes] = set()
         self.purges: list[tuple[int, dict[bytes, int]]] = []
+        self.records, self.foreign, self.has_begun = Records(), 0, False
 
-    def decode(self, records: Records) -> list[str]:
+    def feed(self, block: bytes) -> None:
+        if not self.has_begun:
+            check_present(block)
+        self.has_begun = True
+        self.add_batch(self.records.completed_by(block))
+
+    def close(self) -> list[str]:
         """Returns what was damaged."""
-        foreign = 0
-        for batch in records.batches():
-            for record in [] if self.add_plain_scalars(batch.data) else batch.records():
-                try:
-                    self.add_event(record)
-                except DecodeError:
-                    foreign += 1
-        return records.holes + [f"{foreign} record(s) that are no events"] * bool(foreign)
+        self.add_batch(self.records.rest())
+        return self.records.holes + [f"{self.foreign} record(s) that are no events"] * bool(self.foreign)
+
+    def add_batch(self, batch: Batch) -> None:
+        for record in [] if self.add_plain_scalars(batch.data) else batch.records():
+            try:
+                self.add_event(record)
+            except DecodeError:
+                self.foreign += 1
 
     def column(self, tag: bytes) -> array[float]:
         if tag not in self.columns:

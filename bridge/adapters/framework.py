@@ -12,8 +12,8 @@ from bridge.adapters.events import Events
 from bridge.model import Facts, Precision, Series
 from bridge.model.job import Gauge
 from bridge.model.series import EXACT
-from bridge.parsing.columns import Row
 from bridge.parsing.files import File, Folder
+from bridge.parsing.frames import Frame
 
 Document = dict[Any, Any]
 Placer = Callable[[File], Claim | Refusal | None]
@@ -40,13 +40,13 @@ class Table:
     separator: str = "."
     """Joins the keys of nested objects."""
     precision: Precision = EXACT
-    prepare: Callable[[File, list[Row]], list[Row]] = field(default=lambda file, rows: rows)
+    prepare: Callable[[File, Frame], Frame] = field(default=lambda file, rows: rows)
     part: Callable[[File], str | None] = field(default=lambda file: None)
     """See `Facts.part`."""
     chart: Callable[[Series], Series] = field(default=lambda series: series)
     search: Callable[[File], str | None] = field(default=lambda file: None)
     """See `Facts.search`."""
-    finished: Callable[[list[Row]], bool | None] = field(default=lambda rows: None)
+    finished: Callable[[Frame], bool | None] = field(default=lambda rows: None)
     in_release_1: bool = False
 
 

@@ -12,7 +12,8 @@ from bridge.adapters.folders import in_any_checkpoint, in_trainer_folder
 from bridge.errors import FormatError
 from bridge.model import Facts, Series, Tag
 from bridge.parsing import jsons, limits, pickles
-from bridge.parsing.columns import not_numbers_warnings, number, to_columns, whole
+from bridge.parsing.cells import number, whole
+from bridge.parsing.columns import not_numbers_warnings, to_columns
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten, with_released_numpy
 from bridge.parsing.inert import fields_of

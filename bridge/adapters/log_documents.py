@@ -13,8 +13,10 @@ from bridge.adapters.log_trainings import GENERIC, read_trainings
 from bridge.adapters.sidecar_contents import recorded_settings
 from bridge.model import Facts
 from bridge.parsing import hints
-from bridge.parsing.columns import number, to_columns
+from bridge.parsing.cells import number
+from bridge.parsing.columns import to_columns
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 from bridge.parsing.nested_tables import NestedTable, tables_in
 
 _JUDGED_ROWS = 200
@@ -56,7 +58,10 @@ def _prefixed(rows: list[dict[str, Any]], path: tuple[str, ...]) -> list[dict[st
     shared = [
         name for name in columns_of(rows) if log_steps.is_counter(name) or name in ("index", "wall_time", "timestamp")
     ]
-    return log_labels.labelled([row | {"": "/".join(path)} for row in rows], [""], shared)
+    names = {
+        key: key if key in shared else log_labels.with_prefix(f"{'/'.join(path)}/", key) for key in columns_of(rows)
+    }
+    return [{names[key]: value for key, value in row.items() if key} for row in rows]
 
 
 def read_log(file: File, document: Any) -> Facts | None:
@@ -69,7 +74,7 @@ def read_log(file: File, document: Any) -> Facts | None:
     for path, rows in tables:
         trial = path[0] if path and path[0] in trials else None
         rows = _prefixed(rows, path[bool(trial) :])
-        trainings[trial].append(read_trainings(rows, table_of(file, columns_of(rows))))
+        trainings[trial].append(read_trainings(Frame.of(rows), table_of(file, columns_of(rows))))
     *earlier, last = (one for trial, parts in trainings.items() for one in _together(parts, trial))
     last.earlier = earlier
     if isinstance(document, dict):

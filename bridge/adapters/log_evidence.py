@@ -12,7 +12,8 @@ from bridge.adapters.base import Refusal
 from bridge.adapters.log_rows import columns_of
 from bridge.adapters.released_logs import DATA_SET_FIELDS, column_name
 from bridge.parsing import hints
-from bridge.parsing.columns import Row, leaves, number
+from bridge.parsing.cells import Row, leaves, number
+from bridge.parsing.frames import Frame
 
 HOW_TO_READ = "if it is a log, name it with --include"
 _RESULTS = Refusal("taken for a table of results, as each row is another training")
@@ -63,7 +64,9 @@ class Evidence:
     @cached_property
     def counter(self) -> str | None:
         """The step column, where it is named like one."""
-        found = [name for name in log_steps.step_columns(self.rows) if log_steps.numbers_in(self.rows, name)]
+        found = [
+            name for name in log_steps.step_columns(self.rows, self.columns) if log_steps.numbers_in(self.rows, name)
+        ]
         return found[0] if found and log_steps.is_counter(found[0]) else None
 
     @cached_property
@@ -77,11 +80,11 @@ class Evidence:
 
     @cached_property
     def _row_number(self) -> list[str]:
-        return [] if self.counter else log_steps.step_columns(self.rows)
+        return [] if self.counter else log_steps.step_columns(self.rows, self.columns)
 
     @cached_property
     def _labels(self) -> list[str]:
-        return log_labels.split_columns(self.rows)
+        return log_labels.split_columns(self.rows, self.columns)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -101,9 +104,10 @@ class Evidence:
     def _step_rises(self) -> bool:
         """A log has about one row for each step and label, and a table of samples many."""
         counters = [name for name in self.columns if log_steps.is_counter(name)]
-        labels = self._labels + log_labels.trial_columns(self.rows, counters)
+        frame = Frame.of(self.rows)
+        labels = self._labels + log_labels.trial_columns(frame, counters)
         labels += filter(None, [None if labels else log_labels.interleaved_by(self.rows, counters)])
-        rows = next(iter(log_labels.by_trial(self.rows, labels).values()))
+        rows = next(iter(log_labels.by_trial(frame, labels).values())).as_rows() if labels else self.rows
         positions = {tuple(str(row.get(name)) for name in counters) for row in rows}
         rising = log_steps.rises(rows, self.counter or "", log_steps.epoch_column(counters))
         return rising and 3 * len(positions) > len(rows)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from bridge.adapters.log_rows import columns_of
-from bridge.adapters.log_steps import SAMPLE_ROWS, is_counter
+from bridge.adapters.log_steps import is_counter
 from bridge.adapters.released_logs import column_name
 from bridge.parsing import hints
-from bridge.parsing.columns import Row, number
+from bridge.parsing.cells import Row, number
+from bridge.parsing.frames import Frame, Label
 
 _SPLIT_COLUMNS = ("split", "phase", "mode", "subset")
 _VALUE_COLUMNS = frozenset({"value", "values"})
@@ -32,12 +34,14 @@ def shown(cell: Any) -> str:
     return f"{cell:g}" if isinstance(cell, float) else str(cell)
 
 
-def split_columns(rows: list[Row]) -> list[str]:
-    """Those that are named so or hold only splits, and the one that names the numbers under `value`."""
-    sample, columns = rows[:SAMPLE_ROWS], columns_of(rows)
+def split_columns(rows: list[Row], columns: list[str]) -> list[str]:
+    """Those that are named so or hold only splits, and the one that names the numbers under `value`.
+
+    `rows` are the log's first, and `columns` all that it has.
+    """
     named = {column_name(name): name for name in columns}
     found = [named[name] for name in _SPLIT_COLUMNS if name in named]
-    texts = {name: cells for name in columns if (cells := _cells(sample[:20], name)) and number(cells[0]) is None}
+    texts = {name: cells for name in columns if (cells := _cells(rows[:20], name)) and number(cells[0]) is None}
     found += [name for name, cells in texts.items() if all(str(cell).lower() in hints.SPLITS for cell in cells)]
     if any(map(is_value_column, columns)):
         found += [name for name in texts if column_name(name) in ("metric", "name", "tag", "key", "metric_name")]
@@ -62,43 +66,46 @@ def interleaved_by(rows: list[Row], position: list[str]) -> str | None:
     return None
 
 
-def trial_columns(rows: list[Row], position: list[str]) -> list[str]:
+def trial_columns(rows: Frame, position: list[str]) -> list[str]:
     """Those for each of whose values the steps begin anew. A name that changes with a resume is none of them."""
-    found = []
-    for column in filter(is_about_a_training, columns_of(rows)):
-        firsts: dict[Any, list[Any]] = {}
-        for row in rows:
-            if isinstance(cell := row.get(column), str | int | float) and cell not in firsts:
-                firsts[cell] = [row.get(name) for name in position]
-        begin_alike = all(first == next(iter(firsts.values())) for first in firsts.values())
-        if column_name(column) == "fold" or (1 < len(firsts) <= len(rows) / 2 and begin_alike):
-            found.append(column)
-    return found
+    return [column for column in filter(is_about_a_training, rows.names) if _tells_trials(rows, column, position)]
 
 
-def by_trial(rows: list[Row], columns: list[str]) -> dict[tuple[Any, ...], list[Row]]:
+def _tells_trials(rows: Frame, column: str, position: list[str]) -> bool:
+    if column_name(column) == "fold":
+        return True
+    values, groups = rows.groups([column])
+    firsts = np.unique(groups, return_index=True)[1][[value is not None for (value,) in values]]
+    if not 1 < len(firsts) <= len(rows) / 2:
+        return False
+    beginnings = [[row.get(name) for name in position] for row in rows.take(firsts).as_rows()]
+    return all(one == beginnings[0] for one in beginnings)
+
+
+def by_trial(rows: Frame, columns: list[str]) -> dict[tuple[Label, ...], Frame]:
     """The rows for each combination of values, without those columns."""
-    groups = defaultdict(list)
-    for row in rows:
-        values = tuple(cell if isinstance(cell := row.get(name), str | int | float) else None for name in columns)
-        groups[values].append({key: value for key, value in row.items() if key not in columns})
-    return groups
+    if not columns:
+        return {(): rows}
+    values, groups = rows.groups(columns)
+    return dict(zip(values, rows.renamed(lambda key: None if key in columns else key).by_group(groups), strict=True))
 
 
-def labelled(rows: list[Row], labels: list[str], shared: Collection[str | None]) -> list[Row]:
+def labelled(rows: Frame, labels: list[str], shared: Collection[str | None]) -> Frame:
     """Rows that say `split=val` log the same keys as those that say `split=train`, so the label goes into the key."""
     if not labels:
         return rows
+    values, groups = rows.groups(labels)
+    prefixes = ["".join(map(_as_prefix, labels, one)) for one in values]
 
-    def prefix(row: Row) -> str:
-        parts = ((label, row[label]) for label in labels if isinstance(row.get(label), str | int | float))
-        return "".join(f"{value}/" if isinstance(value, str) else f"{label}_{value:g}/" for label, value in parts)
+    def name(group: int, key: str) -> str | None:
+        return None if key in labels else key if key in shared else with_prefix(prefixes[group], key)
 
-    def name(before: str, key: str) -> str:
-        return key if key in shared else before[:-1] if before and is_value_column(key) else before + key
+    return rows.renamed_by_group(groups, name)
 
-    return [
-        {name(before, key): value for key, value in row.items() if key not in labels}
-        for row in rows
-        for before in [prefix(row)]
-    ]
+
+def _as_prefix(label: str, value: Label) -> str:
+    return "" if value is None else f"{value}/" if isinstance(value, str) else f"{label}_{value:g}/"
+
+
+def with_prefix(prefix: str, key: str) -> str:
+    return prefix[:-1] if prefix and is_value_column(key) else prefix + key

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from datetime import datetime
 from itertools import islice, pairwise
 from typing import Any
+
+import numpy as np
 
 from bridge.adapters.framework import Table
 from bridge.adapters.released_logs import column_name
 from bridge.errors import FormatError
 from bridge.model import Facts, Series
-from bridge.parsing.columns import Row, not_numbers_warnings, number, to_columns, whole
+from bridge.model.points import Mask
+from bridge.parsing.cells import NUMBER_TYPES, Row, number
+from bridge.parsing.columns import not_numbers_warnings, to_columns
+from bridge.parsing.frames import SAMPLE_ROWS, Column, Frame, Indexes, Numbers
 from bridge.support.words import listed
 
 _TIME_COLUMNS = ("timestamp", "_timestamp", "wall_time", "walltime")
 _MAYBE_TIME = re.compile(r"(.*[^a-z])?(time|timestamp|datetime|date|ts)(_m?s)?")
 _BOOKKEEPING = {"_step", "_runtime"}
-_SAMPLE_ROWS = 1000
 
 
-def time_column_of(rows: list[Row], by_values: bool = True) -> str | None:
+def time_column_of(rows: Frame, by_values: bool = True) -> str | None:
     """`by_values`: a column that is only named like a time counts if it holds wall times."""
-    names = {column_name(key): key for key in columns_of(rows)}
+    names = {column_name(key): key for key in rows.names}
     clocks = (key for name, key in names.items() if by_values and _MAYBE_TIME.fullmatch(name) and _is_clock(rows, key))
     return next((names[name] for name in _TIME_COLUMNS if name in names), None) or next(clocks, None)
 
@@ -33,39 +37,37 @@ def columns_of(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(key for kind in dict.fromkeys(map(tuple, rows)) for key in kind))
 
 
-def _is_clock(rows: list[Row], column: str) -> bool:
+def _is_clock(rows: Frame, column: str) -> bool:
     """A column named `time` may as well hold durations. Wall times are of this century, and change slowly."""
-    cells = list(islice(filter(None, (row.get(column) for row in rows)), _SAMPLE_ROWS))
+    cells = list(islice(filter(None, rows.columns[column].cells.tolist()), SAMPLE_ROWS))
     times = list(map(wall_time, cells[:-1] or cells))  # the last may be cut short
     slow = all(-86400 < later - earlier < 0.02 * earlier for earlier, later in pairwise(times))
     return bool(times) and slow and 1.2e9 < times[0] < 4e9
 
 
-def facts_from_rows(rows: list[Row], step_columns: list[str], time_column: str | None, table: Table) -> Facts:
+def facts_from_rows(rows: Frame, step_columns: list[str], time_column: str | None, table: Table) -> Facts:
     """`rows` are of one training."""
-    facts = Facts(format=table.format)
-    axes: dict[str | None, list[Row]] = defaultdict(list)
-    for row in rows:
-        column = next((column for column in step_columns if row.get(column) is not None), None)
-        axes[column if column and whole(row[column]) is not None else None].append(row)
-    if unplaced := axes.pop(None, []):
-        problem = f"no whole number under {listed(step_columns or list(table.steps[-1:]) or ['epoch'])}"
-        if len(unplaced) * 2 > len(rows):
-            raise FormatError(f"{len(unplaced)} of {len(rows)} rows have {problem}, so their points have no step")
-        facts.warnings.append(f"left out {len(unplaced)} row(s) with {problem}")
+    facts, axes, undecided = Facts(format=table.format), {}, np.ones(len(rows), dtype=bool)
     for column in step_columns:
-        if column in axes:
+        axes[column] = undecided & ~np.isnan(rows.wholes(column))
+        undecided &= ~rows.is_given(column)
+    if unplaced := len(rows) - sum(int(mask.sum()) for mask in axes.values()):
+        problem = f"no whole number under {listed(step_columns or list(table.steps[-1:]) or ['epoch'])}"
+        if unplaced * 2 > len(rows):
+            raise FormatError(f"{unplaced} of {len(rows)} rows have {problem}, so their points have no step")
+        facts.warnings.append(f"left out {unplaced} row(s) with {problem}")
+    for column in step_columns:
+        if axes[column].any():
             # A second axis is also a metric of the first, so it needs a name of its own.
             step_key = column if column == step_columns[0] else f"by_{column}"
-            _add_axis(facts, axes[column], column, step_key, time_column, table)
+            _add_axis(facts, rows.where(axes[column]), column, step_key, time_column, table)
     facts.makes_run = bool(facts.series)
     return facts
 
 
-def _add_axis(facts: Facts, rows: list[Row], column: str, step_key: str, time_column: str | None, table: Table) -> None:
-    steps = [whole(row[column]) or 0 for row in rows]
-    times = [wall_time(row.get(time_column)) for row in rows] if time_column else []
-    dated = not all(map(math.isnan, times))
+def _add_axis(facts: Facts, rows: Frame, column: str, step_key: str, time_column: str | None, table: Table) -> None:
+    steps, times = rows.wholes(column).astype(np.int64), _wall_times(rows, time_column)
+    dated = not np.isnan(times).all()
     ignored = table.ignored | _BOOKKEEPING | {column} | ({time_column} if time_column and dated else set())
     void = _trained_over(rows, steps, ignored)
     taken = {series.key for series in facts.series}
@@ -74,10 +76,10 @@ def _add_axis(facts: Facts, rows: list[Row], column: str, step_key: str, time_co
         key = f"{column}/{series.key}" if series.key in taken else series.key  # one key cannot have two axes
         return table.chart(series.but(key=key, chart_key=key, step_key=step_key, precision=table.precision))
 
-    for target, wanted in ((facts.abandoned, True), (facts.series, False)):
-        part = [index for index in range(len(rows)) if (index in void) == wanted]
-        when = [times[index] for index in part] if dated else None
-        columns = to_columns([rows[i] for i in part], [steps[i] for i in part], when, ignored, table.separator)
+    for target, part in ((facts.abandoned, void), (facts.series, ~void)):
+        if not part.any():
+            continue
+        columns = to_columns(rows.where(part), steps[part], times[part] if dated else None, ignored, table.separator)
         target.extend(map(named, columns.series))
     numeric = {series.key for series in columns.series}
     facts.warnings += not_numbers_warnings(columns.not_numbers.keys() & numeric)
@@ -91,6 +93,10 @@ def wall_time(value: Any) -> float:
     if (seconds := number(value)) is not None:
         seconds = seconds / 1000 if seconds > 1e11 else seconds
         return seconds if 1e9 < seconds < 1e11 else math.nan
+    return _iso_time(value)
+
+
+def _iso_time(value: Any) -> float:
     try:
         moment = datetime.fromisoformat(str(value).replace("Z", "+00:00"))
     except ValueError:
@@ -98,25 +104,43 @@ def wall_time(value: Any) -> float:
     return moment.timestamp() if moment.tzinfo else math.nan
 
 
-def _trained_over(rows: list[Row], steps: list[int], ignored: set[Any] | frozenset[Any]) -> set[int]:
+def _wall_times(rows: Frame, column: str | None) -> Numbers:
+    """`wall_time` of each row."""
+    numbers = rows.numbers(column)
+    seconds = np.where(numbers > 1e11, numbers / 1000, numbers)
+    times = np.where((seconds > 1e9) & (seconds < 1e11), seconds, np.nan)
+    if len(spelt := np.flatnonzero(rows.is_given(column) & ~rows.is_number(column)).tolist()):
+        cells = rows.cells(column)
+        times[spelt] = [_iso_time(cells[index]) for index in spelt]
+    return times
+
+
+def are_distinct(values: Indexes) -> bool:
+    return bool(np.diff(np.sort(values)).all())
+
+
+def _trained_over(rows: Frame, steps: Indexes, ignored: set[Any] | frozenset[Any]) -> Mask:
     """The rows that came before a restart and lie at or beyond its first step."""
-    if steps == sorted(steps):
-        return set()
-    counts = Counter(key for row in rows for key, value in row.items() if type(value) in (int, float))
-    main = next((key for key, _ in counts.most_common() if key not in ignored and key.lower() != "epoch"), None)
-    logged = [index for index, row in enumerate(rows) if main and row.get(main) is not None]
-    if len({steps[index] for index in logged}) == len(logged):
-        return set()  # merely out of order, as after sorting in a spreadsheet
-    restarts = {}
-    for before, index in pairwise(logged):
-        if steps[index] >= steps[before]:
-            continue
-        if (number(rows[index].get("epoch")) or 0) > (number(rows[before].get("epoch")) or 0):
-            return set()  # the step starts again with each epoch
-        restarts[index] = steps[index]
-    void, floor = set(), math.inf
-    for index in reversed(range(len(rows))):
-        if steps[index] >= floor:
-            void.add(index)
-        floor = min(floor, restarts.get(index, math.inf))
-    return void
+    none = np.zeros(len(rows), dtype=bool)
+    if (steps[1:] >= steps[:-1]).all():
+        return none
+    counts = Counter({key: _count_of_numbers(column) for key, column in rows.columns.items()})
+    main = next((key for key, _ in (+counts).most_common() if key not in ignored and key.lower() != "epoch"), None)
+    logged = np.flatnonzero(rows.is_given(main or None))
+    if are_distinct(steps[logged]):
+        return none  # merely out of order, as after sorting in a spreadsheet
+    goes_back = steps[logged[1:]] < steps[logged[:-1]]
+    restarts, before = logged[1:][goes_back], logged[:-1][goes_back]
+    epochs = np.where(rows.is_number("epoch"), rows.numbers("epoch"), 0)
+    if (epochs[restarts] > epochs[before]).any():
+        return none  # the step starts again with each epoch
+    next_restart = np.full(len(rows), np.iinfo(np.int64).max)
+    next_restart[restarts - 1] = steps[restarts]
+    return steps >= np.minimum.accumulate(next_restart[::-1])[::-1]
+
+
+def _count_of_numbers(column: Column) -> int:
+    """Without those that are written as text."""
+    if column.others is None:
+        return len(column.rows)
+    return sum(map(NUMBER_TYPES.__contains__, map(type, column.others[column.is_number])))

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from itertools import pairwise
 
-from bridge.adapters.log_rows import columns_of, wall_time
+import numpy as np
+
+from bridge.adapters.log_rows import wall_time
 from bridge.adapters.released_logs import STEP_COLUMNS, column_name
 from bridge.parsing import hints
-from bridge.parsing.columns import Row, number, whole
+from bridge.parsing.cells import Row, number, whole
+from bridge.parsing.frames import SAMPLE_ROWS, Frame
 
-SAMPLE_ROWS = 1000
 _EPOCH_RANK = 2
 _END_OF_EPOCH = -1
 _ABOUT_THE_ROW = hints.TRIALS | {"time", "timestamp", "lr", "index", "process"}
@@ -41,9 +43,12 @@ def epoch_column(columns: list[str]) -> str | None:
     return next((name for name in coarse if hints.has(name, frozenset({"epoch"}))), None)
 
 
-def step_columns(rows: list[Row]) -> list[str]:
-    """The columns that a row's step may be in, the best first. Empty where the rows are merely in order."""
-    columns, sample = columns_of(rows), main_rows(rows)
+def step_columns(rows: list[Row], columns: list[str]) -> list[str]:
+    """The columns that a row's step may be in, the best first. Empty where the rows are merely in order.
+
+    `rows` are the log's first, and `columns` all that it has.
+    """
+    sample = main_rows(rows)
     named = {column_name(name): name for name in columns}
     common = [named[name] for name in STEP_COLUMNS if name in named]
     others = [
@@ -84,43 +89,33 @@ def _counts_rows(rows: list[Row], column: str) -> bool:
     return rising and not is_clock and not hints.is_measure(column)
 
 
-def restarts_each_epoch(rows: list[Row], step: str, epoch: str) -> bool:
+def restarts_each_epoch(rows: Frame, step: str, epoch: str) -> bool:
     """The first change of epoch decides, so that a log's steps stay what they were as it grows."""
-    main = main_column(rows) or step
-    positions = ((whole(row.get(epoch)), whole(row.get(step))) for row in rows if row.get(main) is not None)
-    for (epoch_before, before), (epoch_now, now) in pairwise(positions):
-        if before is None or now is None or epoch_before is None or epoch_now is None:
-            continue
-        if _END_OF_EPOCH in (before, now):
-            return True
-        if epoch_now > epoch_before:
-            return now <= before
-    return bool(rows) and whole(rows[0].get(step)) == _END_OF_EPOCH and whole(rows[0].get(epoch)) is not None
+    all_epochs, all_steps = rows.wholes(epoch), rows.wholes(step)
+    logged = rows.is_given(main_column(rows.sample) or step)
+    epochs, steps = all_epochs[logged], all_steps[logged]
+    is_known = ~np.isnan(epochs + steps)
+    marks_an_end = (steps[:-1] == _END_OF_EPOCH) | (steps[1:] == _END_OF_EPOCH)
+    for at in np.flatnonzero(is_known[:-1] & is_known[1:] & (marks_an_end | (epochs[1:] > epochs[:-1])))[:1]:
+        return bool(marks_an_end[at] or steps[at + 1] <= steps[at])
+    return bool(rows) and bool(all_steps[0] == _END_OF_EPOCH and not np.isnan(all_epochs[0]))
 
 
-def counted_on(rows: list[Row], step: str, epoch: str, first_epoch: int | None) -> list[Row]:
+def counted_on(rows: Frame, step: str, epoch: str, first_epoch: int | None) -> Frame:
     """With each epoch's steps after those of the epochs before. A step of -1 is its epoch's end.
 
     An epoch is as long as its highest step. Where a log begins after `first_epoch`, those before were like its first.
     """
-    main = main_column(rows) or step
-    positions = [(whole(row.get(epoch)), whole(row.get(step))) for row in rows]
-    lengths: dict[int, int] = {}
-    from_zero = False
-    for row, (which, at) in zip(rows, positions, strict=True):
-        if which is not None and at is not None and row.get(main) is not None:
-            lengths[which] = max(lengths.get(which, 0), at)
-            from_zero |= at == 0
-    marks_ends = any(at == _END_OF_EPOCH for _, at in positions)
-    epochs = sorted(lengths)
-    missed = max(epochs[0] - first_epoch, 0) if epochs and first_epoch is not None else 0
-    offsets, total = {}, missed * (lengths[epochs[0]] + marks_ends) if epochs else 0
-    for which in epochs:
-        offsets[which] = total
-        total += lengths[which] + (from_zero or marks_ends)
-    return [
-        row | {step: offsets[which] + (lengths[which] + 1 if at == _END_OF_EPOCH else at)}
-        if which in offsets and at is not None
-        else row
-        for row, (which, at) in zip(rows, positions, strict=True)
-    ]
+    which, at = rows.wholes(epoch), rows.wholes(step)
+    logged = ~np.isnan(which + at) & rows.is_given(main_column(rows.sample) or step)
+    if not logged.any():
+        return rows
+    epochs = np.unique(which[logged])
+    own, lengths = np.minimum(np.searchsorted(epochs, which), len(epochs) - 1), np.zeros(len(epochs))
+    np.maximum.at(lengths, own[logged], at[logged])
+    marks_ends = bool((at == _END_OF_EPOCH).any())
+    strides = lengths + (marks_ends or bool((at[logged] == 0).any()))
+    missed = 0 if first_epoch is None else max(epochs[0] - first_epoch, 0)
+    offsets = missed * (lengths[0] + marks_ends) + np.cumsum(strides) - strides
+    counted = offsets[own] + np.where(at == _END_OF_EPOCH, lengths[own] + 1, at)
+    return rows.with_numbers(step, np.where(epochs[own] == which, counted, np.nan))

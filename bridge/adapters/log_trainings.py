@@ -10,24 +10,27 @@ import numpy as np
 
 from bridge.adapters import log_labels, log_steps, starting_over
 from bridge.adapters.framework import Table
-from bridge.adapters.log_rows import columns_of, facts_from_rows, time_column_of
+from bridge.adapters.log_rows import are_distinct, facts_from_rows, time_column_of
 from bridge.adapters.released_logs import LABEL_COLUMNS, STEP_COLUMNS, column_name
 from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.parsing import hints
-from bridge.parsing.columns import Row, number, to_columns, whole
+from bridge.parsing.cells import Row
+from bridge.parsing.columns import to_columns
+from bridge.parsing.frames import SAMPLE_ROWS, Column, Frame, Indexes
 from bridge.parsing.nested_tables import INDEX
 
 GENERIC = Table("table", in_release_1=True)
 _EPOCH_SPAN = 1 << 32
+_MOST_EPOCHS = 1 << 30
 
 
-def read_trainings(rows: list[Row], table: Table) -> Facts:
+def read_trainings(rows: Frame, table: Table) -> Facts:
     """The last training, with the others in `earlier`. `rows` are prepared."""
     time_column = time_column_of(rows)
     rows, steps, trials = _arranged(rows, table, time_column)
     found = []
-    for values, own in log_labels.by_trial(rows, trials).items() if trials else [((), rows)]:
+    for values, own in log_labels.by_trial(rows, trials).items():
         given = {name: _as_param(value) for name, value in zip(trials, values, strict=True) if value is not None}
         parts = _at_each_start(own, steps, table)
         for part, differing in zip(
@@ -42,24 +45,24 @@ def read_trainings(rows: list[Row], table: Table) -> Facts:
     return last
 
 
-def _arranged(rows: list[Row], table: Table, time_column: str | None) -> tuple[list[Row], list[str], list[str]]:
+def _arranged(rows: Frame, table: Table, time_column: str | None) -> tuple[Frame, list[str], list[str]]:
     """The rows with their labels in their keys, their step columns, and the columns that tell trainings apart."""
     if table.steps:
         return rows, _named(table.steps, rows), []
-    counters = [name for name in columns_of(rows) if log_steps.is_counter(name)]
-    splits = log_labels.split_columns(rows)
+    counters = [name for name in rows.names if log_steps.is_counter(name)]
+    splits = log_labels.split_columns(rows.sample, rows.names)
     trials = [name for name in log_labels.trial_columns(rows, counters) if name not in splits]
     shared = {*counters, *trials, time_column}
     rows = log_labels.labelled(rows, splits, shared)
-    if counters and not trials and (label := log_labels.interleaved_by(log_steps.main_rows(rows), counters)):
+    if counters and not trials and (label := log_labels.interleaved_by(log_steps.main_rows(rows.sample), counters)):
         is_trial = hints.is_hyperparameter(label) or log_labels.is_about_a_training(label)
         rows, trials = (rows, [label]) if is_trial else (log_labels.labelled(rows, [label], shared), [])
     first_trial = next(iter(log_labels.by_trial(rows, trials).values())) if trials and rows else rows
-    return rows, log_steps.step_columns(first_trial), trials
+    return rows, log_steps.step_columns(first_trial.sample, first_trial.names), trials
 
 
-def _named(names: tuple[str, ...], rows: list[Row]) -> list[str]:
-    columns = {column_name(key): key for key in columns_of(rows)}
+def _named(names: tuple[str, ...], rows: Frame) -> list[str]:
+    columns = {column_name(key): key for key in rows.names}
     return [columns[name] for name in names if name in columns]
 
 
@@ -67,68 +70,61 @@ def _as_param(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _epoch_of_restarts(rows: list[Row], steps: list[str], table: Table) -> str | None:
+def _epoch_of_restarts(rows: Frame, steps: list[str], table: Table) -> str | None:
     """The epoch column, where the step starts again with it."""
-    epoch = log_steps.epoch_column(columns_of(rows[: log_steps.SAMPLE_ROWS]))
+    epoch = log_steps.epoch_column(rows.take(slice(SAMPLE_ROWS)).names)
     if not steps or epoch in (None, steps[0]) or (table.steps and table.first_epoch is None):
         return None
     return epoch if log_steps.restarts_each_epoch(rows, steps[0], str(epoch)) else None
 
 
-def _at_each_start(rows: list[Row], steps: list[str], table: Table) -> list[list[Row]]:
-    if not steps or not rows or (not table.process and _only_rise([row.get(steps[0]) for row in rows])):
+def _at_each_start(rows: Frame, steps: list[str], table: Table) -> list[Frame]:
+    if not steps or not rows:
         return [rows]
-    main, epoch = log_steps.main_column(rows), _epoch_of_restarts(rows, steps, table)
-
-    first_epoch = whole(rows[0].get(epoch or "")) or 0
-
-    def position(row: Row) -> int | None:
-        step = whole(row.get(steps[0]))
-        if step is None or not epoch:
-            return step
-        return ((whole(row.get(epoch)) or 0) - first_epoch) * _EPOCH_SPAN + step % _EPOCH_SPAN
-
-    logged = [(index, position(row), number(row.get(main or ""))) for index, row in enumerate(rows)]
-    logged = [one for one in logged if None not in one]
-    if len({at for _, at, _ in logged}) == len(logged):
+    numbers = rows.numbers(steps[0])
+    if not table.process and (numbers[1:] >= numbers[:-1]).all():
+        return [rows]
+    main, epoch = log_steps.main_column(rows.sample), _epoch_of_restarts(rows, steps, table)
+    has_step, positions = ~np.isnan(rows.wholes(steps[0])), _positions(rows, steps[0], epoch)
+    logged = np.flatnonzero(has_step & rows.is_number(main or ""))
+    if are_distinct(positions[logged]):
         return [rows]  # merely out of order, as after sorting in a spreadsheet
-    indexes, positions, values = (np.array(column) for column in zip(*logged, strict=True))
-    starts = starting_over.starts(
-        positions, values, [rows[at].get(table.process) for at in indexes] if table.process else ()
-    )
+    values, processes = rows.numbers(main or "")[logged], rows.cells(table.process) if table.process else None
+    starts = starting_over.starts(positions[logged], values, [processes[at] for at in logged] if processes else ())
     counts_epochs = log_steps.epoch_column(steps[:1])
     if not (epoch or counts_epochs or table.steps) and starting_over.are_epochs(values, starts):
-        return [_numbered_epochs(rows, indexes[starts].tolist(), steps[0])]
+        return [_numbered_epochs(rows, logged[starts], steps[0])]
     bounds = []
     for start in starts:
         # An evaluation before the first step belongs to the training that follows it.
-        between = range(indexes[start - 1] + 1, indexes[start] + 1)
-        bounds.append(next(at for at in between if (own := position(rows[at])) is not None and own <= positions[start]))
-    return [rows[start:end] for start, end in pairwise([0, *bounds, len(rows)])]
+        between = range(logged[start - 1] + 1, logged[start] + 1)
+        bounds.append(next(at for at in between if has_step[at] and positions[at] <= positions[logged[start]]))
+    return [rows.take(slice(*span)) for span in pairwise([0, *bounds, len(rows)])] if bounds else [rows]
 
 
-def _only_rise(cells: list[Any]) -> bool:
-    with contextlib.suppress(TypeError):
-        return cells == sorted(cells)
-    return False
+def _positions(rows: Frame, step: str, epoch: str | None) -> Indexes:
+    """One rising number for an epoch and a step within it."""
+    steps, epochs = (np.nan_to_num(rows.wholes(column)).astype(np.int64) for column in (step, epoch))
+    return (
+        np.clip(epochs - epochs[0], -_MOST_EPOCHS, _MOST_EPOCHS) * _EPOCH_SPAN + steps % _EPOCH_SPAN if epoch else steps
+    )
 
 
-def _numbered_epochs(rows: list[Row], starts: list[int], step: str) -> list[Row]:
+def _numbered_epochs(rows: Frame, starts: Indexes, step: str) -> Frame:
     """For a log that does not say which epoch a row is of."""
-    epochs = np.searchsorted(starts, np.arange(len(rows)), side="right").tolist()
-    counted = log_steps.counted_on([row | {"": epoch} for row, epoch in zip(rows, epochs, strict=True)], step, "", None)
-    return [{key: value for key, value in row.items() if key} for row in counted]
+    epochs = np.searchsorted(starts, np.arange(len(rows)), side="right").astype(np.float64)
+    return log_steps.counted_on(rows.with_numbers("", epochs), step, "", None).renamed(lambda key: key or None)
 
 
-def _settings_of_parts(parts: list[list[Row]]) -> list[dict[str, Any]]:
+def _settings_of_parts(parts: list[Frame]) -> list[dict[str, Any]]:
     """The columns that have one value in each part, and another in the next."""
     if len(parts) == 1:
         return [{}]
     constants = [
         {
             key: value
-            for key, value in part[0].items()
-            if isinstance(value, str | int | float) and all(row.get(key) == value for row in part)
+            for key, value in part.row(0).items()
+            if isinstance(value, str | int | float) and (part.columns[key].cells == value).sum() == len(part)
         }
         for part in parts
     ]
@@ -141,25 +137,43 @@ def _settings_of_parts(parts: list[list[Row]]) -> list[dict[str, Any]]:
     return [{key: _as_param(one[key]) for key in differing} for one in constants]
 
 
-def _facts(rows: list[Row], steps: list[str], time_column: str | None, table: Table) -> Facts:
+def _facts(rows: Frame, steps: list[str], time_column: str | None, table: Table) -> Facts:
     if not steps and not table.steps:
-        rows, steps = [{INDEX: index} | row for index, row in enumerate(rows)], [INDEX]
-    # An evaluator that is called on its own has neither an epoch nor a step.
-    apart = [row for row in rows[:1] + rows[1:][-1:] if len(steps) and row.get(steps[0]) == row.get("epoch") == -1]
-    rows = [row for row in rows if row not in apart] if apart else rows
+        rows, steps = _numbered(rows), [INDEX]
+    rows, apart = _without_lone_evaluations(rows, steps[0]) if steps and rows else (rows, [])
     epoch = _epoch_of_restarts(rows, steps, table)
-    if epoch and whole(rows[0].get(steps[0])) == -1:
-        rows, steps, epoch = [{key: row[key] for key in row if key != steps[0]} for row in rows], [epoch], None
+    if epoch and rows.wholes(step := steps[0])[0] == -1:
+        rows, steps, epoch = rows.renamed(lambda key: None if key == step else key), [epoch], None
     counted = log_steps.counted_on(rows, steps[0], epoch, table.first_epoch) if epoch else rows
     facts = facts_from_rows(counted, steps, time_column, table)
     facts.scores = to_columns(apart[-1:], [0], ignored={*steps, "epoch"}).series
-    if counted != rows:
+    if epoch and not np.array_equal(counted.numbers(steps[0]), rows.numbers(steps[0]), equal_nan=True):
         facts.steps_counted = True
         facts.notes.append(f"the column {steps[0]} starts again with each epoch, so it is counted on through them")
     return facts
 
 
-def as_released(rows: list[Row], table: Table) -> Facts:
+def _numbered(rows: Frame) -> Frame:
+    """A row's own index stays."""
+    parts = [
+        Column.of_floats(np.arange(len(rows)), np.arange(float(len(rows)))),
+        *filter(None, [rows.columns.get(INDEX)]),
+    ]
+    return Frame(len(rows), {INDEX: parts[0], **rows.columns} | {INDEX: Column.merged(parts)}) if rows else rows
+
+
+def _without_lone_evaluations(rows: Frame, step: str) -> tuple[Frame, list[Row]]:
+    """An evaluator that is called on its own, before or after the training, has neither an epoch nor a step."""
+    unplaced = np.flatnonzero((rows.numbers(step) == -1) & (rows.numbers("epoch") == -1))
+    if not len(unplaced):
+        return rows, []
+    found = dict(zip(unplaced.tolist(), rows.take(unplaced).as_rows(), strict=True))
+    apart = [row for index, row in found.items() if index in (0, len(rows) - 1)]
+    gone = [index for index, row in found.items() if row in apart]
+    return rows.where(~np.isin(np.arange(len(rows)), gone)), apart
+
+
+def as_released(rows: Frame, table: Table) -> Facts:
     """As release 1 read the rows: as one training, by the names of the columns alone."""
     steps, time_column = _named(table.steps or STEP_COLUMNS, rows), time_column_of(rows, by_values=False)
     labels = [] if table.steps else _named(LABEL_COLUMNS, rows)
@@ -168,11 +182,11 @@ def as_released(rows: list[Row], table: Table) -> Facts:
     return Facts.unread()
 
 
-def is_read_as_released(facts: Facts, rows: list[Row], table: Table) -> bool:
+def is_read_as_released(facts: Facts, rows: Frame, table: Table) -> bool:
     """A look at the first rows saves reading a long log twice."""
     if facts.earlier or facts.steps_counted or facts.trial or facts.abandoned:
         return False
-    first = rows[: log_steps.SAMPLE_ROWS // 10]
+    first = rows.take(slice(SAMPLE_ROWS // 10))
     with contextlib.suppress(FormatError):
         now, then = (
             [(one.key, one.steps.tolist()) for one in version.series]

@@ -12,16 +12,17 @@ from bridge.adapters.base import Adapter, Claim, Refusal
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.log_documents import table_of
 from bridge.adapters.log_evidence import Evidence, flattened
+from bridge.adapters.log_files import header_in, rows_in
 from bridge.adapters.log_rows import columns_of
 from bridge.adapters.log_steps import is_counter
 from bridge.adapters.released_logs import A_FOLDERS_LOG
-from bridge.errors import CutShortError, FormatError
+from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.model.points import last_step
-from bridge.parsing import hints, jsons, limits, tables
-from bridge.parsing.columns import Row
-from bridge.parsing.decimals import is_numeric
+from bridge.parsing import hints, json_lines, jsons, limits, tables
+from bridge.parsing.cells import Row
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 from bridge.parsing.text import UNDECODABLE, decode
 from bridge.support.words import listed
 
@@ -62,14 +63,14 @@ class Logs(Adapter):
         return (None if file.included else evidence.refusal()) or _refusal_by_looks(file, head)
 
     def read(self, file: File) -> Facts:
-        text = _text(file.read(limits.LOG_BYTES))
-        if _is_one_document(file, text[: limits.HEAD_BYTES]):
-            facts = log_documents.read_log(file, jsons.parse(jsons.unwrapped(text)))
+        head = _text(file.part(0, limits.HEAD_BYTES))
+        if _is_one_document(file, head):
+            facts = log_documents.read_log(file, jsons.parse(jsons.unwrapped(_text(file.read(limits.LOG_BYTES)))))
             if facts is None:
                 raise FormatError("found no lists of measurements")
             facts.as_released = Facts.unread()
         else:
-            facts = _read_rows(file, text)
+            facts = _read_rows(file, head)
         for training in (*facts.earlier, facts):
             training.part = (
                 training.part
@@ -101,16 +102,14 @@ def _claim(file: File, columns: list[str]) -> Claim:
     return Claim(file.path, within=None if has_own_name else folder.root)
 
 
-def _read_rows(file: File, text: str) -> Facts:
-    if jsons.holds_objects(jsons.unwrapped(text[: limits.HEAD_BYTES])):
-        found = jsons.rows(text)
-        columns = columns_of(found.rows[:100])
-    elif header := _header(text):
-        found, columns = tables.rows(text, header), header.names
+def _read_rows(file: File, head: str) -> Facts:
+    if jsons.holds_objects(jsons.unwrapped(head)) and json_lines.is_a_list(head):  # it is written anew each time
+        found, header = json_lines.rows(_text(file.read(limits.LOG_BYTES))), None
     else:
-        raise (FormatError if "\n" in text else CutShortError)("found no header with a step or epoch column")
+        found, header = rows_in(file, header_in)
+    columns = header.names if header else found.frame.take(slice(100)).names
     held_back = found.ends_open and file.may_grow
-    rows, table = found.rows[:-1] if held_back else found.rows, table_of(file, columns)
+    rows, table = found.frame.take(slice(-1)) if held_back else found.frame, table_of(file, columns)
     prepared = _named_values(file, table.prepare(file, rows))
     facts = log_trainings.read_trainings(prepared, table)
     facts.finished, facts.part = table.finished(rows) if rows else None, table.part(file)
@@ -118,7 +117,7 @@ def _read_rows(file: File, text: str) -> Facts:
 
     released = table_of(file, columns, released=True)
     by_name = any(fits(file.name) and one.in_release_1 and one.place(file) for fits, one in _PLACERS)
-    if not (by_name or released_logs.was_taken(flattened(rows[:_JUDGED_ROWS]), file.included)):
+    if not (by_name or released_logs.was_taken(flattened(rows.head(_JUDGED_ROWS)), file.included)):
         facts.as_released = Facts.unread()
     elif found.as_released or released is not table or not log_trainings.is_read_as_released(facts, prepared, table):
         facts.as_released = log_trainings.as_released(released.prepare(file, found.as_released or rows), released)
@@ -131,13 +130,13 @@ def _read_rows(file: File, text: str) -> Facts:
     return facts
 
 
-def _named_values(file: File, rows: list[Row]) -> list[Row]:
+def _named_values(file: File, rows: Frame) -> Frame:
     """A file for one metric, as TensorBoard exports it, has the metric's name in its own."""
-    column = next((name for name in columns_of(rows[:1]) if log_labels.is_value_column(name)), None)
-    if column is None or log_labels.split_columns(rows) or not hints.is_measure(file.stem):
+    column = next((name for name in rows.take(slice(1)).names if log_labels.is_value_column(name)), None)
+    if column is None or not hints.is_measure(file.stem) or log_labels.split_columns(rows.sample, rows.names):
         return rows
     name = file.stem.rpartition("-tag-")[2]
-    return [{name if key == column else key: value for key, value in row.items()} for row in rows]
+    return rows.renamed(lambda key: name if key == column else key)
 
 
 def _text(data: bytes) -> str:
@@ -153,19 +152,6 @@ def _head(file: File) -> str:
         and (file.suffix in _TABLE_SUFFIXES or "loss" in head.lower())
     )
     return _text(file.part(0, limits.LINE_BYTES)) if wide else head
-
-
-def _header(text: str) -> tables.Header | None:
-    def names_measures(names: list[str]) -> bool:
-        plain = all(len(name) < 60 and not re.search(r"[:=]| \d+\.\d", name) and not is_numeric(name) for name in names)
-        return plain and any(map(hints.is_measure, names)) and (len(names) > 1 or " " not in names[0])
-
-    def fits(names: list[str]) -> bool:
-        return len(names) > 1 and any(map(is_counter, names))
-
-    return tables.find_header(text, is_counter, fits) or tables.find_header(
-        text.partition("\n")[0], is_counter, names_measures
-    )
 
 
 def _is_one_document(file: File, head: str) -> bool:
@@ -202,11 +188,11 @@ def _first_rows(file: File, head: str) -> tuple[list[str], list[Row]]:
         rows = parsed[0] or [] if document.startswith("[") else parsed
         rows = [row for row in rows[:_JUDGED_ROWS] if isinstance(row, dict) and row]
         return columns_of(rows), rows[:-1] if len(rows) > 1 and file.size > len(head) else rows
-    if header := _header(head):
+    if header := header_in(head):
         lines = head.split("\n", _JUDGED_ROWS)
         with contextlib.suppress(FormatError):  # reading it will name the fault
             whole_lines = lines[:-1] if len(lines) > _JUDGED_ROWS else lines
-            return header.names, tables.rows("\n".join(whole_lines), header).rows
+            return header.names, tables.rows("\n".join(whole_lines), header).frame.as_rows()
         return header.names, []
     return [], []
 

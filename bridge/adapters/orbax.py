@@ -13,7 +13,8 @@ from bridge.adapters.frameworks import pax
 from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.parsing import jsons
-from bridge.parsing.columns import not_numbers_warnings, number, to_columns
+from bridge.parsing.cells import number
+from bridge.parsing.columns import not_numbers_warnings, to_columns
 from bridge.parsing.files import File, Folder
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of

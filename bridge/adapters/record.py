@@ -15,7 +15,8 @@ from bridge.errors import FormatError
 from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
 from bridge.model.run import SAMPLE_KEY
 from bridge.parsing import jsons, limits
-from bridge.parsing.columns import not_numbers_warnings, to_columns, whole
+from bridge.parsing.cells import whole
+from bridge.parsing.columns import not_numbers_warnings, to_columns
 from bridge.parsing.files import File, Folder, parent_of
 from bridge.parsing.flatten import flatten
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from bridge.parsing.columns import Row, number
+from bridge.parsing.cells import Row, number
 
 STEP_COLUMNS = (
     *("global_step", "train/global_step", "trainer/global_step", "global_step/max_steps", "current_steps"),

@@ -7,7 +7,8 @@ from typing import Any
 from bridge.adapters.framework import Document
 from bridge.model import Facts
 from bridge.parsing import hints
-from bridge.parsing.columns import leaves, to_columns, whole
+from bridge.parsing.cells import leaves, whole
+from bridge.parsing.columns import to_columns
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
 

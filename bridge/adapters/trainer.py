@@ -7,8 +7,9 @@ from typing import Any
 
 from bridge.adapters.devices import accelerator, positive
 from bridge.model import Facts, Hardware, Param, Series, Sharding, Tag
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 from bridge.parsing.flatten import flatten
+from bridge.parsing.frames import Frame
 from bridge.parsing.inert import fields_of
 
 STEP_KEY = "train/global_step"
@@ -59,8 +60,8 @@ def logged_before(history: list[Series], arguments: dict[str, Param]) -> int | N
     return int(steps[0]) - interval if interval and steps[0] >= 2 * interval else None
 
 
-def ends_with_closing_row(rows: list[dict[str, Any]]) -> bool:
-    return next(("train_runtime" in row for row in reversed(rows) if row.keys() & {"loss", "train_runtime"}), False)
+def ends_with_closing_row(rows: Frame) -> bool:
+    return bool(rows.has("train_runtime")[rows.has("loss", "train_runtime")][-1:].any())
 
 
 def runtime(history: list[Series]) -> float | None:

@@ -16,7 +16,7 @@ from bridge.errors import FormatError
 from bridge.model import Exit
 from bridge.model.ending import MESSAGE_CHARS
 from bridge.model.redaction import Redactor
-from bridge.parsing.columns import leaves, number
+from bridge.parsing.cells import leaves, number
 from bridge.parsing.files import Folder
 
 _WRITE_EVERY_SECONDS = 30

@@ -26,6 +26,7 @@ from bridge.reading.workers import open_reader
 from bridge.sinks import Destination
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
+from bridge.support.parsed_cache import ParsedCache
 
 
 class NoRunError(UsageError):
@@ -42,8 +43,12 @@ class NoRunError(UsageError):
 class Survey:
     def __init__(self, options: Options, cache: Cache | None, destinations: Collection[str] = ()) -> None:
         self._options, for_tracker = options, options.command != "inspect"
+        # `verify` reads all again, so that it also checks what a sync took from the cache.
+        version = registry.installed().version
+        self.parsed_cache = ParsedCache(version, cache.read_only) if cache and options.command == "sync" else None
+        chosen = options.paths, options.include, options.exclude
         self.found = discover(
-            options.paths, options.include, options.exclude, cache, for_tracker, options.explain, destinations
+            *chosen, cache, for_tracker, options.explain, destinations, parsed_cache=self.parsed_cache
         )
         self.names = RecordedNames()
         if not self.found.roots:

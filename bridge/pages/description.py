@@ -9,7 +9,7 @@ from bridge.model.ending import MESSAGE_TAG, REASON_TAG
 from bridge.model.points import by_training_step, last_step
 from bridge.pages.summary import parameters_text, summary_line
 from bridge.parsing import hints
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 from bridge.support.words import counted, duration_text
 
 _MOST_CHARS = 1000

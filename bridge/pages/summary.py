@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bridge.model import Run, Sharding
 from bridge.model.sharding import PARALLEL_SIZES
-from bridge.parsing.columns import number, whole
+from bridge.parsing.cells import number, whole
 from bridge.support.words import counted, size_text
 
 _SEPARATOR = " \u00b7 "

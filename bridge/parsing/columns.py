@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from dataclasses import dataclass, field
-from operator import itemgetter
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,41 +12,9 @@ from numpy.typing import ArrayLike
 
 from bridge.model import Series
 from bridge.parsing import limits
+from bridge.parsing.cells import Row
+from bridge.parsing.frames import Column, Frame
 from bridge.support.words import listed
-
-Row = dict[str, Any]
-_NUMBER_TYPES = {int, float}
-_NUMBER_TEXT = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)\s*", re.IGNORECASE)
-
-
-def number(value: Any) -> float | None:
-    """A JSON number, or text that spells one. A boolean is not a number."""
-    if type(value) in _NUMBER_TYPES or (isinstance(value, str) and _NUMBER_TEXT.fullmatch(value)):
-        try:
-            return float(value)
-        except OverflowError:
-            return None
-    return None
-
-
-def whole(value: Any) -> int | None:
-    """A step or a count."""
-    if type(value) is int:
-        return value if abs(value) <= limits.STEP else None
-    found = number(value)
-    return int(found) if found is not None and abs(found) <= limits.STEP and found == int(found) else None
-
-
-def leaves(
-    key: str, value: Any, separator: str = ".", depth: int = 0, is_leaf: Callable[[Any], bool] | None = None
-) -> Iterator[tuple[str, Any]]:
-    """`is_leaf` says which dicts stay whole."""
-    limits.check(depth, limits.NESTING, "nesting")
-    if isinstance(value, dict) and not (is_leaf and is_leaf(value)):
-        for name, child in value.items():
-            yield from leaves(f"{key}{separator}{name}", child, separator, depth + 1, is_leaf)
-    else:
-        yield key, value
 
 
 @dataclass
@@ -59,45 +25,44 @@ class Columns:
 
 
 def to_columns(
-    rows: Sequence[Row],
-    steps: Sequence[int],
-    times: Sequence[float] | None = None,
+    rows: Frame | Sequence[Row],
+    steps: ArrayLike,
+    times: ArrayLike | None = None,
     ignored: Container[str] = (),
     separator: str = ".",
 ) -> Columns:
     """Nested objects are flattened; nulls are not points."""
-    # A log has few kinds of row, and the rows of one kind can be converted a column at a time.
-    kinds: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for index, row in enumerate(rows):
-        kinds[tuple(row)].append(index)
-    result = Columns()
-    gathered: dict[str, list[tuple[ArrayLike, ArrayLike]]] = defaultdict(list)
-    for keys, indexes in kinds.items():
-        alike, positions = [rows[index] for index in indexes], np.array(indexes)
-        for key in (key for key in keys if key not in ignored):
-            column = list(map(itemgetter(key), alike))
-            if set(map(type, column)) == {float}:
-                gathered[key].append((positions, np.array(column)))
-                continue
-            mixed: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
-            for index, value in zip(indexes, column, strict=True):
-                for name, leaf in leaves(key, value, separator):
-                    if (found := number(leaf)) is not None:
-                        mixed[name][0].append(index)
-                        mixed[name][1].append(found)
-                    elif leaf is not None:
-                        result.not_numbers.setdefault(name, leaf)
-            for name, part in mixed.items():
-                gathered[name].append(part)
-        limits.check(len(gathered), limits.METRIC_KEYS, "metric keys")
-    step_column = np.array(steps, dtype=np.int64)
-    time_column = None if times is None else np.array(times, dtype=np.float64)
+    frame, result = rows if isinstance(rows, Frame) else Frame.of(rows), Columns()
+    gathered: dict[str, list[Column]] = defaultdict(list)
+    for name, column in (
+        leaf for pair in frame.columns.items() if pair[0] not in ignored for leaf in _leaves(*pair, separator)
+    ):
+        if column.is_number.all():
+            gathered[name].append(column)
+            continue
+        others = (cell for cell in column.cells[~column.is_number] if cell is not None and not isinstance(cell, dict))
+        if (first := next(others, None)) is not None:
+            result.not_numbers.setdefault(name, first)
+        if column.is_number.any():
+            gathered[name].append(Column.of_floats(column.rows[column.is_number], column.numbers[column.is_number]))
+    limits.check(len(gathered), limits.METRIC_KEYS, "metric keys")
+    step_column = np.asarray(steps, dtype=np.int64)
+    time_column = np.broadcast_to(np.nan, len(frame)) if times is None else np.asarray(times, dtype=np.float64)
     for key, parts in gathered.items():
-        where, values = map(np.concatenate, zip(*parts, strict=True))
-        where = where[order := np.argsort(where, kind="stable")]
-        when = None if time_column is None else time_column[where]
-        result.series.append(Series.of(key, step_column[where], values[order], when))
+        where, values = parts[0].rows, parts[0].numbers
+        if len(parts) > 1:  # `a.b` beside `b` within `a`
+            where, values = np.concatenate([one.rows for one in parts]), np.concatenate([one.numbers for one in parts])
+            where, values = where[order := np.argsort(where, kind="stable")], values[order]
+        # Keys that are in each row share their steps and times.
+        chosen = slice(None) if len(parts) == 1 and len(where) == len(frame) else where
+        result.series.append(Series.of(key, step_column[chosen], values, time_column[chosen]))
     return result
+
+
+def _leaves(key: str, column: Column, separator: str) -> Iterator[tuple[str, Column]]:
+    yield key, column
+    for name, inner in column.inner.columns.items() if column.inner else ():
+        yield from _leaves(f"{key}{separator}{name}", replace(inner, rows=column.rows[inner.rows]), separator)
 
 
 def not_numbers_warnings(keys: Collection[str]) -> list[str]:

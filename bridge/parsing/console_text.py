@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
-from functools import lru_cache
-from json import detect_encoding
 
 from bridge.parsing import limits
-from bridge.parsing.files import File
+from bridge.parsing.text import decoder_for
 
 UNFINISHED = "\0"
 """Ends a line that was cut, or is about to be drawn again. Its last number may lack digits."""
 
-_BLOCK_BYTES = 1 << 20
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]{0,40}[A-Za-z]")
 _ERASED = re.compile("[\b\0][\b\0]*")  # a network file system leaves zeros where a job died
 _TASK = r" {0,4}\d{1,5}: "
@@ -36,33 +32,23 @@ def label_and_text(line: str) -> tuple[str, str]:
     return line[:end], line[end:]
 
 
-def blocks(file: File, start: int = 0, most: int | None = None) -> Iterator[str]:
-    """Whole lines, many at a time, with a line break between them. Of a very long line, only the end is kept."""
-    mender = _Mender()
-    for block in _plain_blocks(file, start, most):
-        yield mender.mended(block)
-    yield mender.rest(may_go_on=file.fresh)
+class CleanLines:
+    """Gives whole lines, many at a time, with a line break between them. Of a very long line, only the end is kept."""
 
+    def __init__(self) -> None:
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._unended, self._mender = "", _Mender()
 
-def _plain_blocks(file: File, start: int, most: int | None) -> Iterator[str]:
-    # As far as the walk saw it, so that the same stamp gives the same reading.
-    remaining, unended = min(file.size - start, most or file.size), ""
-    with file.open() as stream:
-        decoder = _decoder_for(stream.read(4))(errors="replace")
-        stream.seek(start)
-        while remaining > 0 and (data := stream.read(min(_BLOCK_BYTES, remaining))):
-            remaining -= len(data)
-            block, ended, unended = _cleaned(unended + decoder.decode(data)).rpartition("\n")
-            unended = unended[-limits.CONSOLE_LINE_CHARS :]
-            if ended:
-                yield block
-    if unended:
-        yield unended + UNFINISHED
+    def completed_by(self, block: bytes) -> list[str]:
+        self._decoder = self._decoder or decoder_for(block)
+        lines, ended, unended = _cleaned(self._unended + self._decoder.decode(block)).rpartition("\n")
+        self._unended = unended[-limits.CONSOLE_LINE_CHARS :]
+        return [self._mender.mended(lines)] if ended else []
 
-
-@lru_cache(maxsize=16)
-def _decoder_for(start: bytes) -> type[codecs.IncrementalDecoder]:
-    return codecs.getincrementaldecoder(detect_encoding(start if any(start) else b""))  # type: ignore[return-value]
+    def rest(self, may_go_on: bool) -> list[str]:
+        last = [self._mender.mended(self._unended + UNFINISHED)] if self._unended else []
+        lines, self._unended, self._mender = [*last, self._mender.rest(may_go_on)], "", _Mender()
+        return lines
 
 
 def _cleaned(text: str) -> str:

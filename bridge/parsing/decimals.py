@@ -17,6 +17,7 @@ _SPACES = re.compile(rf"(?<=\d)[ '\u2019{UNDECODABLE}](?=\d{{3}}(\D|$))")
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _TENSOR = re.compile(r"(?:tensor|np\.float\d+|array)\(([^,()]+)(?:,.*)?\)")
+_MOST_COUNTED = 10_000
 _ADVICE = "save the file without thousands separators"
 
 Cell = tuple[int, str, str]
@@ -35,31 +36,56 @@ def _bare(cell: str) -> str:
     return _SPACES.sub("", cell.replace("\u2212", "-"))
 
 
-def decimal_mark(cells: Iterable[Cell], delimiter: str, is_counter: Callable[[str], object]) -> str:
-    """Decided once, for the whole table. `is_counter` tells the columns that hold whole numbers."""
-    proofs: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
-    values: dict[str, set[str]] = {".": set(), ",": set()}
-    doubtful: dict[str, tuple[int, str]] = {}
-    for line, column, cell in cells:
-        if ("," not in cell and "." not in cell) or not _NUMERIC.fullmatch(bare := _bare(cell)):
-            continue
-        mark = max(".,", key=bare.rfind)
-        grouped = _GROUPED[mark].fullmatch(bare)
-        # Whoever parts cells by commas writes decimal points, so `"0,1"` beside `2.345` is text.
-        if (mark, delimiter) == (".", ",") and bare.count(mark) == 1 and not (grouped and is_counter(column)):
+class DecimalMark:
+    """Gathers what a table's cells show of it. It is decided once, for the whole table."""
+
+    def __init__(self, delimiter: str, is_counter: Callable[[str], object]) -> None:
+        """`is_counter` tells the columns that hold whole numbers."""
+        self._delimiter, self._is_counter = delimiter, is_counter
+        self._proofs: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
+        self._values: dict[str, set[str]] = {".": set(), ",": set()}
+        self._doubtful: dict[str, tuple[int, str]] = {}
+        self._is_a_point = False
+
+    @property
+    def matters(self) -> bool:
+        """Whether a cell so far reads otherwise with another mark."""
+        return self._is_a_point or bool(self._proofs or self._doubtful)
+
+    def add(self, cells: Iterable[Cell]) -> None:
+        for line, column, cell in () if self._is_a_point else cells:
+            if ("," not in cell and "." not in cell) or not _NUMERIC.fullmatch(bare := _bare(cell)):
+                continue
+            mark = max(".,", key=bare.rfind)
+            grouped = _GROUPED[mark].fullmatch(bare)
+            # Whoever parts cells by commas writes decimal points, so `"0,1"` beside `2.345` is text.
+            is_plain = (mark, self._delimiter) == (".", ",") and bare.count(mark) == 1
+            if is_plain and not (grouped and self._is_counter(column)):
+                self._is_a_point = True
+                return
+            if grouped:
+                self._doubtful.setdefault(mark, (line, cell))
+            elif bare.count(mark) == 1:
+                self._proofs[column].setdefault(mark, (line, cell))
+                if len(self._values[mark]) < _MOST_COUNTED:
+                    self._values[mark].add(bare)
+
+    def likely(self) -> str:
+        """Where columns disagree, one holds text such as the GPUs `0,1`. Measurements vary more than that does."""
+        marks = ",." if self._delimiter == ";" and self._proofs else ".,"
+        return "." if self._is_a_point else max(marks, key=lambda mark: len(self._values[mark]))
+
+    def decided(self) -> str:
+        if self._is_a_point:
             return "."
-        if grouped:
-            doubtful.setdefault(mark, (line, cell))
-        elif bare.count(mark) == 1:
-            proofs[column].setdefault(mark, (line, cell))
-            values[mark].add(bare)
-    for proven in (proven for proven in proofs.values() if len(proven) == 2):
-        both = " but ".join(f"line {line} has {cell!r}" for line, cell in proven.values())
-        raise FormatError(f"{both}: the decimal mark is unclear; {_ADVICE}")
-    if not proofs and (unclear := doubtful.get(",") or (doubtful.get(".") if delimiter == ";" else None)):
-        raise FormatError(f"line {unclear[0]}: {unclear[1]!r} is ambiguous, as a decimal or as thousands; {_ADVICE}")
-    # Where columns disagree, one holds text such as the GPUs `0,1`. Measurements vary more than that does.
-    return max(",." if delimiter == ";" and proofs else ".,", key=lambda mark: len(values[mark]))
+        for proven in (proven for proven in self._proofs.values() if len(proven) == 2):
+            both = " but ".join(f"line {line} has {cell!r}" for line, cell in proven.values())
+            raise FormatError(f"{both}: the decimal mark is unclear; {_ADVICE}")
+        unclear = self._doubtful.get(",") or (self._doubtful.get(".") if self._delimiter == ";" else None)
+        if unclear and not self._proofs:
+            line, cell = unclear
+            raise FormatError(f"line {line}: {cell!r} is ambiguous, as a decimal or as thousands; {_ADVICE}")
+        return self.likely()
 
 
 def cell_parser(decimal: str) -> Callable[[str], Any]:

@@ -9,11 +9,13 @@ import stat
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import IO, Any, cast
 
 from bridge.errors import CutShortError, FormatError, UsageError
 from bridge.parsing import limits
 from bridge.support.digests import md5_of
+from bridge.support.parsed_cache import ParsedCache
 
 SETTLE_SECONDS = 60
 _PAGE = 4096
@@ -67,6 +69,23 @@ def marks_on_disk(path: str) -> set[object]:
     return {(status.st_ino, number) for number in (status.st_dev, *times)}
 
 
+def local_stamp(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def remote_stamp(info: dict[str, Any]) -> str:
+    """`info` is what fsspec says of a file."""
+    return f"{info['size']} {remote_time(info)} {info.get('ETag') or info.get('etag') or info.get('blob_id')}"
+
+
+def remote_time(info: dict[str, Any]) -> float:
+    moment = next((info[key] for key in ("LastModified", "mtime", "updated", "created") if info.get(key)), None)
+    moment = moment or getattr(info.get("last_commit"), "date", 0.0)
+    if isinstance(moment, str):
+        moment = datetime.fromisoformat(moment.replace("Z", "+00:00"))
+    return moment.timestamp() if isinstance(moment, datetime) else float(moment)
+
+
 @dataclass(frozen=True, slots=True)
 class Folder:
     """A folder's place and what it lists. Of many numbered names that no adapter wants, it keeps one."""
@@ -96,11 +115,12 @@ class Folder:
         folder = self if "/" not in relative else Folder(parent_of(path))
         if is_url(path):
             system, inner = filesystem(path)
-            return File(path, folder, system.size(inner))
+            info = system.info(inner)
+            return File(path, folder, info["size"], stamp=remote_stamp(info))
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise FileNotFoundError(f"{path} is not a regular file")
-        return File(path, folder, status.st_size, status.st_mtime)
+        return File(path, folder, status.st_size, status.st_mtime, local_stamp(status))
 
 
 @dataclass(slots=True)
@@ -118,6 +138,8 @@ class File:
     patient: bool = False
     """It is read for a tracker, which cannot take a value back, so what may be half-written waits."""
     cached_head: bytes | None = field(default=None, repr=False)
+    parsed_cache: ParsedCache | None = field(default=None, repr=False)
+    """Set where what an earlier sync parsed of it may be used."""
 
     @property
     def name(self) -> str:

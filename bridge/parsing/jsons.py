@@ -1,4 +1,4 @@
-"""JSON and JSON Lines as Python writes them, and as people paste them."""
+"""JSON as Python writes it, and as people paste it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pydantic_core import from_json
 from bridge.errors import CutShortError, FormatError
 from bridge.parsing import limits
 from bridge.parsing.files import File
-from bridge.parsing.tables import Rows
 from bridge.parsing.text import decode
 
 # The document starts a line, maybe inside a table cell, after at most a few lines of title.
@@ -18,7 +17,8 @@ _START = re.compile(r'(?:[^\n]*\n){0,5}?[\s|`]*(?=\{\s*["}]|\[\s*[{\]])')
 # Python writes half a surrogate pair for a file name that is not UTF-8, which strict JSON forbids.
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 # A crash can leave a zero-filled tail, and DOS tools end a file with Ctrl-Z.
-_PADDING = " \t\r\n\0\x1a\ufeff"
+PADDING = " \t\r\n\0\x1a\ufeff"
+CLOSING = f"{PADDING}|`"
 
 
 def parse(text: str) -> Any:
@@ -46,8 +46,13 @@ def beginning(text: str) -> Any:
 
 def unwrapped(text: str) -> str:
     """Drops a title above the document, and table bars or a code fence around it."""
-    start = _START.match(text, 0, limits.HEAD_BYTES)
-    return text[start.end() :].rstrip(f"{_PADDING}|`") if start else text
+    start = start_of(text)
+    return text if start is None else text[start:].rstrip(CLOSING)
+
+
+def start_of(text: str) -> int | None:
+    before = _START.match(text, 0, limits.HEAD_BYTES)
+    return before and before.end()
 
 
 def holds_objects(text: str) -> bool:
@@ -74,36 +79,3 @@ def describe(value: Any) -> str:
 def head(file: File) -> str:
     """The start of the document, for telling a format by its content."""
     return unwrapped(decode(file.head()))
-
-
-def rows(text: str) -> Rows:
-    """The objects of a JSON list or of JSON Lines."""
-    start = _START.match(text, 0, limits.HEAD_BYTES)
-    title, text = start[0].split("\n")[:-1] if start else [], unwrapped(text)
-    if text.lstrip().startswith("["):
-        return Rows([row for row in parse(text) if isinstance(row, dict)])
-    lines = re.split(r"\r\n?|\n", text) if "\r" in text else text.split("\n")
-    found, damaged = Rows(), [number for number, line in enumerate(title, 1) if line.rstrip().endswith("}")]
-    for number, line in enumerate(lines, len(title) + 1):
-        if not (line := line.strip(f"{_PADDING},")):
-            continue
-        try:
-            row = parse(line)
-        except CutShortError:
-            if number == len(title) + len(lines) and found.rows:
-                found.ends_short = True
-                break
-            if len(lines) == 1:
-                raise
-            row = None
-        except FormatError:
-            row = None
-        if isinstance(row, dict):
-            found.rows.append(row)
-        else:
-            damaged.append(number)
-    if not found.rows:
-        raise FormatError("expected one JSON object on each line")
-    if damaged:
-        found.warnings.append(f"left out {len(damaged)} damaged line(s), the first at line {damaged[0]}")
-    return found

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from bridge.parsing.columns import Row, number
+from bridge.parsing.cells import Row, number
 
 INDEX = "index"
 """The column that an object's numeric keys become."""

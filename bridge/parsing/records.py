@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from google_crc32c import value as crc32c
 
@@ -14,8 +14,6 @@ from bridge.parsing import limits
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
-_CHUNK = 4 * limits.MIB
-_BATCH = 4096
 _LIKE_A_LENGTH = re.compile(rb"(?!\0{4})....\0{4}", re.DOTALL)
 
 
@@ -44,29 +42,30 @@ class Batch:
 class Records:
     """Ends quietly at a cut tail, which is normal in a live or killed run. After damage, finds the next record."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self._offset = 0
+    def __init__(self) -> None:
+        self._unused: list[bytes] = []
+        self._offset = self._needed = 0
         self._intact = True
         self.holes: list[str] = []
         """The cause of each damaged stretch."""
 
-    def batches(self) -> Iterator[Batch]:
-        buffer, needed = b"", 0
-        while chunk := self._stream.read(max(_CHUNK, needed)):
-            buffer += chunk
-            found = Batch()
-            used, needed = self._split(buffer, found)
-            for at in range(0, len(found.data), _BATCH):
-                yield Batch(found.data[at : at + _BATCH], found.starts[at : at + _BATCH])
-            buffer, self._offset = buffer[used:], self._offset + used
-        # What is left is a cut tail, unless a later writer has appended whole records to it.
-        found, holes = Batch(), len(self.holes)
+    def completed_by(self, block: bytes) -> Batch:
+        """The records that end in the stream's next block."""
+        found, self._needed = Batch(), self._needed - len(block)
+        self._unused.append(block)
+        if self._needed <= 0:
+            buffer = b"".join(self._unused)
+            used, self._needed = self._split(buffer, found)
+            self._unused, self._offset = [buffer[used:]], self._offset + used
+        return found
+
+    def rest(self) -> Batch:
+        """What is left is a cut tail, unless a later writer has appended whole records to it."""
+        buffer, found, holes = b"".join(self._unused), Batch(), len(self.holes)
         self._split(buffer, found, self._skip(buffer, 0, "torn record") if len(buffer) > _HEADER.size else 0)
-        if found.data:
-            yield found
-        else:
+        if not found.data:
             del self.holes[holes:]
+        return found
 
     def _split(self, buffer: bytes, found: Batch, position: int = 0) -> tuple[int, int]:
         """Adds the whole records to `found`. Returns the bytes used, and how many more the next record needs."""

@@ -1,5 +1,7 @@
 """Turns bytes into text."""
 
+import codecs
+import re
 from json import detect_encoding
 
 UNDECODABLE = "\ufffd"
@@ -11,3 +13,38 @@ def decode(data: bytes) -> str:
     Libraries that also guess Windows-1252 take UTF-8 with one torn character for it, and so garble every line.
     """
     return data.decode(detect_encoding(data), errors="replace")
+
+
+def decoder_for(start: bytes) -> codecs.IncrementalDecoder:
+    """Like `decode`, for a text that comes in blocks. Zeros at its start are a hole, and show no encoding."""
+    return codecs.getincrementaldecoder(detect_encoding(start if any(start[:4]) else b""))(errors="replace")
+
+
+class WholeLines:
+    """Turns a file's blocks into text that ends with a line, with `\\n` for each kind of line break."""
+
+    def __init__(self) -> None:
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._unended: list[str] = []
+        self._is_in_a_hole = False
+
+    def completed_by(self, block: bytes) -> str:
+        if self._decoder is None:
+            self._is_in_a_hole |= block.startswith(bytes(4))  # as a crash can leave one
+            if not (block := block.lstrip(b"\0") if self._is_in_a_hole else block):
+                return ""
+            self._decoder = decoder_for(block)
+        text = self._decoder.decode(block)
+        end = max(text.rfind("\n"), text.rstrip("\r").rfind("\r")) + 1  # the next block may begin with `\n`
+        if not end:
+            self._unended.append(text)
+            return ""
+        lines, self._unended = "".join([*self._unended, text[:end]]), [text[end:]]
+        return with_unix_breaks(lines)
+
+    def rest(self) -> str:
+        return with_unix_breaks("".join([*self._unended, self._decoder.decode(b"", True) if self._decoder else ""]))
+
+
+def with_unix_breaks(text: str) -> str:
+    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text

@@ -25,6 +25,7 @@ from bridge.reading.roots import Root
 from bridge.reading.twins.placing import place_recorded
 from bridge.reading.walk import Walk, resolved
 from bridge.support.cache import Cache
+from bridge.support.parsed_cache import ParsedCache
 from bridge.support.words import cause_of
 
 _log = logging.getLogger("runbridge")
@@ -54,9 +55,11 @@ def discover(
     explain: bool = False,
     destinations: Collection[str] = (),
     with_stores: bool = True,
+    parsed_cache: ParsedCache | None = None,
 ) -> Discovery:
     """`destinations` are the files and folders that the command's trackers write to."""
     search = _Search(Claimer(include, cache), Openings(cache), exclude, for_tracker, explain)
+    search.parsed_cache = parsed_cache
     for top in dict.fromkeys(map(resolved, paths)):
         search.walk_through(top)
     if not with_stores:
@@ -70,6 +73,7 @@ class _Search:
     ) -> None:
         self.claimer, self.for_tracker, self.explain = claimer, for_tracker, explain
         self.openings = openings
+        self.parsed_cache: ParsedCache | None = None
         self.walk = Walk(claimer.wanted, exclude, self.pass_over)
         self.store_files: list[File] = []
         self.found = Discovery(ignored=self.walk.ignored)
@@ -86,6 +90,7 @@ class _Search:
     def walk_through(self, top: str) -> None:
         try:
             for file in self.walk.files(top):
+                self.prepare(file)
                 if file.path.lower().endswith(recorded.SUFFIXES):
                     self.store_files.append(file)
                 elif recorded.is_sdks_own_log(file):
@@ -101,8 +106,10 @@ class _Search:
             _log.debug("%s cannot be listed", top, exc_info=True)
             self.found.missing[top] = cause_of(error)
 
+    def prepare(self, file: File) -> None:
+        file.patient, file.parsed_cache = self.for_tracker, self.parsed_cache
+
     def place(self, file: File) -> None:
-        file.patient = self.for_tracker
         try:
             answer = self.claimer.answer(file)
         except FileNotFoundError:  # it was removed meanwhile
@@ -160,7 +167,7 @@ class _Search:
     def add_recorded(self, destinations: Collection[str]) -> list[str]:
         """Returns the paths of the stores."""
         found, folders, files = self.found, self.walk.stores, self.store_files
-        contents = stores.stores_contents(folders, files, self.walk.exclude, self.tops, self.for_tracker, destinations)
+        contents = stores.stores_contents(folders, files, self.walk.exclude, self.tops, self.prepare, destinations)
         runs = stores.without_copies(contents, found.roots)
         found.roots += map(stores.root_of, place_recorded(runs, found.roots, self.openings))
         for path, cause in contents.failed.items():

@@ -8,7 +8,7 @@ from bridge.model import Facts, Run, Sharding
 from bridge.model.parallelism import sizes_in, sizes_of
 from bridge.model.weights import add_kinds, parameters_by_dtype
 from bridge.parsing import limits
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 from bridge.reading.layout import joined_sharding, without_whole_copies
 
 _TOTAL, _DTYPE = "parameters.total", "parameters.dtype"

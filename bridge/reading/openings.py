@@ -150,7 +150,7 @@ def _last_facts(entry: Entry) -> Facts:
 def _first_job(entry: Entry) -> Facts:
     file = entry.file
     for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
-        last = _adapter(entry).read(replace(file, size=min(file.size, size)))
+        last = _adapter(entry).read(replace(file, size=min(file.size, size), parsed_cache=None))
         facts = next((one for one in (*last.earlier, last) if one.series), last)
         if size >= file.size or any(len(series) > _POINTS for series in facts.series):
             break

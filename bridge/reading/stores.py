@@ -18,9 +18,9 @@ from bridge.support.words import cause_of
 class _StoreWalk(Walk):
     """Lists every file in a store, and follows no link out of it."""
 
-    def __init__(self, exclude: Sequence[str], tops: Sequence[str], patient: bool) -> None:
+    def __init__(self, exclude: Sequence[str], tops: Sequence[str], prepare: Callable[[File], None]) -> None:
         super().__init__(lambda name: True, exclude, lambda path, reason: None)
-        self._tops, self._patient = tops, patient
+        self._tops, self._prepare = tops, prepare
 
     def _is_trackers(self, folder: Folder) -> bool:
         return False
@@ -47,7 +47,8 @@ class _StoreWalk(Walk):
         try:
             for file in self.files(folder) if folder in self._tops or self._is_chosen(folder) else ():
                 # A file goes to a worker with its folders, and the one above may list thousands of runs.
-                file.folder, file.patient = Folder(file.folder.path), self._patient
+                file.folder = Folder(file.folder.path)
+                self._prepare(file)
                 found[file.path[len(folder) + 1 :]] = file
         except (FileNotFoundError, NotADirectoryError):
             pass
@@ -61,13 +62,13 @@ def stores_contents(
     files: Sequence[File],
     exclude: Sequence[str],
     tops: Sequence[str],
-    for_tracker: bool,
+    prepare: Callable[[File], None],
     destinations: Collection[str],
 ) -> recorded.Contents:
-    """`destinations` are the files and folders that this command's trackers write to."""
+    """`destinations` are the files and folders that this command's trackers write to. `prepare` gets each file."""
     paths = {one.path for one in folders} | {one.path for one in files}
     own = {path for path in paths if not set(destinations).isdisjoint(upwards(_real(path)))}
-    walk = _StoreWalk(exclude, tops, for_tracker)
+    walk = _StoreWalk(exclude, tops, prepare)
     contents = recorded.contents(
         list({one.path: one for one in folders if one.path not in own}.values()),
         list({one.path: one for one in files if one.path not in own}.values()),

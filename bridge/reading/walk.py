@@ -13,13 +13,23 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from bridge import recorded
 from bridge.model import Ignored
-from bridge.parsing.files import SETTLE_SECONDS, File, Folder, filesystem, is_url, parent_of, upwards
+from bridge.parsing.files import (
+    SETTLE_SECONDS,
+    File,
+    Folder,
+    filesystem,
+    is_url,
+    local_stamp,
+    parent_of,
+    remote_stamp,
+    remote_time,
+    upwards,
+)
 
 _TOOLS = re.compile(
     r"\.git|\.hg|\.tox|\.venv|\.cache|\.ipynb_checkpoints|\.snapshots?|__pycache__|__MACOSX|node_modules"
@@ -167,9 +177,8 @@ class Walk:
                 entered.update(f"{path}/{name}" for name in names[path])
         for path in sorted(entered & files.keys()):
             if self.wanted(posixpath.basename(path)):
-                info, modified = files[path], _remote_time(files[path])
-                stamp = f"{info['size']} {modified} {info.get('ETag') or info.get('etag') or info.get('blob_id')}"
-                yield File(path, folders[parent_of(path)], info["size"], _not_ahead(modified, time.time()), stamp)
+                info, modified = files[path], _not_ahead(remote_time(files[path]), time.time())
+                yield File(path, folders[parent_of(path)], info["size"], modified, remote_stamp(info))
             else:
                 self.passed_over(path, "no reader takes such a file")
 
@@ -185,19 +194,10 @@ def resolved(path: str | os.PathLike[str]) -> str:
 
 
 def _local_file(path: str, folder: Folder, status: os.stat_result) -> File:
-    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    return File(path, folder, status.st_size, _not_ahead(status.st_mtime, status.st_ctime), stamp)
+    return File(path, folder, status.st_size, _not_ahead(status.st_mtime, status.st_ctime), local_stamp(status))
 
 
 def _not_ahead(modified: float, arrived: float) -> float:
     """A date in the future comes from a wrong clock. When the file arrived here is the best guess then."""
     now = time.time()
     return modified if modified < now + SETTLE_SECONDS else min(arrived, now)
-
-
-def _remote_time(info: dict[str, Any]) -> float:
-    moment = next((info[key] for key in ("LastModified", "mtime", "updated", "created") if info.get(key)), None)
-    moment = moment or getattr(info.get("last_commit"), "date", 0.0)
-    if isinstance(moment, str):
-        moment = datetime.fromisoformat(moment.replace("Z", "+00:00"))
-    return moment.timestamp() if isinstance(moment, datetime) else float(moment)

@@ -10,23 +10,43 @@ import sqlite3
 import threading
 import time
 from collections.abc import Container, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from bridge.errors import UsageError
+
 _log = logging.getLogger("runbridge")
 _FILE_NAME = "cache-1.sqlite"
-_KEEP_SECONDS = 90 * 86400
+KEEP_SECONDS = 90 * 86400
+_DEFAULT_MEGABYTES = 1000
+_BYTES_AROUND_AN_ENTRY = 64
+
+
+def folder() -> Path:
+    return Path(os.environ.get("RUNBRIDGE_CACHE_DIR") or platformdirs.user_cache_dir("runbridge"))
+
+
+def most_bytes() -> int:
+    given = os.environ.get("RUNBRIDGE_CACHE_MB") or str(_DEFAULT_MEGABYTES)
+    if not given.isdecimal():
+        raise UsageError(f"RUNBRIDGE_CACHE_MB must be a whole number of megabytes, not {given!r}")
+    return int(given) * 10**6
+
+
+def most_bytes_of_entries() -> int:
+    """The rest of the room is for what was parsed."""
+    return most_bytes() // 4
 
 
 class Cache:
     """Maps a key to a JSON value that holds as long as its stamp does. Writes are gathered and stored in batches."""
 
     def __init__(self, read_only: bool = False) -> None:
-        folder = os.environ.get("RUNBRIDGE_CACHE_DIR") or platformdirs.user_cache_dir("runbridge")
-        self._path = Path(folder) / _FILE_NAME
-        self._read_only = read_only
+        self._path, self._most_bytes = folder() / _FILE_NAME, most_bytes_of_entries()
+        self.read_only = read_only
         self._lock = threading.RLock()
         self._unsaved: list[tuple[str, str, str, float]] = []
         self._db: sqlite3.Connection | None = None
@@ -58,7 +78,7 @@ class Cache:
                 _log.debug("the cache is damaged: %s", error)
             self._db.close()
             self._db = None
-            if not self._read_only and not self._rebuilt:
+            if not self.read_only and not self._rebuilt:
                 self._rebuilt = True
                 with contextlib.suppress(OSError):
                     self._path.unlink()
@@ -81,7 +101,7 @@ class Cache:
 
     def put(self, key: str, value: Any, stamp: str = "") -> None:
         with self._lock:
-            if not self._read_only:
+            if not self.read_only:
                 self._unsaved.append((key, stamp, json.dumps(value), time.time()))
             if len(self._unsaved) >= 1000:
                 self._save()
@@ -90,11 +110,23 @@ class Cache:
         unsaved, self._unsaved = self._unsaved, []
         self._execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", *unsaved)
 
+    def _shrink(self) -> None:
+        """To half of its room, the oldest entries first. One without a stamp cannot be worked out again, and stays."""
+        sizes = "SELECT key, length(key || stamp || value) FROM entries WHERE stamp != '' ORDER BY saved DESC"
+        entries = self._execute(sizes, ())
+        totals = accumulate(size + _BYTES_AROUND_AN_ENTRY for _, size in entries)
+        if spare := [[key] for (key, _), total in zip(entries, totals, strict=True) if total > self._most_bytes / 2]:
+            self._execute("DELETE FROM entries WHERE key = ?", *spare)
+            self._execute("VACUUM", ())
+
     def close(self) -> None:
         with self._lock:
             if self._unsaved:
-                self._execute("DELETE FROM entries WHERE saved < ?", [time.time() - _KEEP_SECONDS])
+                self._execute("DELETE FROM entries WHERE saved < ?", [time.time() - KEEP_SECONDS])
                 self._save()
+            with contextlib.suppress(OSError):
+                if not self.read_only and self._path.stat().st_size > self._most_bytes:
+                    self._shrink()
             if self._db:
                 self._db.close()
                 self._db = None

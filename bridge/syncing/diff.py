@@ -20,7 +20,7 @@ from bridge.model.points import comparable, held, lacking, same_values
 from bridge.model.settings import param_text
 from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
 from bridge.pages.sharding_files import sharding_files
-from bridge.parsing.columns import number
+from bridge.parsing.cells import number
 from bridge.parsing.text import UNDECODABLE
 from bridge.sinks.names import cut, is_stored
 from bridge.support.digests import short

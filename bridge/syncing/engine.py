@@ -94,6 +94,8 @@ class _Pass:
             self.unchanged = Unchanged(self.cache, options)
             stores = [path for sink in self.sinks for path in getattr(sink, "local_paths", list)()]
             survey = Survey(options, None if options.force else self.cache, stores)
+            if survey.parsed_cache:
+                stack.callback(survey.parsed_cache.trim)
             if options.run_id and (len(survey.roots) != 1 or len(self.sinks) != 1):
                 raise UsageError(f"--run-id needs one run and one tracker; found {len(survey.roots)} folders with runs")
             self.names = survey.names

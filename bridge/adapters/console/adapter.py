@@ -11,8 +11,9 @@ from bridge.adapters.console.draft import Draft
 from bridge.adapters.console.reader import Reader
 from bridge.model import Facts, Hardware
 from bridge.model.redaction import Redactor
-from bridge.parsing import console_text, hints, limits
+from bridge.parsing import hints, limits
 from bridge.parsing.files import File
+from bridge.parsing.resuming import blocks_of, fed
 from bridge.parsing.text import decode
 
 _OF_A_JOB = frozenset({"log", "logs", "out", "output", "err", "stdout", "stderr", "console", "slurm", "nohup", "smi"})
@@ -43,19 +44,27 @@ class Console(Adapter):
         is_worth_it = is_named_so or _OF_A_PROGRAM.search(decode(file.head()))
         most = limits.CONSOLE_LOOK_BYTES if is_worth_it else limits.HEAD_BYTES
         reader = Reader()
-        reader.read(console_text.blocks(file, most=most), until=reader.has_seen_a_training)
+        _look_at(file, 0, min(most, file.size), reader)
         if is_named_so and file.size > most and not reader.has_seen_a_training():
-            reader.read(console_text.blocks(file, start=(file.size - _LOOK_AT_THE_END_BYTES) // 4 * 4))
+            _look_at(file, (file.size - _LOOK_AT_THE_END_BYTES) // 4 * 4, file.size, reader)
         jobs = _jobs(reader, file)
         is_ours = any(facts.makes_run or (is_named_so and _says_something(facts)) for facts in jobs)
         return Claim(file.path, Role.CONSOLE) if is_ours else None
 
     def read(self, file: File) -> Facts:
-        reader = Reader()
-        reader.read(console_text.blocks(file))
+        reader = fed(file, Reader, "console")
+        reader.read_last_lines(may_go_on=file.fresh)
         *earlier, facts = _jobs(reader, file)
         facts.earlier = earlier
         return facts
+
+
+def _look_at(file: File, start: int, end: int, reader: Reader) -> None:
+    with file.open() as stream:
+        stream.seek(start)
+        reader.look_at(blocks_of(stream, end, at_once=1))
+    if not reader.has_seen_a_training():
+        reader.read_last_lines(may_go_on=file.fresh)
 
 
 def _says_something(facts: Facts) -> bool:

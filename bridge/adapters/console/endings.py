@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from bridge.adapters.console.draft import Weight
 from bridge.adapters.console.grammar import Found, Grammar, rule
@@ -98,15 +99,13 @@ class Endings(Grammar):
     def traceback(self, found: Found) -> None:
         is_harmless, replaces = self._is_harmless, self._follows_from_the_last
         self._is_harmless = self._follows_from_the_last = False
-        lines = iter(range(_LONGEST_TRACEBACK))
+        self.log.listen(self._until_the_error, is_harmless, replaces, iter(range(_LONGEST_TRACEBACK)))
 
-        def until_the_error(line: str) -> bool:
-            error = _ERROR.fullmatch(line.rstrip())
-            if error and not is_harmless:
-                self._raised(error[1], error[0].strip(), replaces)
-            return not error and next(lines, None) is not None
-
-        self.log.listen(until_the_error)
+    def _until_the_error(self, is_harmless: bool, replaces: bool, lines: Iterator[int], line: str) -> bool:
+        error = _ERROR.fullmatch(line.rstrip())
+        if error and not is_harmless:
+            self._raised(error[1], error[0].strip(), replaces)
+        return not error and next(lines, None) is not None
 
     def _raised(self, kind: str, line: str, replaces: bool) -> None:
         exit, job = Exit.of_error(kind, line), self.log.job

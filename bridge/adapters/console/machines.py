@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from functools import partial
 
 from bridge.adapters.console.draft import Draft
 from bridge.adapters.console.grammar import Found, Grammar, rule
@@ -38,46 +39,42 @@ def add_gpus(job: Draft, name: str | None, count: int | None = None, memory_byte
 class Machines(Grammar):
     def __init__(self, log: Transcript) -> None:
         super().__init__(log)
-        self._hosts: dict[Draft, dict[int, dict[int, str]]] = defaultdict(lambda: defaultdict(dict))
+        self._hosts: dict[Draft, dict[int, dict[int, str]]] = defaultdict(partial(defaultdict, dict))
         """For each size of an NCCL group, the host of each rank."""
         self._cuda_of_driver: dict[Draft, str] = {}
 
     @rule("NVIDIA-SMI", rf"NVIDIA-SMI .{{0,60}}Driver Version: ({_VERSION}) +(?:CUDA Version: ({_VERSION}) +)?")
     def banner(self, found: Found) -> None:
         """It shows one node's GPUs, so they are counted within one banner."""
-        job, gpus = self.log.may_begin(), list[tuple[str, int]]()
+        job = self.log.may_begin()
         job.facts.hardware.gpu_driver = job.facts.hardware.gpu_driver or found[1]
         if found[2]:
             self._cuda_of_driver.setdefault(job, found[2])
-        names: list[str] = []
+        self.log.listen(self._line_of_banner, job, [], [])
 
-        def table(line: str) -> bool:
-            if row := _GPU_ROW.match(line):
-                names.append(row[1])
-            elif len(gpus) < len(names) and (memory := _MEMORY_ROW.search(line)):
-                gpus.append((names[-1], int(memory[1]) * MIB))
-            goes_on = line.startswith(("|", "+")) and "Processes:" not in line
-            if not goes_on and gpus:
-                name, memory_bytes = gpus[0] if len(set(gpus)) == 1 else (None, None)
-                add_gpus(job, name, len(gpus), memory_bytes)
-            return goes_on
-
-        self.log.listen(table)
+    def _line_of_banner(self, job: Draft, names: list[str], gpus: list[tuple[str, int]], line: str) -> bool:
+        if row := _GPU_ROW.match(line):
+            names.append(row[1])
+        elif len(gpus) < len(names) and (memory := _MEMORY_ROW.search(line)):
+            gpus.append((names[-1], int(memory[1]) * MIB))
+        goes_on = line.startswith(("|", "+")) and "Processes:" not in line
+        if not goes_on and gpus:
+            name, memory_bytes = gpus[0] if len(set(gpus)) == 1 else (None, None)
+            add_gpus(job, name, len(gpus), memory_bytes)
+        return goes_on
 
     @rule("GPU 0: ", r"(?:^|: )GPU 0: ((?:NVIDIA|Tesla|Quadro|GeForce|AMD|A100)[^(]{0,60})")
     def listed(self, found: Found) -> None:
         """By `nvidia-smi -L`, or by `collect_env`."""
-        job, names = self.log.job, [found[1].strip()]
+        self.log.listen(self._line_of_list, self.log.job, [found[1].strip()])
 
-        def further(line: str) -> bool:
-            more = re.match(rf"GPU {len(names)}: ([^(]{{1,60}})", line)
-            if more:
-                names.append(more[1].strip())
-            elif not line.lstrip().startswith("MIG"):
-                add_gpus(job, names[0] if len(set(names)) == 1 else None, len(names))
-            return bool(more) or line.lstrip().startswith("MIG")
-
-        self.log.listen(further)
+    def _line_of_list(self, job: Draft, names: list[str], line: str) -> bool:
+        more = re.match(rf"GPU {len(names)}: ([^(]{{1,60}})", line)
+        if more:
+            names.append(more[1].strip())
+        elif not line.lstrip().startswith("MIG"):
+            add_gpus(job, names[0] if len(set(names)) == 1 else None, len(names))
+        return bool(more) or line.lstrip().startswith("MIG")
 
     @rule("GPU models and configuration: ", r"GPU models and configuration: (?!GPU 0|Could not|No )(\w.{1,60})$")
     def only_gpu(self, found: Found) -> None:
@@ -86,19 +83,17 @@ class Machines(Grammar):
     @rule("memory.total [MiB]", r"^(?:[a-z_.]{1,40}(?: \[[\w%]{1,6}\])?(?:, |$)){2,20}$")
     def queried(self, found: Found) -> None:
         """By `nvidia-smi --query-gpu`, as CSV."""
-        job, columns, rows = self.log.job, found[0].split(", "), list[dict[str, str]]()
+        self.log.listen(self._row_of_query, self.log.job, found[0].split(", "), [])
 
-        def row(line: str) -> bool:
-            cells = dict(zip(columns, line.split(", "), strict=False))
-            memory = re.fullmatch(r"(\d{1,7})( MiB)?", cells.get("memory.total [MiB]", ""))
-            if memory:
-                rows.append(cells)
-                add_gpus(job, cells.get("name"), memory_bytes=int(memory[1]) * MIB)
-            elif rows and "timestamp" not in columns:  # else it is a watch over time
-                add_gpus(job, None, len({cells.get("index", at) for at, cells in enumerate(rows)}))
-            return bool(memory) and len(rows) < 100
-
-        self.log.listen(row)
+    def _row_of_query(self, job: Draft, columns: list[str], rows: list[dict[str, str]], line: str) -> bool:
+        cells = dict(zip(columns, line.split(", "), strict=False))
+        memory = re.fullmatch(r"(\d{1,7})( MiB)?", cells.get("memory.total [MiB]", ""))
+        if memory:
+            rows.append(cells)
+            add_gpus(job, cells.get("name"), memory_bytes=int(memory[1]) * MIB)
+        elif rows and "timestamp" not in columns:  # else it is a watch over time
+            add_gpus(job, None, len({cells.get("index", at) for at, cells in enumerate(rows)}))
+        return bool(memory) and len(rows) < 100
 
     @rule("Nvidia driver version: ", rf"Nvidia driver version: ({_VERSION})$")
     def driver(self, found: Found) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 from bridge.adapters import frameworks
@@ -14,7 +15,7 @@ from bridge.adapters.console.machines import Machines
 from bridge.adapters.console.mentions import Mentions
 from bridge.adapters.console.transcript import Transcript
 from bridge.parsing import limits
-from bridge.parsing.console_text import UNFINISHED, label_and_text
+from bridge.parsing.console_text import UNFINISHED, CleanLines, label_and_text
 
 _TO_OUTLINE = bytes.maketrans(
     f"{string.ascii_uppercase}123456789".encode(), f"{string.ascii_lowercase}{'0' * 9}".encode()
@@ -38,6 +39,7 @@ class _Cued(NamedTuple):
 class Reader:
     def __init__(self) -> None:
         self.log = log = Transcript()
+        self._lines = CleanLines()
         self._cut_line: tuple[str, _Cued] | None = None
         self.machines = Machines(log)
         log.grammars = [grammar(log) for grammar in frameworks.CONSOLES]
@@ -49,7 +51,20 @@ class Reader:
     def has_seen_a_training(self) -> bool:
         return any(job.has_trained() for job in self.log.jobs)
 
-    def read(self, blocks: Iterable[str], until: Callable[[], bool] = lambda: False) -> None:
+    def feed(self, block: bytes) -> None:
+        if not self.log.is_full:
+            self._read(self._lines.completed_by(block))
+
+    def look_at(self, blocks: Iterable[bytes]) -> None:
+        """Reads only until it has seen a training."""
+        for block in takewhile(lambda _: not (self.log.is_full or self.has_seen_a_training()), blocks):
+            self._read(self._lines.completed_by(block), until=self.has_seen_a_training)
+
+    def read_last_lines(self, may_go_on: bool) -> None:
+        if not self.log.is_full:
+            self._read(self._lines.rest(may_go_on))
+
+    def _read(self, blocks: Iterable[str], until: Callable[[], bool] = lambda: False) -> None:
         """A line's outline is in lower case, with each digit as 0. A log has few, so cues are looked for in those."""
         log = self.log
         for block in blocks:

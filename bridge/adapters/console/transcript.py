@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from bridge.adapters.console.draft import Draft, Kind
 from bridge.adapters.console.grammar import Grammar
@@ -29,9 +30,9 @@ class Transcript:
         self.secrets: set[str] = set()
         self.is_full = False
 
-    def listen(self, listener: Listener) -> None:
-        """For a block of lines that this process prints next."""
-        self.listeners[self.label] = listener
+    def listen(self, method: Callable[..., bool], *arguments: object) -> None:
+        """For a block of lines that this process prints next. A closure would not do, as the transcript is cached."""
+        self.listeners[self.label] = partial(method, *arguments)
 
     def leave_to_the_general_rule(self) -> None:
         """For a line that other programs print too."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bridge.adapters.devices import positive
 from bridge.adapters.framework import Document, Framework, SettingsFile
 from bridge.model import Facts, Hardware, Sharding
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
 

@@ -11,8 +11,10 @@ from bridge.adapters.framework import Document, EventFiles, Framework, Table
 from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.parsing import jsons, limits
-from bridge.parsing.columns import Row, number, to_columns, whole
+from bridge.parsing.cells import Row, number, whole
+from bridge.parsing.columns import to_columns
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 from bridge.parsing.inert import fields_of
 
 FORMAT = "catboost"
@@ -66,9 +68,9 @@ def _place(file: File) -> Claim | Refusal | None:
     return Refusal("it holds only times") if file.name == "time_left.tsv" else Claim(file.path, within=file.folder.path)
 
 
-def _rows(file: File, rows: list[Row]) -> list[Row]:
+def _rows(file: File, rows: Frame) -> Frame:
     split = file.stem.removesuffix("_error")
-    return [{key if key == "iter" else f"{split}/{key}": value for key, value in row.items()} for row in rows]
+    return rows.renamed(lambda key: key if key == "iter" else f"{split}/{key}")
 
 
 FRAMEWORK = Framework(

@@ -17,9 +17,10 @@ from bridge.adapters.torch_saves import arrays_in, size_of
 from bridge.errors import FormatError
 from bridge.model import Array, Facts, Hardware, Sharding
 from bridge.parsing import limits, pickles
-from bridge.parsing.columns import Row, whole
+from bridge.parsing.cells import whole
 from bridge.parsing.files import File, Folder
 from bridge.parsing.flatten import flatten
+from bridge.parsing.frames import Frame
 from bridge.parsing.inert import fields_of
 
 FORMAT = "deepspeed"
@@ -144,9 +145,9 @@ def _is_the_monitors(file: File, columns: list[str]) -> bool:
     return file.name.startswith(_MONITORS_PREFIX) and {"step", file.stem.removeprefix(_MONITORS_PREFIX)} <= set(columns)
 
 
-def _under_its_tag(file: File, rows: list[Row]) -> list[Row]:
+def _under_its_tag(file: File, rows: Frame) -> Frame:
     """The monitor names the file after the whole tag, and the column after its last part."""
-    return [{key if key == "step" else f"Train/Samples/{key}": value for key, value in row.items()} for row in rows]
+    return rows.renamed(lambda key: key if key == "step" else f"Train/Samples/{key}")
 
 
 FRAMEWORK = Framework(

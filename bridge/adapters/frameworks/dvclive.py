@@ -6,8 +6,8 @@ import re
 
 from bridge.adapters.base import Claim
 from bridge.adapters.framework import Framework, Table
-from bridge.parsing.columns import Row
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 
 _METRICS = re.compile(r"(?P<root>.*)/(plots/metrics|scalars)/(?P<key>.+)\.tsv")
 
@@ -17,11 +17,11 @@ def _place(file: File) -> Claim | None:
     return found and Claim(file.path, within=found["root"])
 
 
-def _rows(file: File, rows: list[Row]) -> list[Row]:
+def _rows(file: File, rows: Frame) -> Frame:
     """From version 2 on, the value's column has only the end of its name."""
     found = _METRICS.fullmatch(file.path)
     whole_name = {file.stem: found["key"]} if found else {}
-    return [{whole_name.get(key, key): value for key, value in row.items()} for row in rows]
+    return rows.renamed(lambda key: whole_name.get(key, key))
 
 
 FRAMEWORK = Framework(

@@ -11,7 +11,7 @@ from bridge.adapters.framework import Framework
 from bridge.errors import FormatError
 from bridge.parsing import limits
 from bridge.parsing.assignments import settings_in
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 from bridge.parsing.flatten import flatten
 
 _BATCHES, _STEP = "train_inner", "num_updates"

@@ -6,18 +6,19 @@ from bridge.adapters import trainer
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
 from bridge.model import Facts
-from bridge.parsing.columns import Row
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 
 
-def _training_rows(rows: list[Row]) -> list[Row]:
+def _training_rows(rows: Frame) -> Frame:
     """A prediction logs its progress alone."""
-    logged = [row for row in rows if not row.keys() <= trainer.PROGRESS | {"current_steps", "epoch"}]
-    return [{"learning_rate" if key == "lr" else key: value for key, value in row.items()} for row in logged]
+    logged = rows.has(*rows.columns.keys() - trainer.PROGRESS - {"current_steps", "epoch"})
+    return rows.where(logged).renamed(lambda key: "learning_rate" if key == "lr" else key)
 
 
-def _finished(rows: list[Row]) -> bool | None:
-    return rows[-1].get("current_steps") == rows[-1].get("total_steps") if _training_rows(rows) else None
+def _finished(rows: Frame) -> bool | None:
+    last = rows.row(-1)
+    return last.get("current_steps") == last.get("total_steps") if _training_rows(rows) else None
 
 
 def _settings(file: File, settings: Document) -> Facts:

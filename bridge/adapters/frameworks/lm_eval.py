@@ -7,7 +7,8 @@ import re
 from bridge.adapters.base import Claim, Role
 from bridge.adapters.framework import Document, Framework, SettingsFile
 from bridge.model import Facts
-from bridge.parsing.columns import number, to_columns
+from bridge.parsing.cells import number
+from bridge.parsing.columns import to_columns
 from bridge.parsing.files import File
 from bridge.parsing.inert import fields_of
 

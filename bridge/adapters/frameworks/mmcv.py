@@ -5,18 +5,18 @@ from __future__ import annotations
 from bridge.adapters.base import Claim
 from bridge.adapters.framework import Framework, Table
 from bridge.model import Precision
-from bridge.parsing.columns import Row
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 
 _SUFFIX = ".log.json"
 _PROCESS = "process"
 _POSITION = ("epoch", "iter")
 
 
-def _rows(file: File, rows: list[Row]) -> list[Row]:
+def _rows(file: File, rows: Frame) -> Frame:
     """Named as in the event files. A row without a mode is a header."""
     named, iteration, headers = [], None, 0
-    for row in rows:
+    for row in rows.as_rows():
         if (mode := row.get("mode")) is None:
             headers += 1
             continue
@@ -25,7 +25,7 @@ def _rows(file: File, rows: list[Row]) -> list[Row]:
         left_out = ("mode", *_POSITION) if mode == "train" else ("mode", "lr", *_POSITION)
         values = {f"{mode}/{key}": value for key, value in row.items() if key not in left_out}
         named.append({"epoch": row.get("epoch"), "iter": iteration or 0, _PROCESS: headers, **values})
-    return named
+    return Frame.of(named)
 
 
 FRAMEWORK = Framework(

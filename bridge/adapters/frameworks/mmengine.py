@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from bridge.adapters.base import Claim, Refusal
 from bridge.adapters.events import Events
 from bridge.adapters.framework import EventFiles, Framework, Table
 from bridge.model import Facts
-from bridge.parsing.columns import Row
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 
 _FOLDER, _LOG = "vis_data", "scalars.json"
 _TIMERS = ("time", "data_time")
@@ -19,12 +21,11 @@ def _place(file: File) -> Claim | Refusal | None:
     return Claim(file.folder.parent.path) if file.name == _LOG else Refusal(f"the same rows are read from {_LOG}")
 
 
-def _row(row: Row) -> Row:
+def _rows(file: File, rows: Frame) -> Frame:
     """A validation row has its epoch under `step`, and timers named like the training's."""
-    if "iter" in row or "epoch" in row:
-        return row
+    trains = rows.has("iter", "epoch").astype(np.int64)
     renamed = {"step": "epoch", **{timer: f"val/{timer}" for timer in _TIMERS}}
-    return {renamed.get(key, key): value for key, value in row.items()}
+    return rows.renamed_by_group(trains, lambda is_training, key: key if is_training else renamed.get(key, key))
 
 
 def _without_timers(facts: Facts, events: Events) -> Facts:
@@ -41,7 +42,7 @@ FRAMEWORK = Framework(
         place=_place,
         steps=("step", "epoch"),
         ignored=frozenset({"iter"}),
-        prepare=lambda file, rows: list(map(_row, rows)),
+        prepare=_rows,
         in_release_1=True,
     ),
     events=EventFiles(lambda file, events: _LOG in file.folder.names, _without_timers),

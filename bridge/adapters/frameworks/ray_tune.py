@@ -8,8 +8,8 @@ from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.framework import EventFiles, Framework, Table
 from bridge.model import Exit, Facts
-from bridge.parsing.columns import Row
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 from bridge.parsing.text import decode
 
 _STATES = ("experiment_state-", "basic-variant-state-")
@@ -58,8 +58,8 @@ def _is_among_trials(file: File) -> bool:
     return any(name == "tuner.pkl" or name.startswith(_STATES) for name in file.folder.parent.names)
 
 
-def _without_config(file: File, rows: list[Row]) -> list[Row]:
-    return [{key: value for key, value in row.items() if not key.startswith("config/")} for row in rows]
+def _without_config(file: File, rows: Frame) -> Frame:
+    return rows.renamed(lambda key: None if key.startswith("config/") else key)
 
 
 FRAMEWORK = Framework(
@@ -73,7 +73,7 @@ FRAMEWORK = Framework(
         separator="/",
         prepare=_without_config,
         search=lambda file: file.folder.parent.path if _is_among_trials(file) else None,
-        finished=lambda rows: str(rows[-1].get("done")).lower() == "true",
+        finished=lambda rows: str(rows.row(-1).get("done")).lower() == "true",
         in_release_1=True,
     ),
     events=EventFiles(refuse=_refuse_events),

@@ -14,7 +14,7 @@ from bridge.adapters.framework import Document
 from bridge.model import Exit, Facts, Hardware, Series
 from bridge.model.ending import Reason
 from bridge.parsing import jsons, limits
-from bridge.parsing.columns import number, whole
+from bridge.parsing.cells import number, whole
 from bridge.parsing.files import File
 from bridge.parsing.inert import fields_of
 from bridge.support.words import listed

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 
 import numpy as np
@@ -10,14 +9,17 @@ import numpy as np
 from bridge.adapters import trainer
 from bridge.adapters.base import Adapter, Claim
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
+from bridge.adapters.log_files import rows_in
 from bridge.errors import CutShortError, FormatError
 from bridge.model import Facts, Precision, Series
-from bridge.parsing import hints, jsons, limits, npz, tables
-from bridge.parsing.columns import not_numbers_warnings, number, to_columns, whole
-from bridge.parsing.files import File
+from bridge.parsing import hints, jsons, limits, npz
+from bridge.parsing.cells import number
+from bridge.parsing.columns import not_numbers_warnings, to_columns
+from bridge.parsing.files import File, check_present
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
-from bridge.parsing.text import decode
+from bridge.parsing.table_lines import Header, find_header
+from bridge.parsing.text import decode, with_unix_breaks
 
 FORMAT = "stable-baselines3"
 _STEP = "time/total_timesteps"
@@ -38,26 +40,22 @@ class Monitor(Adapter):
         return Claim(file.path if hints.own_words(re.sub(r"\d", "", _owner(file))) else file.folder.path)
 
     def read(self, file: File) -> Facts:
-        title, ended, rest = re.sub(r"\r\n?", "\n", decode(file.read(limits.LOG_BYTES))).partition("\n")
+        title, ended, _ = with_unix_breaks(decode(file.part(0, limits.HEAD_BYTES))).partition("\n")
         if not ended:
+            check_present(title.encode())
             raise CutShortError("the first line is cut short")
-        about = fields_of(jsons.parse(title.lstrip("#")))
-        header = tables.find_header(rest, lambda name: False, lambda names: {"r", "l", "t"} <= set(names))
-        if header is None and "\n" in rest.lstrip():
-            raise FormatError("found no header with the columns r, l and t")
-        table = tables.rows(rest, header) if header else tables.Rows()
+        about, table = fields_of(jsons.parse(title.lstrip("#"))), rows_in(file, _header_in, "episodes")[0]
         held_back = table.ends_open and file.may_grow
-        written = table.rows[:-1] if held_back else table.rows
-        rows = [row for row in written if whole(row.get("l")) is not None]
+        written = table.frame.take(slice(-1)) if held_back else table.frame
+        rows = written.where(~np.isnan(written.wholes("l")))
         if len(rows) < len(written):
             table.warnings.append(f"left out {len(written) - len(rows)} episode(s) without a length")
         started, owner = number(about.get("t_start")), _owner(file)
         prefix = f"env_{owner}/" if owner[:1].isdigit() else f"{owner}/" if hints.split_in(owner) else ""
         names = {"r": "episode_reward", "l": "episode_length"}
-        named = [{prefix + names.get(key, key): value for key, value in row.items() if key != "t"} for row in rows]
-        steps = list(itertools.accumulate(whole(row["l"]) or 0 for row in rows))
-        times = [(started or np.nan) + (number(row.get("t")) or 0) for row in rows]
-        columns = to_columns(named, steps, times)
+        named = rows.renamed(lambda key: None if key == "t" else prefix + names.get(key, key))
+        steps = np.cumsum(rows.wholes("l").astype(np.int64))
+        columns = to_columns(named, steps, (started or np.nan) + np.where(rows.is_number("t"), rows.numbers("t"), 0))
         return Facts(
             format=f"{FORMAT}-monitor",
             series=[one.but(step_key="episode_steps") for one in columns.series],
@@ -67,10 +65,22 @@ class Monitor(Adapter):
             started=started,
             makes_run=bool(rows),
             growing=held_back,
-            open_step=steps[-1] if steps and table.ends_open and not held_back else None,
+            open_step=int(steps[-1]) if rows and table.ends_open and not held_back else None,
             warnings=table.warnings
             + not_numbers_warnings(columns.not_numbers.keys() & {one.key for one in columns.series}),
         )
+
+
+def _header_in(text: str) -> Header:
+    """A file that is cut short within its header has no episode yet."""
+    header = find_header(text, _is_no_step, lambda names: {"r", "l", "t"} <= set(names))
+    if header is None and "\n" in text.partition("\n")[2].lstrip():
+        raise FormatError("found no header with the columns r, l and t")
+    return header or Header(text.count("\n"), ",", ["r", "l", "t"], _is_no_step)
+
+
+def _is_no_step(name: str) -> bool:
+    return False
 
 
 def _owner(file: File) -> str:

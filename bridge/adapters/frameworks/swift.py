@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from bridge.adapters import trainer
 from bridge.adapters.devices import positive
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
 from bridge.model import Facts, Precision
-from bridge.parsing.columns import Row, whole
+from bridge.parsing.cells import whole
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 
 _STEP = "global_step/max_steps"
 
 
-def _rows(file: File, rows: list[Row]) -> list[Row]:
+def _rows(file: File, rows: Frame) -> Frame:
     """A row without the step is a summary, which repeats the history."""
-    return [row | {_STEP: whole(row[_STEP].partition("/")[0])} for row in rows if isinstance(row.get(_STEP), str)]
+    logged = rows.where(np.array([isinstance(cell, str) for cell in rows.cells(_STEP)], dtype=bool))
+    steps = [whole(cell.partition("/")[0]) for cell in logged.cells(_STEP)]
+    return logged.renamed(lambda key: None if key == _STEP else key).with_numbers(_STEP, np.array(steps, np.float64))
 
 
 def _settings(file: File, settings: Document) -> Facts:

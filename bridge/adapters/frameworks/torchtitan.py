@@ -7,6 +7,7 @@ import math
 import re
 from typing import ClassVar
 
+from bridge.adapters.console.draft import Draft
 from bridge.adapters.console.grammar import GROUPED, NUMBER, WHOLE, Found, Grammar, numbers, rule, ungrouped
 from bridge.adapters.console.machines import add_gpus
 from bridge.adapters.framework import Framework
@@ -80,16 +81,14 @@ class TorchtitanLog(Grammar):
 
     @rule("Running with configs: {", r"Running with configs: \{$")
     def config(self, found: Found) -> None:
-        job, lines = self.log.begin(self), ["{"]
+        self.log.listen(self._line_of_config, self.log.begin(self), ["{"])
 
-        def further(line: str) -> bool:
-            lines.append(line)
-            if line.rstrip() == "}":
-                with contextlib.suppress(FormatError):  # another rank's lines came between
-                    job.facts.params = flatten(jsons.parse("".join(lines)))
-            return line.rstrip() != "}" and len(lines) < _MOST_CONFIG_LINES
-
-        self.log.listen(further)
+    def _line_of_config(self, job: Draft, lines: list[str], line: str) -> bool:
+        lines.append(line)
+        if line.rstrip() == "}":
+            with contextlib.suppress(FormatError):  # another rank's lines came between
+                job.facts.params = flatten(jsons.parse("".join(lines)))
+        return line.rstrip() != "}" and len(lines) < _MOST_CONFIG_LINES
 
     @rule("Training completed", r"^\[titan\] .{0,100}Training completed")
     def done(self, found: Found) -> None:

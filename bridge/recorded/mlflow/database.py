@@ -23,7 +23,7 @@ from bridge.errors import FormatError
 from bridge.model import Ignored
 from bridge.model.recording import DataSet
 from bridge.parsing import limits
-from bridge.parsing.columns import number
+from bridge.parsing.cells import number
 from bridge.parsing.files import File, Folder, check_present, is_url, parent_of
 from bridge.recorded.base import Contents, Files, stamp_of
 from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored

@@ -16,7 +16,7 @@ from bridge.errors import FormatError
 from bridge.model import Ignored
 from bridge.model.recording import DataSet
 from bridge.parsing import limits, yamls
-from bridge.parsing.columns import number
+from bridge.parsing.cells import number
 from bridge.parsing.files import File, Folder, check_present, parent_of
 from bridge.parsing.text import decode
 from bridge.recorded.base import Contents, Files, below, stamp_of

@@ -54,7 +54,7 @@ class _StartFiles(NamedTuple):
         start = Start(self.path, self.files, run_id)
         if self.log:
             try:
-                read_log(self.log, start, most_rows)
+                start = read_log(self.log, start, most_rows)
             except FormatError as error:
                 raise FormatError(f"{self.log.path}: {error}") from None
         side_files.read_side_files(start, most_rows)

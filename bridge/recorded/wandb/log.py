@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -10,6 +12,7 @@ from google.protobuf.message import DecodeError
 from bridge.errors import FormatError
 from bridge.parsing import jsons, limits
 from bridge.parsing.files import File
+from bridge.parsing.resuming import blocks_of, fed
 from bridge.recorded.wandb.framing import Records
 from bridge.recorded.wandb.schema import messages
 from bridge.recorded.wandb.start import STEP, TIME, Start
@@ -19,24 +22,22 @@ from bridge.support.words import counted
 _REPEATS_A_ROW = b"\x12\x05_step"
 
 
-def read_log(file: File, start: Start, most_rows: int | None) -> None:
-    reader, records, unreadable = _Reader(start), Records(file), 0
-    parse = messages()["Record"].FromString
-    for payload in records:
-        try:
-            for kind, content in parse(payload).ListFields():
-                reader.takers[kind.name](content)
-        except (DecodeError, FormatError):
-            unreadable += 1
-        if start.rows.count == most_rows or len(start.rows.columns) > limits.METRIC_KEYS:
-            break
-    limits.check(len(start.rows.columns), limits.METRIC_KEYS, "metric keys")
-    start.console, start.has_history_file = _text(bytes(reader.console)), True
-    if records.damaged:
-        blocks = counted(len(records.damaged), "damaged block")
-        start.warnings.append(f"{file.name}: left out the rest of {blocks}, the first at byte {records.damaged[0]:,}")
-    if unreadable:
-        start.warnings.append(f"{file.name}: left out {counted(unreadable, 'record')} that cannot be read")
+def read_log(file: File, start: Start, most_rows: int | None) -> Start:
+    """`start` is as its folder shows it, before any record."""
+    if most_rows:
+        reader = _Reader(start, most_rows)
+        with file.open() as stream:
+            for block in takewhile(lambda _: not reader.has_enough, blocks_of(stream, file.size, at_once=1)):
+                reader.feed(block)
+    else:
+        reader = fed(file, lambda: _Reader(replace(start, files={})), "wandb")
+    start = replace(reader.start, files=start.files, console=_text(bytes(reader.console)), has_history_file=True)
+    if damaged := reader.records.damaged:
+        blocks = counted(len(damaged), "damaged block")
+        start.warnings.append(f"{file.name}: left out the rest of {blocks}, the first at byte {damaged[0]:,}")
+    if reader.unreadable:
+        start.warnings.append(f"{file.name}: left out {counted(reader.unreadable, 'record')} that cannot be read")
+    return start
 
 
 def _text(data: bytes) -> str:
@@ -85,16 +86,31 @@ def _plain(message: Any) -> Any:
 
 
 class _Reader:
-    def __init__(self, start: Start) -> None:
-        self._start, self.console = start, bytearray()
+    def __init__(self, start: Start, most_rows: int | None = None) -> None:
+        self.start, self.console, self._most_rows = start, bytearray(), most_rows
+        self.records, self.unreadable = Records(), 0
         self._summary: dict[str, Any] = {}
         self._last_summary = b""
-        self._parse_flat = messages()["FlatHistory"].FromString
-        kinds = (field.name for field in messages()["Record"].DESCRIPTOR.fields)
-        self.takers: dict[str, Callable[[Any], None]] = {kind: getattr(self, f"take_{kind}") for kind in kinds}
+
+    @property
+    def has_enough(self) -> bool:
+        return self.start.rows.count == self._most_rows
+
+    def feed(self, block: bytes) -> None:
+        record, rows = messages()["Record"], self.start.rows
+        takers = {field.name: getattr(self, f"take_{field.name}") for field in record.DESCRIPTOR.fields}
+        for payload in self.records.completed_by(block):
+            try:
+                for kind, content in record.FromString(payload).ListFields():
+                    takers[kind.name](content)
+            except (DecodeError, FormatError):
+                self.unreadable += 1
+            if rows.count == self._most_rows or len(rows.columns) > limits.METRIC_KEYS:
+                break
+        limits.check(len(rows.columns), limits.METRIC_KEYS, "metric keys")
 
     def take_history(self, data: bytes) -> None:
-        items = self._parse_flat(data).items
+        items = messages()["FlatHistory"].FromString(data).items
         keys, values = (items.nested_keys or items.keys)[:], items.values[:]
         if len(keys) == len(values) and b"_step" in keys and not (items.nested_keys and items.keys):
             self._take_flat_row(keys, values)
@@ -106,10 +122,10 @@ class _Reader:
             _holder(tree, path)[path[-1]] = _history_value(item)
         if history.HasField("step"):
             tree.setdefault(STEP, history.step.number)
-        self._start.rows.end_row(tree.items())
+        self.start.rows.end_row(tree.items())
 
     def _take_flat_row(self, keys: list[bytes], values: list[bytes]) -> None:
-        rows, others = self._start.rows, {}
+        rows, others = self.start.rows, {}
         for key, value in zip(keys, values, strict=True):
             try:
                 rows.add_number(key.decode(errors="replace"), float(value))
@@ -119,7 +135,7 @@ class _Reader:
 
     def take_stats(self, stats: Any) -> None:
         values = {_text(item.key): jsons.parse(_text(item.value_json)) for item in stats.items if item.value_json}
-        self._start.stats.end_row((values | {TIME: _seconds(stats.time)}).items())
+        self.start.stats.end_row((values | {TIME: _seconds(stats.time)}).items())
 
     def take_summary(self, data: bytes) -> None:
         if data == self._last_summary or _REPEATS_A_ROW in data:
@@ -129,15 +145,15 @@ class _Reader:
         _apply(changes, self._summary)
         for key in {_path(item)[0] for item in (*changes.updates, *changes.removals)}:
             if key in self._summary:
-                self._start.summarise(key, self._summary[key])
+                self.start.summarise(key, self._summary[key])
             else:
-                self._start.summary.pop(key, None)
+                self.start.summary.pop(key, None)
 
     def take_config(self, changes: Any) -> None:
-        _apply(changes, self._start.config)
+        _apply(changes, self.start.config)
 
     def take_run(self, run: Any) -> None:
-        start = self._start
+        start = self.start
         _apply(run.config, start.config)
         names = ("project", "name", "notes", "group", "job_type", "sweep")
         start.fields |= {name: text for name in names if (text := _text(getattr(run, name)))}
@@ -149,8 +165,8 @@ class _Reader:
 
     def take_metric(self, metric: Any) -> None:
         name, axis = _text(metric.name or metric.glob), _text(metric.step_metric)
-        if axis or name not in self._start.axes:  # a later definition adds to an earlier one
-            self._start.axes[name] = axis
+        if axis or name not in self.start.axes:  # a later definition adds to an earlier one
+            self.start.axes[name] = axis
 
     def take_environment(self, data: bytes) -> None:
         try:
@@ -158,12 +174,12 @@ class _Reader:
         except DecodeError:
             return
         if pairs := found.pop("slurm", None):
-            slurm = self._start.environment.setdefault("slurm", {})
+            slurm = self.start.environment.setdefault("slurm", {})
             slurm |= {pair.get("key", ""): pair.get("value", "") for pair in pairs}
-        self._start.environment |= {name: value for name, value in found.items() if value}
+        self.start.environment |= {name: value for name, value in found.items() if value}
 
     def take_telemetry(self, telemetry: Any) -> None:
-        self._start.software |= _plain(telemetry)
+        self.start.software |= _plain(telemetry)
 
     def take_output(self, output: Any) -> None:
         self.take_output_raw(output)
@@ -176,12 +192,12 @@ class _Reader:
             self.console[:] = self.console[-limits.LOG_TAIL_BYTES :].partition(b"\n")[2]
 
     def take_artifact(self, artifact: Any) -> None:
-        self._start.artifacts.append(_text(artifact.name))
+        self.start.artifacts.append(_text(artifact.name))
 
     def take_preempting(self, _: bytes) -> None:
-        self._start.was_preempted = True
+        self.start.was_preempted = True
 
     def take_exit(self, exit: Any) -> None:
         if not exit.not_complete:
-            self._start.exit_code = self._start.exit_code or exit.code
-            self._start.runtime = max(exit.milliseconds / 1000 or exit.runtime, 0)
+            self.start.exit_code = self.start.exit_code or exit.code
+            self.start.runtime = max(exit.milliseconds / 1000 or exit.runtime, 0)

@@ -9,7 +9,7 @@ from typing import Any
 
 from bridge.errors import FormatError
 from bridge.model import Attachment
-from bridge.parsing.columns import number
+from bridge.parsing.cells import number
 from bridge.recorded.base import Files
 from bridge.recorded.media import image_in, table_in
 

@@ -10,7 +10,7 @@ from bridge.adapters import trainer
 from bridge.model import Exit, Group, Run, Series
 from bridge.model.points import abandoned_notes
 from bridge.model.recording import JOB_TYPE_TAG, LABELS_TAG, Recording, recorded_key
-from bridge.parsing import columns
+from bridge.parsing import cells, columns
 from bridge.parsing.flatten import flatten
 from bridge.recorded.base import Loaded
 from bridge.recorded.wandb import side_files
@@ -80,7 +80,7 @@ def _results(starts: Sequence[Start], history: History) -> dict[str, tuple[int, 
     found: dict[str, tuple[int, Logged]] = {}
     for number, start in enumerate(starts):
         for name, value, row in (one for one in start.summary.values() if one.key not in OWN_KEYS):
-            for key, leaf in columns.leaves(name, value, is_leaf=is_media):
+            for key, leaf in cells.leaves(name, value, is_leaf=is_media):
                 if key not in found or repr(found[key][1].value) != repr(leaf):
                     found[key] = number, Logged(key, leaf, row)
     in_rows = {key for start in starts for key in start.rows.not_numbers} | history.axes
@@ -92,7 +92,7 @@ def _add_results(run: Run, results: dict[str, tuple[int, Logged]], history: Hist
     """What only the summary has is a result. What it says of a curve, such as its highest value, is a tag."""
     curves, step_key = dict(run.metrics), history.step_key(history.main_axis)
     for key, (start, (_, value, row)) in sorted(results.items()):
-        number, curve = columns.number(value), curves.get(key) or curves.get(key.rpartition(".")[0])
+        number, curve = cells.number(value), curves.get(key) or curves.get(key.rpartition(".")[0])
         if number is not None and curve is None:
             step, time = history.place(start, row)
             run.metrics[key] = Series.of(key, [step], [number], [time], step_key=step_key, summary=True)

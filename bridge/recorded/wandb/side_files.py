@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 from typing import Any
 
 from bridge.errors import CutShortError, FormatError
-from bridge.parsing import jsons, limits, yamls
-from bridge.parsing.columns import whole
+from bridge.parsing import json_lines, jsons, limits, yamls
+from bridge.parsing.cells import whole
 from bridge.parsing.files import File
 from bridge.parsing.text import decode
 from bridge.recorded.wandb.start import Rows, Start
@@ -58,12 +58,12 @@ def _faults(file: File, start: Start) -> Iterator[None]:
 
 
 def _read_rows(file: File, start: Start, rows: Rows, most_rows: int | None) -> None:
-    found = jsons.rows(decode(file.read(limits.LOG_BYTES)))
+    found = json_lines.rows(decode(file.read(limits.LOG_BYTES)))
     start.warnings += [f"{file.name}: {warning}" for warning in found.warnings]
     if found.ends_short and not file.fresh:
         start.warnings.append(f"{file.name}: left out its last line, which is cut short")
     prefix = "system." if rows is start.stats else ""
-    for row in found.rows[:most_rows]:
+    for row in found.frame.take(slice(most_rows)).as_rows():
         rows.end_row((key.removeprefix(prefix), value) for key, value in row.items())
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bridge.parsing import limits
-from bridge.parsing.columns import leaves, number, whole
+from bridge.parsing.cells import leaves, number, whole
 from bridge.recorded.base import Files
 
 STEP, TIME = "_step", "_timestamp"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bridge.model import Series
-from bridge.parsing.columns import number, whole
+from bridge.parsing.cells import number, whole
 
 # Values of one logging call get their wall times within moments; an evaluation at the same step comes later.
 _SAME_CALL_SECONDS = 1.0

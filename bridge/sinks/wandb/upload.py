@@ -17,7 +17,7 @@ from bridge.model.points import count
 from bridge.model.redaction import non_finite_text
 from bridge.model.run import SYSTEM_PREFIX
 from bridge.model.settings import canonical
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 from bridge.sinks.base import OWN_PREFIX, NewRun, RemoteRun, Update
 from bridge.sinks.pace import retry_seconds
 from bridge.sinks.wandb import attachments, sdk

@@ -19,7 +19,7 @@ from bridge.errors import FormatError
 from bridge.model import Facts, Sharding
 from bridge.model.parallelism import sizes_in
 from bridge.parsing import limits, pickles, yamls
-from bridge.parsing.columns import whole
+from bridge.parsing.cells import whole
 from bridge.parsing.files import File, Folder
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of

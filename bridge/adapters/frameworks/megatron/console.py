@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import ClassVar
 
-from bridge.adapters.console.draft import Weight
+from bridge.adapters.console.draft import Draft, Weight
 from bridge.adapters.console.grammar import WHOLE, Found, Grammar, between_bars, rule
 from bridge.adapters.frameworks.megatron.arguments import FORMAT, add_what_they_say
 from bridge.model import Exit
@@ -52,17 +53,15 @@ class MegatronLog(Grammar):
 
     @rule("- arguments -", r"-{10} arguments -{10}")
     def arguments(self, found: Found) -> None:
-        job, lines = self.log.begin(self), iter(range(_MOST_ARGUMENTS))
+        self.log.listen(self._argument, self.log.begin(self), iter(range(_MOST_ARGUMENTS)))
 
-        def argument(line: str) -> bool:
-            if named := _ARGUMENT.fullmatch(line):
-                job.add_param(named[1], named[2])
-            goes_on = "end of arguments" not in line and next(lines, None) is not None
-            if not goes_on:
-                add_what_they_say(job.facts)
-            return goes_on
-
-        self.log.listen(argument)
+    def _argument(self, job: Draft, lines: Iterator[int], line: str) -> bool:
+        if named := _ARGUMENT.fullmatch(line):
+            job.add_param(named[1], named[2])
+        goes_on = "end of arguments" not in line and next(lines, None) is not None
+        if not goes_on:
+            add_what_they_say(job.facts)
+        return goes_on
 
     @rule("max reserved: ", r"memory \(MB\) \|.{0,200} max reserved: (\d{1,9}(?:\.\d{1,20})?)(?:$| )")
     def memory(self, found: Found) -> None:

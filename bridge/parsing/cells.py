@@ -1,0 +1,43 @@
+"""What counts as a number in a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from bridge.parsing import limits
+
+Row = dict[str, Any]
+NUMBER_TYPES = {int, float}
+_NUMBER_TEXT = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)\s*", re.IGNORECASE)
+
+
+def number(value: Any) -> float | None:
+    """A JSON number, or text that spells one. A boolean is not a number."""
+    if type(value) in NUMBER_TYPES or (isinstance(value, str) and _NUMBER_TEXT.fullmatch(value)):
+        try:
+            return float(value)
+        except OverflowError:
+            return None
+    return None
+
+
+def whole(value: Any) -> int | None:
+    """A step or a count."""
+    if type(value) is int:
+        return value if abs(value) <= limits.STEP else None
+    found = number(value)
+    return int(found) if found is not None and abs(found) <= limits.STEP and found == int(found) else None
+
+
+def leaves(
+    key: str, value: Any, separator: str = ".", depth: int = 0, is_leaf: Callable[[Any], bool] | None = None
+) -> Iterator[tuple[str, Any]]:
+    """`is_leaf` says which dicts stay whole."""
+    limits.check(depth, limits.NESTING, "nesting")
+    if isinstance(value, dict) and not (is_leaf and is_leaf(value)):
+        for name, child in value.items():
+            yield from leaves(f"{key}{separator}{name}", child, separator, depth + 1, is_leaf)
+    else:
+        yield key, value

@@ -1,0 +1,119 @@
+"""Parses only what a file has gained since the last sync.
+
+A parser is fed blocks that begin at fixed places, and is cached as it is after the last whole block. So it is fed the
+very same blocks with a cache as without one.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any, Protocol, TypeVar
+
+from google_crc32c import value as crc32c
+
+from bridge.parsing.files import File, is_url
+
+BLOCK_BYTES = 256 << 10
+_BLOCKS_AT_ONCE = 16
+_SAMPLES, _SAMPLE_BYTES = 12, 8 << 10
+_LEAST_WORTH_KEEPING_BYTES = 64 << 10
+
+
+class Parser(Protocol):
+    """It must be picklable, and hold nothing that depends on the file's size, date or neighbours."""
+
+    def feed(self, block: bytes) -> None: ...
+
+
+P = TypeVar("P", bound=Parser)
+T = TypeVar("T")
+
+
+def fed(file: File, begin: Callable[[], P], kind: str) -> P:
+    """A parser that has had all of the file, as far as the walk saw it. `kind` tells a file's parsers apart."""
+    cache, name, end = file.parsed_cache, f"{kind} {file.path}", file.size // BLOCK_BYTES * BLOCK_BYTES
+    with file.open() as stream:
+        parser = _up_to(end, file, stream, begin, name) if cache and end else begin()
+        for block in blocks_of(stream, file.size):
+            parser.feed(block)
+    return parser
+
+
+def blocks_of(stream: IO[bytes], end: int, at_once: int = _BLOCKS_AT_ONCE) -> Iterator[bytes]:
+    """From where the stream stands. In a bucket, each `at_once` blocks are one request."""
+    while (left := end - stream.tell()) > 0 and (data := stream.read(min(at_once * BLOCK_BYTES, left))):
+        for start in range(0, len(data), BLOCK_BYTES):
+            yield data[start : start + BLOCK_BYTES]
+        if len(data) % BLOCK_BYTES:  # it has been cut, and may grow again
+            return
+
+
+def _up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], name: str) -> P:
+    cache, is_remote = file.parsed_cache, is_url(file.path)
+    assert cache
+    content, kept = _Sampled(stream) if is_remote else _Checksummed(stream), None
+    if 0 < (cursor := cache.cursor(name)) <= end:
+        content.pass_over(cursor)
+        kept = cache.load(name, content.key(cursor))
+    # Samples may miss an edit. But a file that was written to, and has not grown, was edited.
+    if kept is None or (is_remote and kept[1] != file.stamp and kept[2] >= file.size):
+        content, cursor, kept = type(content)(stream), 0, (begin(), "", 0)
+    parser: P = kept[0]
+    stream.seek(cursor)
+    for block in blocks_of(stream, end):
+        content.add(block)
+        parser.feed(block)
+    if stream.tell() == end and (cursor < end or (is_remote and kept[1] != file.stamp)):
+        cache.save(name, content.key(end), (parser, file.stamp, file.size), end)
+        stream.seek(end)
+    return parser
+
+
+class _Checksummed:
+    """Knows a local file by all of its bytes, which takes a hundredth of the time of parsing them."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._hash, self._is_first = stream, hashlib.sha256(), True
+
+    def add(self, block: bytes) -> None:
+        self._hash.update(block if self._is_first else crc32c(block).to_bytes(4, "little"))
+        self._is_first = False
+
+    def pass_over(self, cursor: int) -> None:
+        for block in blocks_of(self._stream, cursor):
+            self.add(block)
+
+    def key(self, cursor: int) -> bytes:
+        return self._hash.digest()
+
+
+class _Sampled:
+    """Knows a file in a bucket by evenly spread samples, from its first byte to the last before the cursor."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def add(self, block: bytes) -> None:
+        pass
+
+    def pass_over(self, cursor: int) -> None:
+        pass
+
+    def key(self, cursor: int) -> bytes:
+        hashed = hashlib.sha256()
+        for number in range(_SAMPLES):
+            self._stream.seek(max(cursor - _SAMPLE_BYTES, 0) * number // (_SAMPLES - 1))
+            hashed.update(self._stream.read(_SAMPLE_BYTES))
+        return hashed.digest()
+
+
+def while_unchanged(file: File, parse: Callable[[File], T]) -> T:
+    """For a file that is written once. `parse` opens no other, and gives no settings, as the stamp is the whole key."""
+    cache, name, key = file.parsed_cache, f"{parse.__name__} {file.path}", hashlib.sha256(file.stamp.encode()).digest()
+    if not cache or file.size < _LEAST_WORTH_KEEPING_BYTES:
+        return parse(file)
+    kept: Any = cache.load(name, key)
+    if kept is None:
+        cache.save(name, key, kept := parse(file))
+    return kept  # type: ignore[no-any-return]

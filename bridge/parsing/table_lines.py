@@ -1,0 +1,126 @@
+"""Finds the header of a CSV or TSV table, and cuts the lines below it into cells."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from bridge.errors import FormatError
+from bridge.parsing import limits
+from bridge.parsing.decimals import is_numeric
+from bridge.parsing.text import with_unix_breaks
+
+BLANK = frozenset({"", "-", "--", "na", "n/a", "#n/a", "null", "none", "\\n"})
+TITLE_LINES = 20
+_DELIMITERS = ",;\t|"
+_LINES_THAT_SHOW_A_TABLE = 1000
+
+csv.field_size_limit(max(csv.field_size_limit(), limits.LOG_BYTES))  # by default one long cell fails the file
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+    known: Callable[[str], object]
+    """Says whether a name is a step column's."""
+
+
+class Line(NamedTuple):
+    number: int
+    names: list[str]
+    """Of the header above it."""
+    cells: list[str]
+
+
+def find_header(
+    text: str, known: Callable[[str], object], fits: Callable[[list[str]], object] | None = None
+) -> Header | None:
+    """The first line that has a `known` name, or whose names `fits` takes. Titles above it are passed over."""
+    for number, line in enumerate(with_unix_breaks(text[: limits.LINE_BYTES]).split("\n", TITLE_LINES)[:TITLE_LINES]):
+        delimiter = max(_DELIMITERS, key=lambda mark: len(_split([line], mark)))
+        names = _names(_split([line], delimiter))
+        if fits(names) if fits else len(names) > 1 and any(map(known, names)):
+            return Header(number, delimiter, names, known)
+    return None
+
+
+class Splitter:
+    """Takes a table's text a few lines at a time. A later header, as a resumed job writes one, names the rows below."""
+
+    def __init__(self, header: Header) -> None:
+        self._header, self._names = header, _checked(header.names)
+        self._waiting: list[str] = []
+        """From a line whose quote has not closed yet."""
+        self.lines_read = 0
+        self.unclosed: list[int] = []
+
+    def lines(self, more: list[str], is_the_end: bool) -> Iterator[Line]:
+        header, texts, before = self._header, self._waiting + more, self.lines_read
+        at = max(header.line + 1 - before, 0)
+        while at < len(texts):
+            text = texts[at]
+            record = _quoted(texts, at, header) if '"' in text else None
+            if '"' in text and record is None:
+                if not is_the_end and _may_yet_close(texts[at + 1 :], header):
+                    break
+                self.unclosed.append(before + at + 1)
+            cells, used = record or (text.split(header.delimiter), 1)
+            cells, at = [cell.strip() for cell in cells], at + used
+            if not any(cells) or cells[0].startswith(("#", "```")):
+                continue
+            if not cells[0][:1].isdigit() and _is_header(cells, header):
+                self._names = _checked(_names(cells))
+            else:
+                yield Line(before + at, self._names, cells)
+        self._waiting, self.lines_read = texts[at:], before + min(at, len(texts))
+
+
+def _split(lines: list[str], delimiter: str, strict: bool = False) -> list[str]:
+    """One record. Empty where it is malformed."""
+    try:
+        return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict), [])
+    except csv.Error:
+        return []
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [" ".join(name.split()) for name in [cell.lstrip("# \ufeff") for cell in cells[:1]] + cells[1:]]
+
+
+def _checked(names: list[str]) -> list[str]:
+    if repeated := [name for name, number in Counter(names).items() if name and number > 1]:
+        raise FormatError(f"the header names the column {min(repeated)!r} twice; rename one")
+    return names
+
+
+def _is_header(cells: list[str], header: Header) -> bool:
+    words = (
+        [name for name in _names(cells) if name.lower() not in (*BLANK, "nan")]
+        if not any(map(is_numeric, cells))
+        else []
+    )
+    return cells == header.names or (len(words) > 1 and any(map(header.known, words)))
+
+
+def _quoted(texts: list[str], start: int, header: Header) -> tuple[list[str], int] | None:
+    """A record's cells, and the lines that it takes. None where its quote never closes, or swallows a table."""
+    cells = _split([f"{texts[start]}\n"], header.delimiter)
+    if not cells or not cells[-1].endswith("\n"):
+        return cells, 1
+    end = next((number for number in range(start + 1, len(texts)) if texts[number].count('"') % 2), start)
+    cells = _split([f"{text}\n" for text in texts[start : end + 1]], header.delimiter, strict=True)
+    return (cells, end + 1 - start) if cells and not _are_rows(texts[start + 1 : end], header) else None
+
+
+def _may_yet_close(following: list[str], header: Header) -> bool:
+    is_a_table = len(following) >= _LINES_THAT_SHOW_A_TABLE and _are_rows(following[:_LINES_THAT_SHOW_A_TABLE], header)
+    return not is_a_table and not any(text.count('"') % 2 for text in following)
+
+
+def _are_rows(texts: list[str], header: Header) -> bool:
+    split = (text.split(header.delimiter) for text in texts)
+    like_rows = sum(len(pieces) <= len(header.names) and sum(map(is_numeric, pieces)) > 1 for pieces in split)
+    return like_rows > max(2, len(texts) / 2)
