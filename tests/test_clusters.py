@@ -17,6 +17,7 @@ from bridge.model.weights import add_kinds, parameters_by_dtype
 from bridge.pages.sharding_page import sharding_page
 from bridge.parsing import pickles
 from bridge.parsing.files import File
+from bridge.parsing.inert import Inert
 from tests.consoles import LOGS, loss, text
 from tests.events import START, scalar, write_events
 from tests.helpers import PROJECT, age, call, points, read_one, spawn, write
@@ -140,11 +141,11 @@ def test_the_newest_megatron_has_its_arguments_among_the_weights(tmp_path, monke
     write(checkpoint / "__0_9.distcp", b"weights" + state + b"more weights")
     load = pickles.load
 
-    def with_common_state(data, limit):
-        value = load(data, limit)
+    def with_common_state(data, limit, slim=None):
+        value = load(data, limit, slim)
         if data == (checkpoint / ".metadata").read_bytes():
-            place = {"relative_path": "__0_9.distcp", "offset": 7, "length": len(state)}
-            value.state["storage_data"][pickles.Inert("Index", state={"fqn": "common_state/shard_0_1"})] = place
+            index = Inert("Index", state={"fqn": "common_state/shard_0_1"})
+            value.state["storage_data"][index] = {"relative_path": "__0_9.distcp", "offset": 7, "length": len(state)}
         return value
 
     monkeypatch.setattr(pickles, "load", with_common_state)

@@ -28,10 +28,13 @@ def positive(value: Any) -> int | None:
 
 
 def shape_of(sizes: Any) -> tuple[int, ...]:
-    valid = isinstance(sizes, list | tuple) and len(sizes) <= 64
-    if not valid or not all(type(size) is int and 0 <= size < 2**63 for size in sizes):
-        raise FormatError("a shape is not a list of sizes")
-    return tuple(sizes)
+    if isinstance(sizes, (list, tuple)) and len(sizes) <= 64:
+        for size in sizes:
+            if type(size) is not int or not 0 <= size < 2**63:
+                break
+        else:
+            return tuple(sizes)
+    raise FormatError("a shape is not a list of sizes")
 
 
 def dtype_name(spelling: str) -> str:

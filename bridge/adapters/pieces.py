@@ -4,26 +4,46 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from bridge.adapters.devices import size_in_bytes
 from bridge.model import Array, Sharding
 from bridge.model.weights import is_optimizers
 from bridge.parsing import limits
+from bridge.parsing.frames import Indexes
 
 Shape = tuple[int, ...]
+UNKNOWN_WRITER = -1
 
 _STATES = ("step", "exp_avg", "exp_avg_sq")
 _EMBEDDING = re.compile(r"(^|\.)(\w*emb\w*|wte|shared)\.weight$")
 _OUTPUT_LAYER = re.compile(r"(^|\.)(lm_head|output|output_layer|head)\.weight$")
 
 
-class Piece(NamedTuple):
-    offsets: Shape
-    sizes: Shape
-    writer: int | None
+@dataclass
+class Pieces:
+    """Of one tensor. Each array has a row for each piece."""
+
+    offsets: Indexes
+    sizes: Indexes
+    writers: Indexes
+    """UNKNOWN_WRITER where the files do not say."""
+
+    @classmethod
+    def of(cls, offsets: Sequence[Shape], sizes: Sequence[Shape], writers: Sequence[int]) -> Pieces:
+        return cls(*(np.array(column, dtype=np.int64) for column in (offsets, sizes, writers)))
+
+    @property
+    def ranks(self) -> set[int]:
+        """That wrote any."""
+        return set(self.writers.tolist())
+
+    def take(self, which: Sequence[int]) -> Pieces:
+        return Pieces(self.offsets[list(which)], self.sizes[list(which)], self.writers[list(which)])
 
 
 @dataclass
@@ -31,7 +51,7 @@ class Tensor:
     name: str
     shape: Shape
     dtype: str | None
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: Pieces
 
     @property
     def bytes(self) -> int | None:
@@ -39,16 +59,17 @@ class Tensor:
 
     @property
     def splits(self) -> Shape:
-        return tuple(len(set(offsets)) for offsets in zip(*(piece.offsets for piece in self.pieces), strict=True))
+        return tuple(len(set(offsets)) for offsets in self.pieces.offsets.T.tolist())
 
     @property
     def largest_piece(self) -> Shape:
-        return tuple(map(max, zip(*(piece.sizes for piece in self.pieces), strict=True)))
+        return tuple(self.pieces.sizes.max(axis=0).tolist())
 
-    def bytes_by_writer(self, pieces: list[Piece] | None = None) -> Counter[int | None]:
-        each, written = size_in_bytes((), self.dtype or "") or 0, Counter[int | None]()
-        for piece in self.pieces if pieces is None else pieces:
-            written[piece.writer] += each * math.prod(piece.sizes)
+    def bytes_by_writer(self, pieces: Pieces | None = None) -> dict[int, int]:
+        pieces, each = pieces or self.pieces, size_in_bytes((), self.dtype or "") or 0
+        written: dict[int, int] = defaultdict(int)
+        for writer, sizes in zip(pieces.writers.tolist(), pieces.sizes.tolist(), strict=True):
+            written[writer] += each * math.prod(sizes)
         return written
 
     def unplaced(self) -> Array:
@@ -56,6 +77,12 @@ class Tensor:
 
     def in_its_pieces(self) -> Array:
         return self.unplaced().model_copy(update={"splits": self.splits, "largest_shard": self.largest_piece})
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """One tensor, from what each rank lists of it."""
+    columns = zip(*((one.pieces.offsets, one.pieces.sizes, one.pieces.writers) for one in parts), strict=True)
+    return replace(parts[0], pieces=Pieces(*map(np.concatenate, columns)))
 
 
 def rank_names(count: int) -> tuple[str, ...]:
@@ -84,7 +111,7 @@ def as_written(tensors: list[Tensor], writers: int, are_all_ranks: bool) -> Shar
     arrays = []
     for tensor in tensors:
         array = _at_its_writers(tensor, names) if tensor.name in spanning else tensor.in_its_pieces()
-        if has_no_stages and not array.devices and len({piece.sizes for piece in tensor.pieces}) == 1:
+        if has_no_stages and not array.devices and (tensor.pieces.sizes == tensor.pieces.sizes[0]).all():
             array.devices = names
         arrays.append(array)
     sharding = Sharding(arrays=_with_ties_marked(arrays), devices_at_least=writers or None)
@@ -95,8 +122,8 @@ def as_written(tensors: list[Tensor], writers: int, are_all_ranks: bool) -> Shar
 
 def _spans(tensor: Tensor, ranks: int) -> bool:
     """Whether each rank wrote a piece, but for those to which an uneven split left nothing."""
-    writers = {piece.writer for piece in tensor.pieces}
-    if None in writers or tensor.bytes is None:
+    writers = tensor.pieces.ranks
+    if UNKNOWN_WRITER in writers or tensor.bytes is None:
         return False
     sizes = zip(tensor.shape, tensor.largest_piece, strict=True)
     return len(writers) == ranks or any(shard < size and shard == -(-size // ranks) for size, shard in sizes)
@@ -104,13 +131,13 @@ def _spans(tensor: Tensor, ranks: int) -> bool:
 
 def _all_share_parameters(tensors: list[Tensor], ranks: int) -> bool:
     """An optimizer's states of one parameter lie in one stage, so the ranks that wrote any of them do too."""
-    by_parameter: dict[str, set[int | None]] = defaultdict(set)
+    by_parameter: dict[str, set[int]] = defaultdict(set)
     for tensor in tensors:
         parameter, _, state = tensor.name.rpartition(".")
         if is_optimizers(parameter) and state in _STATES:
-            by_parameter[parameter].update(piece.writer for piece in tensor.pieces)
+            by_parameter[parameter].update(tensor.pieces.ranks)
     groups = {frozenset(writers) for writers in by_parameter.values()}
-    stage: set[int | None] = {0}
+    stage = {0}
     while joining := {group for group in groups if not stage.isdisjoint(group)}:
         stage.update(*joining)
         groups -= joining

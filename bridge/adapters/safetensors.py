@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.adapters import pieces
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.devices import dtype_name, positive, shape_of
 from bridge.adapters.folders import in_any_checkpoint
-from bridge.adapters.pieces import Piece, Tensor
+from bridge.adapters.pieces import Pieces, Tensor
 from bridge.errors import CutShortError, FormatError
 from bridge.model import Array, Facts, Sharding
 from bridge.parsing import jsons, limits
-from bridge.parsing.files import File, Folder, check_present
+from bridge.parsing.files import File, check_present, is_url
 from bridge.parsing.inert import fields_of
+from bridge.parsing.resuming import while_unchanged
 from bridge.parsing.text import decode
 
 FORMAT = "safetensors"
@@ -38,15 +40,21 @@ class Safetensors(Adapter):
         return claim
 
     def read(self, file: File) -> Facts:
-        header = {} if file.suffix == ".json" else _header(file)
-        sharding = _index(file) if file.suffix == ".json" else Sharding(arrays=_arrays(header))
+        header = None if file.suffix == ".json" else _header(file)
+        sharding = Sharding(arrays=header.arrays) if header else _index(file)
         item = re.sub(r"(-\d+-of-\d+)?\.safetensors.*", "", file.name)
         facts = Facts(format=FORMAT, sharding=sharding, item=f"{file.folder.name}/{item}")
-        if not (_OF_A_RANK.fullmatch(file.name) and _offsets(header)):
+        if not (header and header.offsets):
             return facts
         names = sorted(filter(_OF_A_RANK.fullmatch, file.folder.names))
-        whole = _of_all_ranks(file.folder, names) if file.name == names[0] else None
+        whole = _of_all_ranks(list(map(file.sibling, names))) if file.name == names[0] else None
         return Facts(format=FORMAT, sharding=whole, item=f"{file.folder.name}/model", as_released=facts)
+
+
+class _Header(NamedTuple):
+    arrays: list[Array]
+    offsets: dict[str, Any]
+    """In a rank's file: where in the whole tensor each of its pieces lies."""
 
 
 def _index(file: File) -> Sharding:
@@ -57,7 +65,12 @@ def _index(file: File) -> Sharding:
     return Sharding(arrays=[Array(name=name) for name in index["weight_map"]], recorded_bytes=total)
 
 
-def _header(file: File) -> dict[str, Any]:
+def _header(file: File) -> _Header:
+    """On a disk, a header is as quick to read as the cache."""
+    return while_unchanged(file, _parsed_header) if is_url(file.path) else _parsed_header(file)
+
+
+def _parsed_header(file: File) -> _Header:
     start = file.part(0, 64)
     check_present(start)
     length = int.from_bytes(start[:8], "little")
@@ -66,32 +79,28 @@ def _header(file: File) -> dict[str, Any]:
     limits.check(length, limits.SAFETENSORS_HEADER_BYTES, "a safetensors header's size")
     if 8 + length > file.size:
         raise CutShortError("the safetensors header is cut short")
-    return fields_of(jsons.parse(decode(file.part(8, length))))
+    header = fields_of(jsons.parse(decode(file.part(8, length))))
+    offsets = fields_of(header.pop("__metadata__", None)).get("DCP_SHARDING_INFO")
+    is_of_a_rank = _OF_A_RANK.fullmatch(file.name) and isinstance(offsets, str)
+    arrays = [_array(name, fields_of(entry)) for name, entry in header.items()]
+    return _Header(arrays, fields_of(jsons.parse(str(offsets))) if is_of_a_rank else {})
 
 
-def _arrays(header: dict[str, Any]) -> list[Array]:
-    return [_array(name, fields_of(entry)) for name, entry in header.items() if name != "__metadata__"]
-
-
-def _offsets(header: dict[str, Any]) -> dict[str, Any]:
-    """Where in the whole tensor each of a rank's pieces lies."""
-    text = fields_of(header.get("__metadata__")).get("DCP_SHARDING_INFO")
-    return fields_of(jsons.parse(text)) if isinstance(text, str) else {}
-
-
-def _of_all_ranks(folder: Folder, names: list[str]) -> Sharding:
-    tensors: dict[str, Tensor] = {}
-    ranks = [max(int(name.split("-")[1]) - 1, 0) for name in names]
-    for name, rank in zip(names, ranks, strict=True):
-        offsets = _offsets(header := _header(folder.file(name)))
-        for array in _arrays(header):
+def _of_all_ranks(files: list[File]) -> Sharding:
+    parts: dict[str, list[Tensor]] = defaultdict(list)
+    ranks = [max(int(file.name.split("-")[1]) - 1, 0) for file in files]
+    for (arrays, offsets), rank in zip(map(_header, files), ranks, strict=True):
+        for array in arrays:
             start, sizes = shape_of(fields_of(offsets.get(array.name)).get("saved_offsets")), array.shape or ()
-            tensor = tensors.setdefault(array.name, Tensor(array.name, sizes, array.dtype))
-            if not len(start) == len(sizes) == len(tensor.shape):
+            if any(len(start) != len(shape) for shape in (sizes, *(one.shape for one in parts[array.name][:1]))):
                 raise FormatError("a tensor's pieces do not fit its shape")
-            tensor.shape = tuple(max(end, at + size) for end, at, size in zip(tensor.shape, start, sizes, strict=True))
-            tensor.pieces.append(Piece(start, sizes, rank))
-    return pieces.as_written(list(tensors.values()), max(ranks) + 1, are_all_ranks=len(set(ranks)) > max(ranks))
+            ends = tuple(map(sum, zip(start, sizes, strict=True)))
+            parts[array.name].append(Tensor(array.name, ends, array.dtype, Pieces.of([start], [sizes], [rank])))
+    tensors = [
+        replace(pieces.joined(own), shape=tuple(map(max, zip(*(one.shape for one in own), strict=True))))
+        for own in parts.values()
+    ]
+    return pieces.as_written(tensors, max(ranks) + 1, are_all_ranks=len(set(ranks)) > max(ranks))
 
 
 def _array(name: str, entry: dict[str, Any]) -> Array:

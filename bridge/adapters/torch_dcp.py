@@ -9,17 +9,18 @@ from typing import Any
 
 from bridge.adapters import pieces
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
-from bridge.adapters.devices import dtype_name
+from bridge.adapters.devices import dtype_name, shape_of
 from bridge.adapters.folders import in_any_checkpoint
 from bridge.adapters.frameworks import transformers
 from bridge.adapters.frameworks.megatron import checkpoints as megatron
-from bridge.adapters.pieces import Piece, Shape, Tensor
-from bridge.adapters.torch_saves import size_of
+from bridge.adapters.pieces import UNKNOWN_WRITER, Pieces, Shape, Tensor
 from bridge.errors import FormatError
 from bridge.model import Array, Facts, Sharding
 from bridge.parsing import limits, pickles
 from bridge.parsing.files import File, Folder
-from bridge.parsing.inert import Inert, fields_of
+from bridge.parsing.inert import Inert, Slim, field_of, fields_of
+from bridge.parsing.resuming import while_unchanged
+from bridge.support.memory import without_garbage_collection
 
 FORMAT = "torch-dcp"
 _OF_ALL_RANKS, _OF_THE_FIRST_RANK = ".metadata", "__0.metadata"
@@ -44,9 +45,9 @@ class TorchDcp(Adapter):
 
     def read(self, file: File) -> Facts:
         if file.name != _OF_ALL_RANKS:
-            sharding = _of_each_rank(file.folder) if file.name == _OF_THE_FIRST_RANK else None
+            sharding = _of_each_rank(file) if file.name == _OF_THE_FIRST_RANK else None
             return Facts(format=FORMAT, item=file.folder.name, sharding=sharding, as_released=Facts.unread())
-        metadata = _load(file)
+        metadata = while_unchanged(file, _load)
         if megatron.wrote(file.folder, metadata.objects):
             facts = megatron.read_distributed(file.folder, metadata.tensors, metadata.objects, metadata.writers)
         else:
@@ -68,20 +69,47 @@ class _Metadata:
     """One more than the highest rank that wrote anything."""
 
 
+class _Chunk(Slim):
+    __slots__ = ("offsets", "sizes")
+
+
+class _Index(Slim):
+    __slots__ = ("fqn", "offset")
+
+
+class _Place(Slim):
+    __slots__ = ("length", "offset", "relative_path")
+
+
+class _Size(Slim):
+    @classmethod
+    def of_call(cls, args: Any) -> Any:
+        return args[0] if args else ()
+
+
+_SLIM = {
+    "torch.distributed.checkpoint.metadata.ChunkStorageMetadata": _Chunk,
+    "torch.distributed.checkpoint.metadata.MetadataIndex": _Index,
+    "torch.distributed.checkpoint.filesystem._StorageInfo": _Place,
+    "torch.Size": _Size,
+}
+
+
+@without_garbage_collection()
 def _load(file: File) -> _Metadata:
-    metadata = fields_of(pickles.load(file.read(limits.METADATA_BYTES), limits.METADATA_BYTES))
+    metadata = fields_of(pickles.load(file.read(limits.METADATA_BYTES), limits.METADATA_BYTES, _SLIM))
     entries = metadata.get("state_dict_metadata")
     if not isinstance(entries, dict):
         raise FormatError("not a distributed checkpoint's metadata: it has no `state_dict_metadata`")
     writers: dict[str, dict[Shape, int]] = defaultdict(dict)
-    objects = {}
-    for index, place in fields_of(metadata.get("storage_data")).items():
-        name, offset = (fields_of(index).get(key) for key in ("fqn", "offset"))
-        path = fields_of(place).get("relative_path")
+    objects, storage = {}, fields_of(metadata.get("storage_data"))
+    for index, place in storage.items():
+        name, offset = field_of(index, "fqn"), field_of(index, "offset")
+        path = field_of(place, "relative_path")
         if isinstance(name, str) and isinstance(path, str) and (rank := _DATA_FILE.match(path)):
-            writers[name][() if offset is None else size_of(offset)] = int(rank[1])
+            writers[name][() if offset is None else shape_of(offset)] = int(rank[1])
             if offset is None:
-                objects[name] = fields_of(place)
+                objects[name] = {key: field_of(place, key) for key in _Place.__slots__}
     highest = max((rank for written in writers.values() for rank in written.values()), default=-1)
     limits.check(highest, limits.DEVICES, "devices")
     tensors = [
@@ -99,12 +127,12 @@ def _dtype(properties: Any) -> str | None:
 
 
 def _tensor(name: str, described: dict[str, Any], writers: dict[Shape, int]) -> Tensor:
-    shape = size_of(described.get("size"))
+    shape = shape_of(described.get("size"))
     listed = described["chunks"] if isinstance(described["chunks"], list) else []
-    chunks = {size_of(chunk.get("offsets")): size_of(chunk.get("sizes")) for chunk in map(fields_of, listed)}
+    chunks = {shape_of(field_of(one, "offsets")): shape_of(field_of(one, "sizes")) for one in listed}
     if not chunks or any(len(part) != len(shape) for chunk in chunks.items() for part in chunk):
         raise FormatError("a tensor's chunks do not fit its shape")
-    found = [Piece(offsets, sizes, writers.get(offsets)) for offsets, sizes in chunks.items()]
+    found = Pieces.of(list(chunks), list(chunks.values()), [writers.get(offsets, UNKNOWN_WRITER) for offsets in chunks])
     return Tensor(name, shape, _dtype(described.get("properties")), found)
 
 
@@ -113,15 +141,16 @@ def _is_last_data_file(folder: Folder, rank: int) -> bool:
     return _FIRST_DATA_FILE in folder.names and not folder.has(f"__{rank + 1}_0.distcp")
 
 
-def _of_each_rank(folder: Folder) -> Sharding:
+def _of_each_rank(first: File) -> Sharding:
+    folder = first.folder
     ranks = sorted(int(name[1]) for name in map(_OF_A_RANK.fullmatch, folder.names) if name)
     if ranks != list(range(len(ranks))) or folder.has(f"__{len(ranks)}_0.distcp"):
         raise FormatError("the checkpoint lacks the `.metadata` of some of its ranks")
-    tensors: dict[str, Tensor] = {}
+    parts: dict[str, list[Tensor]] = defaultdict(list)
     for rank in ranks:
-        for part in _load(folder.file(f"__{rank}.metadata")).tensors:
-            whole = tensors.setdefault(part.name, Tensor(part.name, part.shape, part.dtype))
-            if part.shape != whole.shape:
-                raise FormatError("its ranks have tensors of one name and other shapes")
-            whole.pieces += [piece._replace(writer=rank) for piece in part.pieces]
-    return pieces.as_held(list(tensors.values()), len(ranks))
+        for part in while_unchanged(first.sibling(f"__{rank}.metadata"), _load).tensors:
+            part.pieces.writers[:] = rank
+            parts[part.name].append(part)
+    if any(len({part.shape for part in own}) > 1 for own in parts.values()):
+        raise FormatError("its ranks have tensors of one name and other shapes")
+    return pieces.as_held(list(map(pieces.joined, parts.values())), len(ranks))

@@ -8,7 +8,7 @@ import posixpath
 import stat
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import IO, Any, cast
 
@@ -164,6 +164,9 @@ class File:
         # A buffer is flushed in whole pages, and the next may be a long time coming.
         in_mid_write = self.size % _PAGE == 0 and time.time() - self.modified < _LONGEST_PAUSE_SECONDS
         return in_mid_write or (self.fresh and self.patient)
+
+    def sibling(self, name: str) -> File:
+        return replace(self.folder.file(name), parsed_cache=self.parsed_cache)
 
     def open(self) -> IO[bytes]:
         if not is_url(self.path):

@@ -32,6 +32,26 @@ class Inert:
         return found
 
 
+class Slim:
+    """Stands in for a class of which a file has very many objects. It keeps only the attributes in `__slots__`."""
+
+    __slots__: tuple[str, ...] = ()
+
+    @classmethod
+    def of_call(cls, args: Any) -> Any:
+        return cls()
+
+    def _take(self, state: dict[str, Any]) -> None:
+        for name in self.__slots__:
+            setattr(self, name, state.get(name))
+
+    state = property(fset=_take)
+
+
+def field_of(value: Any, name: str) -> Any:
+    return getattr(value, name, None) if isinstance(value, Slim) else fields_of(value).get(name)
+
+
 def fields_of(value: Any) -> dict[Any, Any]:
     if isinstance(value, Inert):
         return value.fields

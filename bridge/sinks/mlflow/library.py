@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import logging
 import threading
 from collections.abc import Iterator
@@ -106,15 +105,3 @@ def without_mlruns() -> Iterator[None]:
             yield
         finally:
             names["mkdir"] = mkdir
-
-
-@contextlib.contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """Loading MLflow makes a great many objects that stay, and the collector would go through them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -24,6 +24,7 @@ from bridge.sinks.mlflow.failures import brief
 from bridge.sinks.mlflow.uris import sqlite_path
 from bridge.support.digests import digest
 from bridge.support.locks import locked, machine_lock_file
+from bridge.support.memory import without_garbage_collection
 
 _TRANSACTION_POINTS = 100_000
 _PASSING = re.compile(
@@ -116,7 +117,7 @@ def new_artifact_location(uri: str) -> str:
 
 def store_class() -> Any:
     library.fit_to_sqlalchemy()
-    with library.without_garbage_collection():
+    with without_garbage_collection():
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     library.quieten()

@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from bridge.adapters.pieces import Piece, Tensor, rank_names
+from bridge.adapters.pieces import UNKNOWN_WRITER, Pieces, Tensor, rank_names
 from bridge.model import Array
 
 _FLAT_OPTIMIZER = "optimizer.distributed."
@@ -53,7 +53,7 @@ def placed(tensors: list[Tensor], ranks: Ranks) -> list[Array]:
     arrays = []
     for tensor in tensors:
         arrays.append(array := tensor.unplaced())
-        if array.bytes is None or any(piece.writer is None for piece in tensor.pieces):
+        if array.bytes is None or UNKNOWN_WRITER in tensor.pieces.ranks:
             continue
         if is_flat_optimizer(tensor):
             held = tensor.bytes_by_writer(_without_padding(tensor.pieces))
@@ -101,7 +101,7 @@ def _splits(tensor: Tensor, ranks: Ranks) -> _Splits | None:
         splits.split(first_axis, ranks.experts)
         first_axis, tensor_ranks = first_axis + 1, ranks.expert_tensor
     # Gate and up projection are two pieces on one device too. What all tensor ranks have, the first of them writes.
-    if any((piece.writer or 0) % tensor_ranks for piece in tensor.pieces):
+    if (tensor.pieces.writers % tensor_ranks).any():
         axes = [axis for axis, pieces in enumerate(tensor.splits) if pieces > 1 and axis >= first_axis]
         if len(axes) != 1:
             return None
@@ -112,17 +112,18 @@ def _splits(tensor: Tensor, ranks: Ranks) -> _Splits | None:
 def _bytes_by_stage(tensor: Tensor, ranks: Ranks) -> Counter[int]:
     by_stage = Counter[int]()
     for writer, size in tensor.bytes_by_writer().items():
-        by_stage[(writer or 0) // ranks.per_stage] += size
+        by_stage[writer // ranks.per_stage] += size
     return by_stage
 
 
-def _without_padding(pieces: list[Piece]) -> list[Piece]:
+def _without_padding(pieces: Pieces) -> Pieces:
     """A parameter begins on a grid. So a piece that does not is padding, unless it goes on from the rank before."""
-    kept: list[Piece] = []
+    offsets, sizes, writers = pieces.offsets[:, 0].tolist(), pieces.sizes[:, 0].tolist(), pieces.writers.tolist()
+    kept: list[int] = []
     before = None
-    for piece in sorted(pieces):
-        goes_on = bool(kept) and kept[-1] is before and before.writer != piece.writer
-        if piece.offsets[0] % _PARAMETER_ALIGNMENT == 0 or piece.sizes[0] >= _PARAMETER_ALIGNMENT or goes_on:
+    for piece in sorted(range(len(offsets)), key=offsets.__getitem__):
+        goes_on = bool(kept) and kept[-1] == before and writers[kept[-1]] != writers[piece]
+        if offsets[piece] % _PARAMETER_ALIGNMENT == 0 or sizes[piece] >= _PARAMETER_ALIGNMENT or goes_on:
             kept.append(piece)
         before = piece
-    return kept
+    return pieces.take(kept)
