@@ -28,7 +28,7 @@ def timed(*arguments: object, **env: str) -> Cost:
     command, peak, done = [sys.executable, *map(str, arguments)], [0], threading.Event()
 
     def watch(process: psutil.Process) -> None:
-        while not done.wait(0.2):
+        while not done.wait(0.1):
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak[0] = max(peak[0], sum(member.memory_info().rss for member in family))
@@ -46,6 +46,17 @@ def timed(*arguments: object, **env: str) -> Cost:
     return Cost(seconds, peak[0] / 1e6)
 
 
+def compile_modules() -> None:
+    """As pip does when it installs. Without bytecode, each process takes seconds more to start."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", os.path.abspath("bytecode"))
+    timed(
+        "-c",
+        "import sys, s3fs, wandb, bridge.cli, mlflow; mlflow.MlflowClient(sys.argv[1]).search_experiments()",
+        database("warm"),
+    )
+
+
 def make_runs(folder: str, rows: int, runs: int = 1) -> str:
     if not os.path.exists(folder):
         timed(HERE / "make_run.py", folder, "--rows", rows, "--runs", runs)
@@ -61,6 +72,10 @@ def sync(folder: str, *where: str, **env: str) -> Cost:
     cost = timed("-m", "bridge", "sync", folder, *where, **env)
     timed("-m", "bridge", "verify", folder, *where, **env)
     return cost
+
+
+def database(name: str) -> str:
+    return f"sqlite:///{Path(name).resolve()}.db"
 
 
 def to_mlflow(uri: str) -> tuple[str, ...]:

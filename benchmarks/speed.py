@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import requests
 
 from benchmarks import make_log, make_recorded
 from benchmarks.delay import delayed
-from benchmarks.measure import Cost, baseline, make_runs, sync, timed, to_mlflow
+from benchmarks.measure import HERE, Cost, baseline, compile_modules, database, make_runs, sync, timed, to_mlflow
+from benchmarks.repeats import bucket, many_keys, metadata, sweep, tails
+from benchmarks.table import HEADER, Row
 from bridge.testing import media
 from tests import services
 from tests.events import scalar, write_events
@@ -46,45 +47,14 @@ DATA_FILES: dict[str, Callable[[int], tuple[str, str]]] = {
 }
 
 
-class Row(NamedTuple):
-    work: str
-    ours: Cost
-    against: str
-    theirs: float
-    speedup: float | None = None
-    """The target, as a least speed-up or as a greatest share of the other's time."""
-    share: float | None = None
-    megabytes: float | None = None
-
-    def __str__(self) -> str:
-        ratio = self.ours.seconds / self.theirs
-        if self.speedup:
-            result, target, met = f"{1 / ratio:.1f} times as fast", f"{self.speedup}", 1 / ratio >= self.speedup
-        elif self.share:
-            result, target, met = f"{ratio:.2f} of the time", f"{self.share:.3g}", ratio <= self.share
-        else:
-            result, target, met = f"{ratio:.1f} times the time", "", True
-        if self.megabytes:
-            target, met = (
-                f"{target}; {self.megabytes} MB".removeprefix("; "),
-                met and self.ours.megabytes <= self.megabytes,
-            )
-        ours = f"{self.ours.seconds:.1f} s, {self.ours.megabytes:.0f} MB"
-        verdict = target and ("met" if met else "**missed**")
-        cells = self.work, ours, f"{self.against}: {self.theirs:.1f} s", result, target, verdict
-        return f"| {' | '.join(cells)} |"
-
-
-def database(name: str) -> str:
-    return f"sqlite:///{Path(name).resolve()}.db"
-
-
 def points(scale: float) -> Iterator[Row]:
     rows = int(100_000 * scale)
     folder, where = make_runs("long", rows), to_mlflow(database("long"))
     first = sync(folder, *where)
     theirs = baseline("batch", folder, database("long-baseline"))
-    yield Row(f"{rows * 10:,} points into SQLite", first, "`batch`", theirs.seconds, speedup=8, megabytes=500)
+    yield Row(
+        f"{rows * 10:,} points into a new SQLite file", first, "`batch`", theirs.seconds, speedup=15, megabytes=300
+    )
 
     (file,) = Path(folder).rglob("trainer_state.json")
     state = json.loads(file.read_text())
@@ -98,12 +68,31 @@ def points(scale: float) -> Iterator[Row]:
     yield Row(f"ten times the points ({rows * 10:,})", first, "a tenth", tenth.seconds, share=12)
 
 
+def postgres(scale: float) -> Iterator[Row]:
+    """Each has a new server with MLflow's tables. What five rows take is the start-up."""
+    rows = int(100_000 * scale)
+    folder, tiny, dump = make_runs("long", rows), make_runs("tiny", 5), Path("metrics.tsv").resolve()
+    with services.postgres() as uri:
+        sync(make_runs("first", 1), *to_mlflow(uri))
+        start_up, whole = sync(tiny, *to_mlflow(uri)), sync(folder, *to_mlflow(uri))
+        timed(HERE / "bare_copy.py", "out", uri, dump)
+    with services.postgres() as uri:
+        sync("first", *to_mlflow(uri))
+        empty, theirs = (timed(HERE / "bare_copy.py", "in", uri, file).seconds for file in (os.devnull, dump))
+    ours = whole._replace(seconds=whole.seconds - start_up.seconds)
+    work = f"{rows * 10:,} points into PostgreSQL, start-up aside"
+    yield Row(work, ours, "`COPY` of those rows from a file", theirs - empty, share=2)
+
+
 def server(scale: float) -> Iterator[Row]:
     rows = int(20_000 * scale)
     folder = make_runs("served", rows)
 
-    def on_new_server(work: Callable[[str], Cost], delay: float = 0) -> Cost:
-        with services.mlflow_server(tempfile.mkdtemp(dir=os.getcwd()), workers=4) as url, delayed(url, delay) as far:
+    def on_new_server(work: Callable[[str], Cost], delay: float = 0, workers: int = 4) -> Cost:
+        with (
+            services.mlflow_server(tempfile.mkdtemp(dir=os.getcwd()), workers=workers) as url,
+            delayed(url, delay) as far,
+        ):
             # Four workers are MLflow's default. Each opens the store on its first request, which is not timed.
             with ThreadPoolExecutor(16) as pool:
                 list(pool.map(requests.get, [f"{url}/api/2.0/mlflow/experiments/get?experiment_id=0"] * 2000))
@@ -112,14 +101,12 @@ def server(scale: float) -> Iterator[Row]:
     work, ours = f"{rows * 10:,} points into `mlflow server`", on_new_server(lambda url: sync(folder, *to_mlflow(url)))
     yield Row(work, ours, "`batch`", on_new_server(lambda url: baseline("batch", folder, url)).seconds, speedup=1.5)
 
-    def per_step(url: str) -> Cost:
-        one, part = (baseline("per-step", make_runs(f"part-{n}", n), url).seconds for n in (1, 501))
-        return Cost(one + (part - one) / 500 * rows, 0)
-
-    yield Row("the same", ours, "`per-step`, scaled up from 500 rows", on_new_server(per_step).seconds, speedup=25)
+    ours = on_new_server(lambda url: sync(folder, *to_mlflow(url)), workers=1)
+    theirs = on_new_server(lambda url: baseline("batch", folder, url), workers=1)
+    yield Row("the same, with one worker", ours, "`batch`", theirs.seconds)
     ours = on_new_server(lambda url: sync(folder, *to_mlflow(url)), 0.03)
     theirs = on_new_server(lambda url: baseline("batch", folder, url), 0.03)
-    yield Row("the same, 30 ms away", ours, "`batch`", theirs.seconds, speedup=2)
+    yield Row("with four workers, 30 ms away", ours, "`batch`", theirs.seconds, speedup=2)
 
 
 def wandb(scale: float) -> Iterator[Row]:
@@ -149,7 +136,7 @@ def runs(scale: float) -> Iterator[Row]:
     number = int(1000 * scale)
     (folder, uri), first = tree_of(number), first_sync(number)
     theirs = baseline("batch", folder, database("tree-baseline"))
-    yield Row(f"{number:,} runs of 200 rows into SQLite", first, "`batch`", theirs.seconds, speedup=4)
+    yield Row(f"{number:,} runs of 200 rows into SQLite", first, "`batch`", theirs.seconds, speedup=10)
     again, opening = sync(folder, *to_mlflow(uri)), timed("-c", OPEN_DATABASE, uri)
     yield Row("those again, unchanged", again, "importing MLflow and opening the database", opening.seconds, share=2)
 
@@ -238,17 +225,18 @@ def walk(scale: float) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {
-        group.__name__: group for group in (points, server, wandb, events, console, images, runs, tree, recorded, walk)
-    }
+    first_syncs = points, postgres, server, wandb, runs, tree, recorded, images
+    repeats_and_reading = tails, bucket, many_keys, sweep, metadata, events, console, walk
+    groups = {group.__name__: group for group in (*first_syncs, *repeats_and_reading)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the inputs; the targets are for 1")
     options = parser.parse_args()
-    print("| work | runbridge | against | result | target | |\n|---|---|---|---|---|---|")
+    print(HEADER)
     with tempfile.TemporaryDirectory(prefix="runbridge-speed-") as folder:
         os.chdir(folder)
         os.environ.update(services.OFFLINE, RUNBRIDGE_CACHE_DIR=f"{folder}/cache")
+        compile_modules()
         for name in options.groups or groups:
             for row in groups[name](options.scale):
                 print(row, flush=True)

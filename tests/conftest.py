@@ -4,6 +4,7 @@ import shutil
 import uuid
 from pathlib import Path
 
+import fsspec
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -124,6 +125,18 @@ def guarded_server(_guarded_server, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", services.ADMIN[0])
     monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", services.ADMIN[1])
     return _guarded_server
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    """A real S3 server, and its log of requests."""
+    log = tmp_path / "s3.log"
+    with open(log, "a") as file, services.s3_server(file) as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        system = fsspec.filesystem("s3")
+        yield system, log
+        system.clear_instance_cache()
 
 
 @pytest.fixture

@@ -60,18 +60,6 @@ def test_the_memory_file_system(database):
     assert_reads_like_a_disk(top, database)
 
 
-@pytest.fixture
-def s3(tmp_path, monkeypatch):
-    """A real S3 server, and its log of requests."""
-    log = tmp_path / "s3.log"
-    with open(log, "a") as file, services.s3_server(file) as variables:
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        system = fsspec.filesystem("s3")
-        yield system, log
-        system.clear_instance_cache()
-
-
 def test_s3(s3, database):
     system, log = s3
     upload(system, "bucket/lab")

@@ -55,6 +55,8 @@ def test_every_way_into_a_database_leaves_the_same_rows(tmp_path, database, monk
         }
         experiment = MlflowClient(database).get_experiment_by_name(name)
         tables["runs"] = [row[:12] + row[13:] for row in tables["runs"]]  # but for the experiment's id
+        (row,) = sql(database, "SELECT * FROM experiments WHERE name = ?", name)
+        tables["experiments"] = [cell if isinstance(cell, str) and cell != name else type(cell) for cell in row]
         text = repr(tables).replace(result.run_id, "RUN").replace(experiment.artifact_location, "ARTIFACTS")
         return re.sub(r'"created":[\d.]+', "", text)
 
@@ -110,7 +112,7 @@ def test_a_database_that_does_not_fit_is_left_alone(tmp_path, database, statemen
 def test_a_revision_that_was_not_tested_is_left_to_the_client(tmp_path, database, monkeypatch):
     monkeypatch.delitem(library.TESTED_REVISIONS, schema.installed_revision())
     monkeypatch.setattr(library, "is_tested", lambda: False)
-    monkeypatch.setattr(schema, "stored_points", lambda _: pytest.fail("plain SQL"))
+    monkeypatch.setattr(schema, "stored_columns", lambda _: pytest.fail("plain SQL"))
     training = Training(tmp_path / "a", max_steps=3).train(3)
     report = bridge.sync(tmp_path, tracking_uri=database)
     assert mlflow_points(database, report[0].run_id, "loss") == training.losses

@@ -27,7 +27,7 @@ def rows_in(file: File, header_of: HeaderFinder, kind: str = "rows") -> tuple[Ro
     try:
         return fed(file, partial(_Reader, header_of), kind).finish()
     except OtherDecimalMark as found:
-        return fed(file, partial(_Reader, header_of, found.mark), f"{kind} with {found.mark}").finish()
+        return fed(file, partial(_Reader, header_of, found.mark), kind, variant=found.mark).finish()
 
 
 def header_in(text: str) -> Header | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, reduce
 
 import numpy as np
@@ -16,6 +16,7 @@ from bridge.model.points import coarse, first_step, is_curve, last_step
 from bridge.model.redaction import without_password
 from bridge.model.series import EXACT
 from bridge.model.settings import canonical, settings_of
+from bridge.parsing.files import marks_on_disk
 from bridge.reading.roots import Root
 from bridge.support.digests import digest, short
 
@@ -36,12 +37,17 @@ class DiskRun:
         self.curves = {key: series for key, series in run.metrics.items() if not series.summary}
         self.history = run.history
         self.first_step, self.last_step = first_step(self.history.values()), last_step(self.history.values())
+        self._history_digests: dict[tuple[tuple[str, int], ...], str | None] = {}
         self.reach = max(self.last_step or 0, run.checkpoint_step or 0)
 
     @cached_property
     def former(self) -> list[DiskRun]:
         """What release 1 made of this run's files, where that was something else."""
         return [DiskRun(run, self.root) for run in self.run.former]
+
+    @cached_property
+    def marks(self) -> set[object]:
+        return marks_on_disk(self.root.path)
 
     @cached_property
     def key_of(self) -> dict[str, str]:
@@ -131,8 +137,13 @@ class DiskRun:
 
     def history_digest(self, counts: Mapping[str, int]) -> str | None:
         """Of each key's first so many points; None where this run has fewer."""
+        if (asked := tuple(sorted(counts.items()))) not in self._history_digests:
+            self._history_digests[asked] = self._digest_of_first(asked)
+        return self._history_digests[asked]
+
+    def _digest_of_first(self, counts: Iterable[tuple[str, int]]) -> str | None:
         hashed = hashlib.sha256()
-        for name, number in sorted(counts.items()):
+        for name, number in counts:
             series = self.curves.get(self.key_of.get(name, ""))
             if series is None or len(series) < number:
                 return None

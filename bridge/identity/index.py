@@ -1,28 +1,56 @@
-"""Narrows a tracker's runs to those that a moved or copied folder may continue, from their states alone."""
+"""Narrows a tracker's runs to those that a moved or copied folder may continue, without comparing each pair."""
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import State
+from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Series
-from bridge.model.points import held
-from bridge.model.series import EXACT
+from bridge.model.points import Mask, held
+from bridge.model.series import EXACT, Precision
+
+_FEW_CANDIDATES = 3
+_POINTS_READ_BACK = 16
+
+Point = tuple[int, float, int, bool]
+"""Its step and value, the number of its run, and whether it is that run's first."""
+
+
+class _Points(NamedTuple):
+    """Of one key, in many runs."""
+
+    series: Series
+    owners: NDArray[np.int64]
+    are_first: Mask
+
+    @classmethod
+    def of(cls, points: list[Point], precision: Precision) -> _Points:
+        steps, values, owners, firsts = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+        return cls(Series.of("", steps, values, precision=precision), np.array(owners), np.array(firsts))
+
+    def of_runs(self, chosen: Mask) -> _Points:
+        kept = chosen[self.owners]
+        return _Points(self.series.take(kept), self.owners[kept], self.are_first[kept])
 
 
 class Index:
     """Compares one run with all the others in a few array operations, so that a backfill stays linear."""
 
-    def __init__(self, states: Mapping[str, State]) -> None:
+    def __init__(self, states: Mapping[str, State], tracker_run: Callable[[str], TrackerRun]) -> None:
+        self._tracker_run, self._lock = tracker_run, threading.Lock()
         self._ids: list[str] = []
         self._without_history: dict[str, list[str]] = defaultdict(list)
-        samples: dict[str, list[tuple[int, float, int, bool]]] = defaultdict(list)
+        samples: dict[str, list[Point]] = defaultdict(list)
         settings: dict[str, list[int]] = defaultdict(list)
-        ranges, precision = [], EXACT
+        bounds, self._precision = [], EXACT
         for run_id, state in states.items():
             if state.first_step is None or state.last_step is None:
                 self._without_history[state.facts].append(run_id)
@@ -31,35 +59,78 @@ class Index:
                 samples[name].append((step, value, len(self._ids), first))
             for known in state.settings:
                 settings[known].append(len(self._ids))
-            ranges.append((state.first_step, state.last_step))
-            precision = precision.coarser(state.precision)
+            bounds.append((state.first_step, state.last_step, state.saved_step or 0, _last_certain_step(state)))
+            self._precision = self._precision.coarser(state.precision)
             self._ids.append(run_id)
-        self._ranges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
+        self._first, self._last, self._saved, self._certain = np.array(bounds, dtype=np.float64).reshape(-1, 4).T
         self._settings = {known: np.array(owners) for known, owners in settings.items()}
-        self._samples = {}
-        for name, points in samples.items():
-            steps, values, owners, firsts = zip(*sorted(points, key=lambda point: point[0]), strict=True)
-            self._samples[name] = (
-                Series.of(name, steps, values, precision=precision),
-                np.array(owners),
-                np.array(firsts),
-            )
+        self._samples = {name: _Points.of(points, self._precision) for name, points in samples.items()}
+        """By a key's digest, like the next two."""
+        self._read: dict[str, list[Point]] = defaultdict(list)
+        self._read_back: dict[str, _Points] = {}
+        self._was_read_back = np.zeros(len(self._ids), dtype=bool)
 
     def candidates(self, disk: DiskRun) -> list[str]:
         if disk.first_step is None or disk.last_step is None:
             return self._without_history.get(disk.run.origin.facts, [])
-        shares, contradicts, has_key = (np.zeros(len(self._ids), dtype=bool) for _ in range(3))
-        for name, key in disk.sampled_key_of.items():
-            if name in self._samples and key in disk.identifying:
-                sample, owners, firsts = self._samples[name]
-                mine = disk.identifying[key]
-                same = held(sample, mine)
-                has_key[owners] = shares[owners[same]] = True
-                # Only a first point rules a run out, since a last one may have been trained over.
-                contradicts[owners[firsts & ~same & np.isin(sample.steps, mine.steps)]] = True
+        if not self._ids:
+            return []
+        keys = {name: key for name, key in disk.sampled_key_of.items() if name in self._samples}
+        keys = {name: key for name, key in keys.items() if key in disk.identifying}
+        shares, has_key = np.zeros((2, len(self._ids)), dtype=bool)
+        possible = np.ones(len(self._ids), dtype=bool)
+        for name, key in keys.items():
+            points = self._samples[name].of_runs(possible)
+            same = held(points.series, disk.identifying[key])
+            has_key[points.owners] = shares[points.owners[same]] = True
+            # Only a first point rules a run out, since a last one may have been trained over.
+            differs = ~same & np.isin(points.series.steps, disk.identifying[key].steps)
+            possible[points.owners[points.are_first & differs]] = False
         # Rotated checkpoints can leave a history that has neither end of the sample.
         alike = np.zeros(len(self._ids), dtype=bool)
         for known in (disk.settings_digest, disk.run.origin.settings):  # as today, or as release 1 stored it
             alike[self._settings.get(known, [])] = True
-        alike &= has_key & (self._ranges[:, 0] <= disk.last_step) & (self._ranges[:, 1] >= disk.first_step)
-        return [self._ids[index] for index in np.flatnonzero((shares | alike) & ~contradicts)]
+        possible &= shares | (alike & has_key & (self._first <= disk.last_step) & (self._last >= disk.first_step))
+        if possible.sum() > _FEW_CANDIDATES:
+            self._look_closer(possible, disk, keys)
+        return [self._ids[index] for index in np.flatnonzero(possible)]
+
+    def _contradicted(self, points: _Points, disk: DiskRun, key: str) -> NDArray[np.int64]:
+        """The runs with another value at a step that no resume can have trained over."""
+        series, owners, saved, mine = points.series, points.owners, disk.run.saved_step, disk.identifying[key]
+        differs: Mask = np.isin(series.steps, mine.steps) & (series.steps <= self._certain[owners])
+        if saved is not None:  # the folder may be a copy from before a resume
+            differs &= (series.steps <= saved) | (self._saved[owners] <= saved)
+        for known in (mine, disk.run.abandoned.get(key), disk.run.misread.get(key)):
+            differs &= ~held(series, known)
+        return owners[differs]
+
+    def _look_closer(self, possible: Mask, disk: DiskRun, keys: dict[str, str]) -> None:
+        """Trials with one seed begin alike, and may end anywhere. Each is read back once, and not for each folder."""
+        with self._lock:
+            if (unread := np.flatnonzero(possible & ~self._was_read_back)).size:
+                self._read_more(unread.tolist(), disk, keys)
+            read_back = dict(self._read_back)
+        for name in keys.keys() & read_back.keys():
+            possible[self._contradicted(read_back[name].of_runs(possible), disk, keys[name])] = False
+
+    def _read_more(self, runs: list[int], disk: DiskRun, keys: dict[str, str]) -> None:
+        names = set()
+        for number in runs:
+            tracker = self._tracker_run(self._ids[number])
+            name = next(name for name, *_ in tracker.state.sample if name in keys)
+            for series in tracker.points(disk, [keys[name]]).values():
+                # Where a step has two values, either may be the folder's.
+                steps, at, counts = np.unique(series.steps, return_index=True, return_counts=True)
+                spread = np.unique(np.geomspace(1, len(steps), _POINTS_READ_BACK).astype(int)) - 1
+                chosen = at[spread[counts[spread] == 1]]
+                self._read[name] += [(int(series.steps[i]), float(series.values[i]), number, False) for i in chosen]
+            names.add(name)
+            self._was_read_back[number] = True
+        self._read_back |= {name: _Points.of(self._read[name], self._precision) for name in names if self._read[name]}
+
+
+def _last_certain_step(state: State) -> float:
+    """Up to here, the run's points are neither cut short nor unsaved."""
+    saved = np.inf if state.status == "finished" or state.saved_step is None else state.saved_step
+    return min(saved, np.inf if state.open_step is None else state.open_step - 1)

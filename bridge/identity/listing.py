@@ -142,7 +142,7 @@ class Listing:
         """The runs that were sent from this very folder by another path."""
         with self._lock:
             marked = self._by_mark
-        return {run_id for mark in marks_on_disk(disk.root.path) for run_id in marked.get(mark, ())}
+        return {run_id for mark in disk.marks for run_id in marked.get(mark, ())}
 
     @cached_property
     def _states(self) -> dict[str, State]:
@@ -154,7 +154,7 @@ class Listing:
 
     @cached_property
     def _index(self) -> Index:
-        return Index(self._states)
+        return Index(self._states, self.listed)
 
     @cached_property
     def _by_mark(self) -> dict[object, list[str]]:

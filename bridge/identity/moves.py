@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from bridge.identity.matching import Match, Merit, match, merit_of, one_to_one
 from bridge.identity.state import PATH_TAG, former_paths, location_of
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model.redaction import MASK, redacted_path
-from bridge.parsing.files import is_url, marks_on_disk
+from bridge.parsing.files import is_url
 from bridge.reading.assembly import read_root
 from bridge.reading.discovery import discover
 from bridge.reading.roots import Root
@@ -25,16 +26,18 @@ from bridge.reading.walk import resolved
 
 Offer = tuple[Merit, tuple[str, int], str]
 """Its merit, a location with the number of a run there, and the id of a run on the tracker."""
+_MANY_CANDIDATES = 3
 
 
 class _Holder(NamedTuple):
-    root: Root
     first_step: int
     reach: int
+    marks: set[object]
+    inner_paths: set[str]
 
     @classmethod
     def of(cls, disk: DiskRun) -> _Holder:
-        return cls(disk.root, disk.first_step or 0, disk.reach)
+        return cls(disk.first_step or 0, disk.reach, disk.marks, disk.root.inner_paths)
 
 
 class Folders:
@@ -45,6 +48,7 @@ class Folders:
         self._recorded = {redacted_path(resolved(run.path)) for root in roots for run in root.recorded}
         self._buckets = {_bucket(root.path) for root in roots}
         self._holders: dict[str, list[_Holder]] = {}
+        self._lock = threading.Lock()
 
     def __contains__(self, location: object) -> bool:
         return location in self._roots
@@ -56,10 +60,11 @@ class Folders:
     def holder_of(self, tracker: TrackerRun) -> list[_Holder]:
         """The runs in that folder that still hold it, if the folder can be seen."""
         key = f"{tracker.sink.address} {tracker.listed.collection} {tracker.id}"
-        if key not in self._holders:
-            root = self._root_of(tracker)
-            runs = [DiskRun(run, root) for run in read_root(root).runs] if root else []
-            self._holders[key] = [_Holder.of(disk) for disk in runs if match(disk, tracker) >= Match.AGREES]
+        with self._lock:
+            if key not in self._holders:
+                root = self._root_of(tracker)
+                runs = [DiskRun(run, root) for run in read_root(root).runs] if root else []
+                self._holders[key] = [_Holder.of(disk) for disk in runs if match(disk, tracker) >= Match.AGREES]
         return self._holders[key]
 
     def _root_of(self, tracker: TrackerRun) -> Root | None:
@@ -83,7 +88,10 @@ def _bucket(path: str) -> str | None:
 
 def offers(disks: Sequence[DiskRun], candidates: Iterable[str], listing: Listing, folders: Folders) -> Iterator[Offer]:
     """The ways in which one folder's runs could continue runs that have left their own."""
-    for tracker in map(listing.listed, sorted(candidates)):
+    trackers = list(map(listing.listed, sorted(candidates)))
+    if len(trackers) > _MANY_CANDIDATES:  # a look into each one's folder then serves the other folders too
+        trackers = [tracker for tracker in trackers if not all(_stays(tracker, disk, folders) for disk in disks)]
+    for tracker in trackers:
         paths = [str(tracker.listed.tags.get(PATH_TAG, "")), *former_paths(tracker.listed)]
         for number, disk in enumerate(disks):
             merit = merit_of(disk, tracker, is_here=False)
@@ -95,7 +103,7 @@ def offers(disks: Sequence[DiskRun], candidates: Iterable[str], listing: Listing
 def _stays(tracker: TrackerRun, disk: DiskRun, folders: Folders) -> bool:
     """Two folders that both hold a history are two trainings, unless they are one folder or parts of one run."""
     return folders.has_recorded(tracker) or any(
-        not marks_on_disk(holder.root.path) & marks_on_disk(disk.root.path) and not _is_part(disk, holder, tracker)
+        holder.marks.isdisjoint(disk.marks) and not _is_part(disk, holder, tracker)
         for holder in folders.holder_of(tracker)
     )
 
@@ -103,7 +111,7 @@ def _stays(tracker: TrackerRun, disk: DiskRun, folders: Folders) -> bool:
 def _is_part(disk: DiskRun, holder: _Holder, tracker: TrackerRun) -> bool:
     """PATH may name just one of a run's files, or just the folder that a resume wrote."""
     later = holder.first_step < (disk.first_step or 0) and holder.reach < disk.reach <= tracker.state.reach
-    return later or disk.root.path in holder.root.inner_paths
+    return later or disk.root.path in holder.inner_paths
 
 
 class Moves:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from bridge.errors import SinkError, TerminalError
 from bridge.identity import recorded, rules
@@ -143,6 +144,8 @@ class _Folder:
             self.own += self.fetch(listing.under_other_mounts(disks[0]))
             moved_here = self.fetch(set(moves.into.get(self.location, ())))
             self.pairs = self.paired(self.own + self.parts + moved_here)
+        taken = set(self.pairs.values())
+        self.spare = [run for run in self.own + self.parts if run not in taken]
 
     def fetch(self, ids: set[str]) -> list[TrackerRun]:
         """As they are now, but for those that are at hand already."""
@@ -154,18 +157,23 @@ class _Folder:
         for by_digest in (True, False):
             pairs |= one_to_one(
                 (merit, disk, tracker)
-                for disk in self.disks
-                for tracker in trackers
-                if disk not in pairs and tracker not in pairs.values()
+                for disk, tracker in self.open_pairs(pairs, trackers)
                 if not by_digest or (not tracker.deleted and rules.holds_all_that_was_sent(disk, tracker))
                 if (merit := self.merit(disk, tracker)) and not self.has_given_way(disk, tracker, trackers)
             )
         return pairs | one_to_one(
             (merit, disk, tracker)
-            for disk in self.disks
-            for tracker in trackers
-            if disk not in pairs and tracker not in pairs.values() and tracker.id not in self.moved
+            for disk, tracker in self.open_pairs(pairs, trackers)
+            if tracker.id not in self.moved
             if (merit := self.merit_as_released(disk, tracker)) and not self.has_given_way(disk, tracker, trackers)
+        )
+
+    def open_pairs(
+        self, pairs: dict[DiskRun, TrackerRun], trackers: list[TrackerRun]
+    ) -> Iterable[tuple[DiskRun, TrackerRun]]:
+        taken = set(pairs.values())
+        return product(
+            (disk for disk in self.disks if disk not in pairs), (run for run in trackers if run not in taken)
         )
 
     def has_given_way(self, disk: DiskRun, tracker: TrackerRun, trackers: list[TrackerRun]) -> bool:
@@ -225,33 +233,31 @@ class _Folder:
 
     def other_halves(self, disk: DiskRun) -> list[TrackerRun]:
         """What was sent of the same training before its records were seen to be one."""
-        spare = [run for run in self.own + self.parts if run not in self.pairs.values()]
-        halves = [*self.by_id[disk][1:], *(run for run in spare if self.merit(disk, run))]
+        halves = [*self.by_id[disk][1:], *(run for run in self.spare if self.merit(disk, run))]
         return [run for run in dict.fromkeys(halves) if rules.can_be_superseded(run)]
 
     def superseded_by(self, disk: DiskRun, created: float) -> list[TrackerRun]:
         """An earlier training gives way even where its stale checkpoints remain, and so do this one's other parts."""
         position = self.disks.index(disk)
-        staying = [
+        staying = {
             run
             for number, one in enumerate(self.disks)
             if (run := self.pairs.get(one)) and (number >= position or not rules.was_overwritten(one, run))
-        ]
+        }
         overwritten = [
             run
             for run in self.own
             if run not in staying and rules.was_sent_from_this_machine(run) and rules.was_created_before(created, run)
             if not run.state.recorded  # its tracker's record outlasts the folder
         ]
-        spare = [run for run in self.own + self.parts if run not in self.pairs.values()]
-        pieces = spare if self.pairs.get(disk) in self.parts else self.parts
-        parts = [run for run in spare if (run in pieces and match(disk, run)) or self.was_split_off(disk, run)]
+        pieces = self.spare if self.pairs.get(disk) in self.parts else self.parts
+        parts = [run for run in self.spare if (run in pieces and match(disk, run)) or self.was_split_off(disk, run)]
         return [run for run in dict.fromkeys(overwritten + parts) if rules.can_be_superseded(run)]
 
     def was_split_off(self, disk: DiskRun, tracker: TrackerRun) -> bool:
         return (len(disk.former) > 1 or tracker in self.parts) and bool(self.merit_as_released(disk, tracker))
 
     def twins_of(self, disk: DiskRun) -> list[TrackerRun]:
-        spare = (run for run in self.own if run not in self.pairs.values() and rules.can_be_superseded(run))
+        spare = (run for run in self.spare if run in self.own and rules.can_be_superseded(run))
         alike = (run for run in spare if rules.holds_all_that_was_sent(disk, run))
         return [run for run in alike if match(disk, run) and not rules.a_setting_differs(disk, run)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any, Protocol, TypeVar
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from google_crc32c import value as crc32c
 
@@ -30,14 +30,23 @@ P = TypeVar("P", bound=Parser)
 T = TypeVar("T")
 
 
-def fed(file: File, begin: Callable[[], P], kind: str) -> P:
-    """A parser that has had all of the file, as far as the walk saw it. `kind` tells a file's parsers apart."""
-    cache, name, end = file.parsed_cache, f"{kind} {file.path}", file.size // BLOCK_BYTES * BLOCK_BYTES
+def fed(file: File, begin: Callable[[], P], kind: str, variant: str = "") -> P:
+    """A parser that has had all of the file, as far as the walk saw it.
+
+    `kind` names the parser. The cache keeps one for each file and `variant`.
+    """
+    end = file.size // BLOCK_BYTES * BLOCK_BYTES
     with file.open() as stream:
-        parser = _up_to(end, file, stream, begin, name) if cache and end else begin()
+        parser = _up_to(end, file, stream, begin, kind, file.path + variant) if file.parsed_cache and end else begin()
         for block in blocks_of(stream, file.size):
             parser.feed(block)
     return parser
+
+
+def bytes_to_parse(file: File) -> int:
+    """If it has only grown."""
+    cursor = file.parsed_cache.cursor(file.path) if file.parsed_cache and file.size >= BLOCK_BYTES else 0
+    return file.size - cursor if cursor <= file.size else file.size
 
 
 def blocks_of(stream: IO[bytes], end: int, at_once: int = _BLOCKS_AT_ONCE) -> Iterator[bytes]:
@@ -49,7 +58,15 @@ def blocks_of(stream: IO[bytes], end: int, at_once: int = _BLOCKS_AT_ONCE) -> It
             return
 
 
-def _up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], name: str) -> P:
+class _Kept(NamedTuple):
+    parser: Any
+    kind: str
+    stamp: str
+    size: int
+
+
+def _up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], kind: str, name: str) -> P:
+    """Leaves the stream at `end`."""
     cache, is_remote = file.parsed_cache, is_url(file.path)
     assert cache
     content, kept = _Sampled(stream) if is_remote else _Checksummed(stream), None
@@ -57,15 +74,16 @@ def _up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], name
         content.pass_over(cursor)
         kept = cache.load(name, content.key(cursor))
     # Samples may miss an edit. But a file that was written to, and has not grown, was edited.
-    if kept is None or (is_remote and kept[1] != file.stamp and kept[2] >= file.size):
-        content, cursor, kept = type(content)(stream), 0, (begin(), "", 0)
-    parser: P = kept[0]
+    was_written = is_remote and kept is not None and kept.stamp != file.stamp
+    if kept is None or kept.kind != kind or (was_written and kept.size >= file.size):
+        content, cursor = type(content)(stream), 0
+    parser: P = kept.parser if kept and cursor else begin()
     stream.seek(cursor)
     for block in blocks_of(stream, end):
         content.add(block)
         parser.feed(block)
-    if stream.tell() == end and (cursor < end or (is_remote and kept[1] != file.stamp)):
-        cache.save(name, content.key(end), (parser, file.stamp, file.size), end)
+    if stream.tell() == end and (cursor < end or was_written):
+        cache.save(name, content.key(end), _Kept(parser, kind, file.stamp, file.size), end)
         stream.seek(end)
     return parser
 

@@ -15,6 +15,7 @@ from bridge.adapters import Role
 from bridge.errors import Stopped, UsageError
 from bridge.model.redaction import redacted_text
 from bridge.parsing.files import is_url
+from bridge.parsing.resuming import bytes_to_parse
 from bridge.reading.assembly import Reading, failed_reading, read_root
 from bridge.reading.roots import Root
 from bridge.support.child import Child, ChildError
@@ -76,13 +77,12 @@ class Reader:
         pool.shutdown()
 
     def _read(self, root: Root) -> Reading:
-        self._bytes += sum(entry.file.size for entry in root.entries if entry.claim.role in _READ_WHOLE)
-        self._bytes += sum(run.size for run in root.recorded)
+        self._bytes += sum(bytes_to_parse(entry.file) for entry in root.entries if entry.claim.role in _READ_WHOLE)
+        self._bytes += sum(run.bytes_to_parse for run in root.recorded)
         # Remote reading mostly waits, and its credentials may live in this process.
-        # A lone console log needs little memory but for its points, and a helper would hold those twice more.
-        is_a_lone_log = self._roots == 1 and not (root.histories or root.recorded)
+        # A lone root has nothing to be parsed beside, and a helper would hold its points twice more.
         # A database's run has no size, and a helper might need its own copy of the database.
-        is_for_here = is_a_lone_log or not all(run.size for run in root.recorded)
+        is_for_here = self._roots == 1 or not all(run.size for run in root.recorded)
         if self.jobs == 1 or is_for_here or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
             return read_root(root)
         child = self._idle.get()

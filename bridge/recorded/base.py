@@ -62,6 +62,10 @@ class Listed(ABC):
     def copy_of(self) -> Copied | None:
         return None
 
+    @property
+    def bytes_to_parse(self) -> int:
+        return self.size
+
     @abstractmethod
     def load(self, most_rows: int | None = None) -> list[Loaded]:
         """One run, unless its id was used in several projects. With `most_rows`, just that much of its history.

@@ -201,8 +201,11 @@ class Sink(Protocol):
         """Optional: recent runs of other collections that have these params, to warn of a second copy."""
         return []
 
-    def writing_one_run(self) -> AbstractContextManager[None]:
-        """Optional: surrounds a sync's writes to one run. The tracker need hold them only once it is left."""
+    def writing_one_run(self, more_may_follow: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Optional: surrounds a sync's writes to one run. The tracker need hold them only once it is left.
+
+        While it is being left, another thread may call the sink. `more_may_follow` says whether one is about to.
+        """
         return nullcontext()
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:

@@ -54,6 +54,8 @@ class Connection:
         self._in_use: dict[str, None] = {}
         self._groups: dict[str, Groups] = {}
         self._setup, self._writer = threading.RLock(), threading.Lock()
+        self._yet_to_write: set[int] = set()
+        """The threads that have their turn, or wait for it."""
         self._cleanup = contextlib.ExitStack()
 
     def message(self, error: Exception) -> str:
@@ -137,7 +139,7 @@ class Connection:
         """Keeps this machine's other syncs, and this one's other threads, away from a folder."""
         with contextlib.ExitStack() as held:
             if self.sink.limits.lock_file:
-                held.enter_context(self._writer)
+                held.enter_context(self._turn())
             elif self.writes:
                 # Not by address: one server has several, and a stripe shared by chance only means a wait.
                 names = [*(["moves"] if moving else []), str(int(digest(disk.location), 16) % _LOCK_STRIPES)]
@@ -146,6 +148,26 @@ class Connection:
                 for name in names:
                     held.enter_context(locked(machine_lock_file(f"{self.sink.name}-{name}"), self.check_stop))
             yield
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._yet_to_write.add(threading.get_ident())
+        try:
+            with self._writer:
+                yield
+        finally:
+            self._yet_to_write.discard(threading.get_ident())
+
+    @contextlib.contextmanager
+    def writing_one_run(self) -> Iterator[None]:
+        """Within `guard`. Before a database commits, the next folder has its turn, and can share that commit."""
+        surrounding = getattr(self.sink, "writing_one_run", lambda _: contextlib.nullcontext())
+        with contextlib.ExitStack() as afterwards, surrounding(lambda: bool(self._yet_to_write)):
+            yield
+            if self.sink.limits.lock_file:
+                self._yet_to_write.discard(threading.get_ident())
+                self._writer.release()
+                afterwards.callback(self._writer.acquire)
 
     def attempt(self, work: Callable[[], T], progress: Callable[[], object] = lambda: None) -> T:
         """Retries one folder's work. Where the fault turns out to be the tracker's, no other folder waits for it."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -179,7 +178,7 @@ class FolderSync:
             search_has_moved = plan.group.folder and tracker.stored_state and is_recorded(tracker.state.group)
             update.group = groups.reference(plan.group, update, run.group if search_has_moved else None)
         listing.outdate(disk.location)
-        with getattr(sink, "writing_one_run", contextlib.nullcontext)():
+        with self.connection.writing_one_run():
             if not tracker.id:
                 known = listing.ids_at(disk.location) | {str(other.run_id) for other in self.begun.values()}
                 free = (one for one in disk.possible_keys() if one not in known and one not in listing.by_id)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bridge.errors import FormatError
 from bridge.model import Ignored
 from bridge.parsing.files import File, Folder
+from bridge.parsing.resuming import bytes_to_parse
 from bridge.recorded.base import Contents, Files, Listed, Loaded, below, stamp_of
 from bridge.recorded.wandb import side_files
 from bridge.recorded.wandb.framing import HEADER
@@ -64,6 +65,10 @@ class _StartFiles(NamedTuple):
 @dataclass(eq=False)
 class _ListedRun(Listed):
     starts: list[_StartFiles]
+
+    @property
+    def bytes_to_parse(self) -> int:
+        return self.size - sum(start.log.size - bytes_to_parse(start.log) for start in self.starts if start.log)
 
     def load(self, most_rows: int | None = None) -> list[Loaded]:
         starts = _each_once([start.read(self.id, most_rows) for start in self.starts])

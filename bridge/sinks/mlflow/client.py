@@ -139,7 +139,11 @@ class ClientStore:
         """False for a database that the first run will create."""
         return True
 
-    def writing_one_run(self) -> contextlib.AbstractContextManager[None]:
+    def create_database(self) -> None:
+        """Where it does not exist. Another store is opened on it afterwards."""
+        raise NotImplementedError
+
+    def writing_one_run(self, more_may_follow: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def close(self) -> None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import sqlalchemy as sql
 
 from bridge.errors import TerminalError
 from bridge.model import Series
+from bridge.model.points import count
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.client import ClientStore, Experiment, Progress, points_of, remote_run
@@ -28,6 +29,14 @@ _METRICS = _table("metrics", "key", "value", "timestamp", "step", "is_nan", "run
 _TAGS = _table("tags", "key", "value", "run_uuid")
 _PARAMS = _table("params", "key", "value", "run_uuid")
 _RUNS = _table("runs", "run_uuid", "name", "experiment_id", "status", "lifecycle_stage", "artifact_uri")
+_UNNEST = sql.text("""
+    INSERT INTO metrics (key, run_uuid, value, timestamp, step, is_nan)
+    SELECT (CAST(:keys AS text[]))[owner], :run_id, value, time, step, nan
+    FROM unnest(
+        CAST(:owners AS int[]), CAST(:values AS float8[]), CAST(:times AS bigint[]), CAST(:steps AS bigint[]),
+        CAST(:nans AS bool[])
+    ) AS points (owner, value, time, step, nan)
+""")
 
 
 @contextlib.contextmanager
@@ -56,12 +65,16 @@ class DatabaseStore(ClientStore):
 
     @_database_errors()
     def exists(self) -> bool:
-        path = sqlite_path(self.uri)
-        if not self._exists and (not path or os.path.exists(path)):  # connecting would create the file
+        if not self._exists:
             with schema.creation_lock(self.uri), self._engine.connect() as db:
-                tables = sql.inspect(db).get_table_names()
-                self._exists = schema.is_current(tables, lambda query: db.execute(sql.text(query)).first(), bool(path))
+                tables, is_a_file = sql.inspect(db).get_table_names(), bool(sqlite_path(self.uri))
+                self._exists = schema.is_current(tables, lambda query: db.execute(sql.text(query)).first(), is_a_file)
         return self._exists
+
+    @_database_errors()
+    def create_database(self) -> None:
+        with schema.creation_lock(self.uri):
+            schema.store_class()(self.uri, schema.artifact_root(self.uri).as_uri())
 
     @cached_property
     def _known_layout(self) -> bool:
@@ -134,22 +147,29 @@ class DatabaseStore(ClientStore):
             super().log(run_id, history, params, tags, progress)
             return
         self.log_pairs(run_id, params, tags)
+        insert = _insert_as_arrays if self._engine.dialect.name == "postgresql" else _insert_as_rows
         for parts in schema.transactions([series.take(slice(-1)) for series in history]):
-            rows = [
-                {
-                    "key": part.key,
-                    "value": value,
-                    "timestamp": ms,
-                    "step": step,
-                    "is_nan": bool(nan),
-                    "run_uuid": run_id,
-                }
-                for part in parts
-                for value, ms, step, nan in schema.stored_points(part)
-            ]
             with self._engine.begin() as db:
-                db.execute(_METRICS.insert(), rows)
-            progress(len(rows))
+                insert(db, run_id, parts)
+            progress(count(parts))
         # Each key's latest point goes last and through the client, which then keeps `latest_metrics` right.
         self.log_points(run_id, list(points_of(series.take(slice(-1, None)) for series in history)))
         progress(len(history))
+
+
+def _insert_as_rows(db: sql.engine.Connection, run_id: str, history: list[Series]) -> None:
+    rows = [
+        {"key": series.key, "value": value, "timestamp": ms, "step": step, "is_nan": bool(nan), "run_uuid": run_id}
+        for series in history
+        for value, ms, step, nan in zip(*schema.stored_columns(series), strict=True)
+    ]
+    db.execute(_METRICS.insert(), rows)
+
+
+def _insert_as_arrays(db: sql.engine.Connection, run_id: str, history: list[Series]) -> None:
+    """Nearly as quick as COPY, for which each driver has another call."""
+    columns = [([number] * len(series), *schema.stored_columns(series)) for number, series in enumerate(history, 1)]
+    arrays = (",".join(map(repr, chain.from_iterable(parts))) for parts in zip(*columns, strict=True))
+    names = "owners", "values", "times", "steps", "nans"
+    literals = {name: f"{{{cells}}}" for name, cells in zip(names, arrays, strict=True)}
+    db.execute(_UNNEST, {"run_id": run_id, "keys": [series.key for series in history], **literals})

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -105,14 +104,14 @@ def creation_lock(uri: str) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if sqlite_path(uri) else locked(machine_lock_file(f"create-{digest(uri)}"))
 
 
-def _artifact_root(uri: str) -> Path:
+def artifact_root(uri: str) -> Path:
     """MLflow's default lies under the current directory, which under cron is anywhere."""
     path = sqlite_path(uri)
     return (Path(path).parent if path else Path(platformdirs.user_data_dir("runbridge"))) / "mlartifacts"
 
 
 def new_artifact_location(uri: str) -> str:
-    return (_artifact_root(uri) / uuid.uuid4().hex[:8]).as_uri()
+    return (artifact_root(uri) / uuid.uuid4().hex[:8]).as_uri()
 
 
 def store_class() -> Any:
@@ -122,26 +121,6 @@ def store_class() -> Any:
 
     library.quieten()
     return SqlAlchemyStore
-
-
-def create(uri: str) -> None:
-    path, artifacts = sqlite_path(uri), _artifact_root(uri).as_uri()
-    if path is None:
-        with creation_lock(uri):
-            store_class()(uri, artifacts)
-        return
-    # The migrations survive neither a kill nor a second process, so the file gets its name only once it is whole.
-    draft = Path(f"{path}.draft")
-    for leftover in (draft, Path(f"{draft}-journal")):
-        leftover.unlink(missing_ok=True)
-    store_class()(f"sqlite:///{draft}", artifacts).engine.dispose()
-    try:
-        os.link(draft, path)
-    except OSError:
-        # No hard links here, or an empty file has the name. A database that someone else just made stays.
-        if not os.path.exists(path) or not os.path.getsize(path):
-            os.replace(draft, path)
-    draft.unlink(missing_ok=True)
 
 
 def transactions(history: list[Series]) -> list[list[Series]]:
@@ -159,8 +138,8 @@ def transactions(history: list[Series]) -> list[list[Series]]:
     return groups
 
 
-def stored_points(series: Series) -> Iterator[tuple[float, int, int, int]]:
-    """Value, time, step and NaN flag as MLflow stores them: NaN as 0, and an infinity as the largest float."""
+def stored_columns(series: Series) -> tuple[list[float], list[int], list[int], list[int]]:
+    """Values, times, steps and NaN flags as MLflow stores them: NaN as 0, and an infinity as the largest float."""
     nan = np.isnan(series.values)
     values = np.where(nan, 0.0, comparable(series.values)).tolist()
-    return zip(values, milliseconds(series), series.steps.tolist(), nan.astype(int).tolist(), strict=True)
+    return values, milliseconds(series), series.steps.tolist(), nan.astype(int).tolist()

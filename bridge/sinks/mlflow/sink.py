@@ -20,6 +20,7 @@ from bridge.sinks.mlflow.artifacts import local_folder
 from bridge.sinks.mlflow.client import DESCRIPTION_TAG, PARENT_TAG, ClientStore, Experiment
 from bridge.sinks.mlflow.failures import ForbiddenError, InternalError, RefusedError, translated
 from bridge.sinks.mlflow.lessons import Keys, lesson
+from bridge.sinks.mlflow.new_sqlite import NewSqliteStore
 from bridge.sinks.mlflow.services import DATABRICKS, Service, service_at
 from bridge.sinks.mlflow.sqlite import SqliteStore
 from bridge.sinks.mlflow.uris import is_database, is_server, mistake_in, sqlite_path, tracking_uri
@@ -168,8 +169,8 @@ class MlflowSink(Sink):
     def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
         return attached.lacking(self._store, run, attachments, thorough)
 
-    def writing_one_run(self) -> contextlib.AbstractContextManager[None]:
-        return self._store.writing_one_run()
+    def writing_one_run(self, more_may_follow: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
+        return self._store.writing_one_run(more_may_follow)
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         tags = new.tags | {"mlflow.source.name": cut(new.source, 1000), "mlflow.source.type": "LOCAL"}
@@ -185,9 +186,8 @@ class MlflowSink(Sink):
 
     def _new_experiment(self, name: str) -> Experiment:
         if not self._store.exists():
+            self._store.create_database()
             self._store.close()
-            with translated():
-                schema.create(self._uri)
             self._news.append(f"Made a new MLflow database: {sqlite_path(self._uri) or self.address}")
             self._connect()
         try:
@@ -249,7 +249,9 @@ class MlflowSink(Sink):
 
 def _store_for(uri: str) -> ClientStore:
     """The quickest way that is safe. The imports wait, since each takes a second or more."""
-    if (path := sqlite_path(uri)) and (store := SqliteStore.where_possible(uri, path)):
+    if (path := sqlite_path(uri)) and not (os.path.exists(path) and os.path.getsize(path)):
+        return NewSqliteStore(uri, path)
+    if path and (store := SqliteStore.where_possible(uri, path)):
         return store
     if is_database(uri):
         from bridge.sinks.mlflow.database import DatabaseStore

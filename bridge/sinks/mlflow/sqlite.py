@@ -10,10 +10,10 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
-import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
 from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.client import PAGE_RUNS, ClientStore, Experiment, Progress, remote_run, slimmed
 from bridge.sinks.mlflow.failures import translated
+from bridge.sinks.mlflow.transactions import Transactions
 
 T = TypeVar("T")
 
@@ -45,13 +46,19 @@ _KEEP_LATEST = """
     WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)
 """
 _NAME_TAG = "mlflow.runName"
-_STATEMENT_POINTS = 50
+_STATEMENT_POINTS = (200, 50, 10, 1)
+"""Many rows in a statement are quicker than one. An older SQLite takes 999 values at most."""
+_EXPERIMENT_COLUMNS = frozenset(
+    {"experiment_id", "name", "artifact_location", "lifecycle_stage", "creation_time", "last_update_time"}
+)
+_EXPERIMENT_CHARS = 256
 
 
-@lru_cache(maxsize=2)
+@cache
 def _insert_points(number: int) -> str:
     rows = (f"(?1, ?2, ?{n}, ?{n + 1}, ?{n + 2}, ?{n + 3})" for n in range(3, 4 * number + 3, 4))
-    return f"INSERT INTO metrics (key, run_uuid, value, timestamp, step, is_nan) VALUES {', '.join(rows)}"
+    # OR FAIL spares SQLite a journal for the statement. A failure rolls the whole transaction back anyway.
+    return f"INSERT OR FAIL INTO metrics (key, run_uuid, value, timestamp, step, is_nan) VALUES {', '.join(rows)}"
 
 
 class SqliteStore(ClientStore):
@@ -80,51 +87,23 @@ class SqliteStore(ClientStore):
 
     def __init__(self, uri: str, path: str) -> None:
         super().__init__(uri)
-        self._lock, self._is_gathering = threading.RLock(), False
-        with _sqlite_errors():
-            self._db = sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)
+        self._transactions = Transactions(path)
+        self._session, self._commit = self._transactions.reading, self._transactions.commit
 
     def close(self) -> None:
         super().close()
-        with self._lock:
-            self._db.close()
-
-    @contextlib.contextmanager
-    def _session(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, _sqlite_errors():
-            yield self._db
+        self._transactions.close()
 
     @contextlib.contextmanager
     def _transaction(self, run_id: str | None = None) -> Iterator[sqlite3.Connection]:
-        with self._session() as db:
-            if not db.in_transaction:
-                db.execute("PRAGMA cache_size = -32768")
-                db.execute("BEGIN IMMEDIATE")
-            try:
-                stage = db.execute("SELECT lifecycle_stage FROM runs WHERE run_uuid = ?", [run_id]).fetchone()
-                if run_id and stage != ("active",):
-                    raise TerminalError(f"the run {run_id} is deleted")
-                yield db
-            except BaseException:
-                db.rollback()
-                raise
-            if not self._is_gathering:
-                self._commit()
+        with self._transactions.writing() as db:
+            stage = db.execute("SELECT lifecycle_stage FROM runs WHERE run_uuid = ?", [run_id]).fetchone()
+            if run_id and stage != ("active",):
+                raise TerminalError(f"the run {run_id} is deleted")
+            yield db
 
-    def _commit(self) -> None:
-        with self._session() as db, db:
-            pass
-
-    @contextlib.contextmanager
-    def writing_one_run(self) -> Iterator[None]:
-        """A commit costs more than a small run's rows. A failure takes back the writes since the last one."""
-        with self._lock:
-            self._is_gathering = True
-            try:
-                yield
-            finally:
-                self._is_gathering = False
-                self._commit()
+    def writing_one_run(self, more_may_follow: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
+        return self._transactions.gathering(more_may_follow)
 
     def _ask(self, method: Callable[..., T], *args: Any, **options: Any) -> T:
         self._commit()  # the client has a connection of its own
@@ -135,7 +114,7 @@ class SqliteStore(ClientStore):
         super().upload(run, files)
 
     def _columns(self, table: str) -> set[str]:
-        return {name for (name,) in self._db.execute("SELECT name FROM pragma_table_info(?)", [table])}
+        return {one["name"] for one in self._records("SELECT name FROM pragma_table_info(?)", [table])}
 
     def _records(self, query: str, values: Sequence[Any]) -> list[dict[str, Any]]:
         with self._session() as db:
@@ -156,8 +135,18 @@ class SqliteStore(ClientStore):
 
     @translated()
     def create_experiment(self, name: str) -> None:
+        folder, now = schema.new_artifact_location(self.uri), round(time.time() * 1000)
+        is_plain = self._columns("experiments") - {"workspace"} == _EXPERIMENT_COLUMNS
+        if is_plain and len(name) <= _EXPERIMENT_CHARS:
+            with self._transaction() as db:
+                db.execute(
+                    "INSERT INTO experiments (name, artifact_location, creation_time, last_update_time, "
+                    "lifecycle_stage) VALUES (?, ?, ?, ?, 'active')",
+                    [name, folder, now, now],
+                )
         self._commit()
-        self.client.create_experiment(name, schema.new_artifact_location(self.uri))
+        if not self.experiment(name):
+            self.client.create_experiment(name, folder)
 
     def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
         chosen, values = "experiment_id = ?", [experiment_id]
@@ -255,14 +244,6 @@ class SqliteStore(ClientStore):
             _put_tags(db, run_id, {_NAME_TAG: name} if name else {})
 
 
-@contextlib.contextmanager
-def _sqlite_errors() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise schema.database_error(error) from None
-
-
 def _put_tags(db: sqlite3.Connection, run_id: str, tags: Mapping[str, str]) -> None:
     rows = [(key, value, run_id) for key, value in tags.items()]
     db.executemany("INSERT OR REPLACE INTO tags (key, value, run_uuid) VALUES (?, ?, ?)", rows)
@@ -271,11 +252,13 @@ def _put_tags(db: sqlite3.Connection, run_id: str, tags: Mapping[str, str]) -> N
 
 
 def _put_points(db: sqlite3.Connection, run_id: str, series: Series) -> None:
-    points = list(schema.stored_points(series))
-    cells, size = list(chain.from_iterable(points)), 4 * _STATEMENT_POINTS
-    # Many rows in a statement take a quarter less time than one.
-    whole = len(cells) // size * size
-    statements = ((series.key, run_id, *cells[start : start + size]) for start in range(0, whole, size))
-    db.executemany(_insert_points(_STATEMENT_POINTS), statements)
-    db.executemany(_insert_points(1), ((series.key, run_id, *point) for point in points[whole // 4 :]))
-    db.execute(_KEEP_LATEST, (series.key, run_id, *points[-1]))
+    cells: list[Any] = [0] * (4 * len(series))
+    cells[0::4], cells[1::4], cells[2::4], cells[3::4] = schema.stored_columns(series)
+    done = 0
+    for points in _STATEMENT_POINTS:
+        if starts := range(done, len(cells) - 4 * points + 1, 4 * points):
+            db.executemany(
+                _insert_points(points), ((series.key, run_id, *cells[at : at + 4 * points]) for at in starts)
+            )
+            done = starts[-1] + 4 * points
+    db.execute(_KEEP_LATEST, (series.key, run_id, *cells[-4:]))
