@@ -170,13 +170,11 @@ def exercise(name: str, folder: Path, kills: int, seed: int = 0) -> Outcome:
         def kill_one() -> None:
             # A kill by the clock mostly meets start-up, so most wait for a sign of the moment they aim at.
             creating = name == "sqlite" and outcome.kills < max(1, kills // 10) and not tracker.activity()
-            aimed = creating or outcome.kills % 10 != 9
-            draft = folder / "mlflow.db.draft"
-            sign = (lambda: draft.exists() and draft.stat().st_mtime_ns) if creating else tracker.activity
+            aimed, sign = not creating and outcome.kills % 10 != 9, tracker.activity
             before, process = sign(), start("sync")
             while aimed and process.poll() is None and _safely(sign, before) == before:
                 time.sleep(0.002)
-            time.sleep(rng.uniform(0, 0.5 if creating else tracker.write_seconds if aimed else 2))
+            time.sleep(rng.uniform(1, 4) if creating else rng.uniform(0, tracker.write_seconds if aimed else 2))
             process.kill()
             if process.wait() < 0:
                 outcome.kills += 1

@@ -615,7 +615,8 @@ def test_another_machines_paths_are_not_looked_at(tracker, tmp_path, machine, mo
     tracker.one()
     machine("another")
     looked_at = []
-    monkeypatch.setattr("bridge.identity.listing.marks_on_disk", lambda path: looked_at.append(path) or set())
+    for module in ("listing", "disk_run"):
+        monkeypatch.setattr(f"bridge.identity.{module}.marks_on_disk", lambda path: looked_at.append(path) or set())
     tracker.one(job(tmp_path / "ours", losses([1, 2], scale=2)))
     assert looked_at == [str(tmp_path / "ours")]
 
