@@ -6,9 +6,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from bridge.commands.options import Options
+from bridge.commands import config
+from bridge.commands.options import Command, Options
 from bridge.commands.results import Report, SyncResult, VerifyResult
 from bridge.commands.survey import inspect
+from bridge.errors import UsageError
 from bridge.model import Run
 from bridge.sinks import Sink
 from bridge.syncing.engine import one_pass
@@ -19,14 +21,24 @@ Trackers = str | Sink | Iterable[str | Sink]
 
 def read(path: Paths, **options: Any) -> Report[Run]:
     """Reads the runs below a path, with no tracker. Raises UsageError where there is none."""
-    return inspect(Options.from_python("inspect", path, options))
+    return inspect(_options("inspect", path, options))
 
 
-def sync(path: Paths, to: Trackers = "mlflow", **options: Any) -> Report[SyncResult]:
-    """Sends what the tracker lacks. A run that fails is a result with an `error`, not an exception."""
-    return one_pass(Options.from_python("sync", path, options | {"to": to}))
+def sync(path: Paths, to: Trackers | None = None, **options: Any) -> Report[SyncResult]:
+    """Sends what the tracker lacks. A run that fails is a result with an `error`, not an exception.
+
+    `to` is by default that of `runbridge.toml`, else MLflow.
+    """
+    return one_pass(_options("sync", path, options | {"to": to}))
 
 
-def verify(path: Paths, to: Trackers = "mlflow", **options: Any) -> Report[VerifyResult]:
+def verify(path: Paths, to: Trackers | None = None, **options: Any) -> Report[VerifyResult]:
     """Reads everything back, and names what is missing, changed or doubled."""
-    return one_pass(Options.from_python("verify", path, options | {"to": to}))
+    return one_pass(_options("verify", path, options | {"to": to}))
+
+
+def _options(command: Command, path: Paths, given: dict[str, Any]) -> Options:
+    options = config.configured(config.from_python(command, path, given), is_a_terminal=False)
+    if command != "inspect" and given["to"] is not None and not options.to:
+        raise UsageError("name a tracker")
+    return options if options.to else options.updated({"to": ("mlflow",)})

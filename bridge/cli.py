@@ -14,7 +14,9 @@ from typing import Any
 
 import click
 
-from bridge.commands import survey
+from bridge.commands import config, survey
+from bridge.commands.comparison import Comparison
+from bridge.commands.help_texts import EXAMPLES, OVERVIEW
 from bridge.commands.options import Command, Options
 from bridge.commands.results import Report
 from bridge.commands.terminal import Terminal
@@ -26,17 +28,14 @@ from bridge.syncing.engine import one_pass, watch
 Action = Callable[[Options, Terminal], int]
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, epilog=OVERVIEW)
 @click.version_option(package_name="runbridge")
 def command() -> None:
-    """Sync training output folders into MLflow or Weights & Biases, exactly once.
-
-    Exit status: 0 all is well; 1 a run failed or differs; 2 wrong usage, or no run found.
-    """
+    """Sync training output folders into MLflow or Weights & Biases, exactly once."""
 
 
 def _parameters(name: Command) -> Iterator[click.Parameter]:
-    yield click.Argument(["paths"], nargs=-1, required=True, metavar="PATH...")
+    yield click.Argument(["paths"], nargs=-1, required=True, metavar="PATH...", type=click.Path(readable=False))
     for option, flag in Options.flags().items():
         if name in flag.only:
             default = Options.model_fields[option].default
@@ -44,7 +43,7 @@ def _parameters(name: Command) -> Iterator[click.Parameter]:
                 [Options.spelled(option), option],
                 is_flag=default is False or None,
                 multiple=default in ((), {}),
-                required=option == "to",
+                type=click.Path(readable=False) if flag.metavar == "FILE" else None,
                 metavar=flag.metavar,
                 help=flag.help,
                 hidden=flag.help is None,
@@ -54,7 +53,12 @@ def _parameters(name: Command) -> Iterator[click.Parameter]:
 def _subcommand(name: Command) -> Callable[[Action], None]:
     def register(action: Action) -> None:
         def call(**given: Any) -> int:
-            options = Options.parse(name, **given)
+            typed = {option: value for option, value in given.items() if value not in (False, ())}
+            options = config.configured(Options.parse(name, **typed), is_a_terminal=True)
+            if name != "inspect" and not options.to:
+                raise UsageError(
+                    "; ".join(["give --to mlflow or --to wandb, or set `to` in runbridge.toml", *options.warnings])
+                )
             terminal = Terminal(options)
             try:
                 with terminal.debug_log():
@@ -63,14 +67,20 @@ def _subcommand(name: Command) -> Callable[[Action], None]:
                 terminal.refused(str(error), error.report)
                 return 2
 
-        command.add_command(click.Command(name, callback=call, params=list(_parameters(name)), help=action.__doc__))
+        parameters = list(_parameters(name))
+        command.add_command(
+            click.Command(name, callback=call, params=parameters, help=action.__doc__, epilog=EXAMPLES[name])
+        )
 
     return register
 
 
 @_subcommand("sync")
 def _sync(options: Options, terminal: Terminal) -> int:
-    """Send what the tracker lacks."""
+    """Send the runs below PATH to a tracker.
+
+    Only what the tracker lacks is sent, so it is safe to run at any time, and again and again.
+    """
     if options.watch:
         with contextlib.suppress(KeyboardInterrupt):
             for report in watch(options):
@@ -83,7 +93,10 @@ def _sync(options: Options, terminal: Terminal) -> int:
 
 @_subcommand("verify")
 def _verify(options: Options, terminal: Terminal) -> int:
-    """Read everything back, and name what is missing, changed or doubled."""
+    """Check that a tracker has all that the folders hold.
+
+    It reads every point back, and names what is missing, changed or doubled. Give it the options that the sync had.
+    """
     with terminal.progress() as progress:
         report = one_pass(options, progress)
     return terminal.verified(report)
@@ -91,11 +104,15 @@ def _verify(options: Options, terminal: Terminal) -> int:
 
 @_subcommand("inspect")
 def _inspect(options: Options, terminal: Terminal) -> int:
-    """Show the runs that a folder holds, with no tracker."""
+    """Show the runs below PATH, and send nothing."""
     report = survey.inspect(options)
     if options.report:
         _write_page(options.report, report.runs)
         report.directions.append(f"Wrote {options.report}")
+    if options.table or options.sort:
+        comparison = Comparison(report.runs, options.sort)
+        report.runs = comparison.runs
+        return terminal.compared(report, comparison)
     return terminal.inspected(report)
 
 

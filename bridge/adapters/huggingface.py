@@ -100,6 +100,7 @@ def _state(state: dict[str, Any]) -> Facts:
         best=best,
         tags=tags,
         snapshot=True,
+        live_names=trainer.LIVE_NAMES,
         step=step,
         finished=trainer.has_closing_row(history)
         or bool(step and planned and 0 < planned <= step)

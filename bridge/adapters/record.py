@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import posixpath
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -13,6 +14,8 @@ from bridge.adapters.base import Adapter, Claim
 from bridge.adapters.frameworks import lightning
 from bridge.errors import FormatError
 from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
+from bridge.model.live_names import LiveNames
+from bridge.model.redaction import redacted_params
 from bridge.model.run import SAMPLE_KEY
 from bridge.parsing import jsons, limits
 from bridge.parsing.cells import whole
@@ -52,6 +55,8 @@ class TrainingRecord(BaseModel):
     """The keys under which something else was logged."""
     params: dict[str, Param] = {}
     derived_params: dict[str, Param] = {}
+    live_params: dict[str, Param] = {}
+    """Those that only the framework's own logger sends, such as the defaults that config.json leaves out."""
     tags: dict[str, Tag] = {}
     hardware: Hardware = Hardware()
     software: dict[str, str] = {}
@@ -103,6 +108,7 @@ class Record(Adapter):
         return Facts(
             format="runbridge",
             rank=4,
+            live_names=_live_names(record),
             stream=file.path,
             warnings=[f"left out {too_far} row(s): {limits.past(limits.STEP, 'a step')}"] if too_far else [],
             notes=not_numbers_warnings(record.not_numbers),
@@ -115,6 +121,11 @@ class Record(Adapter):
             derived_params=flatten(record.derived_params),
             **{name: value for name, value in record if name in same},
         )
+
+
+def _live_names(record: TrainingRecord) -> LiveNames | None:
+    names = {"huggingface": trainer.LIVE_NAMES, "lightning": lightning.LIVE_NAMES}.get(record.framework)
+    return names and replace(names, more=redacted_params(flatten(record.live_params)))
 
 
 def _from(folder: Folder, relative: str | None) -> str | None:

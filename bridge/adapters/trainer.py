@@ -7,6 +7,7 @@ from typing import Any
 
 from bridge.adapters.devices import accelerator, positive
 from bridge.model import Facts, Hardware, Param, Series, Sharding, Tag
+from bridge.model.live_names import LiveNames
 from bridge.parsing.cells import whole
 from bridge.parsing.flatten import flatten
 from bridge.parsing.frames import Frame
@@ -16,6 +17,7 @@ STEP_KEY = "train/global_step"
 TOTALS = frozenset({"train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos"})
 PROGRESS = frozenset({"total_steps", "percentage", "elapsed_time", "remaining_time"})
 """What the tools on top of the Trainer add to each row of their logs."""
+LIVE_NAMES = LiveNames({"model.": "", "peft.": "peft_config.default."}, {"model/num_parameters": "parameters.total"})
 _NOT_ARGUMENTS = frozenset({"distributed_state", "deepspeed_plugin", "hf_deepspeed_config"})
 _STATE_FIELDS = ("num_processes", "distributed_type", "device")
 _MASKED = re.compile(r"<[A-Z_]*TOKEN>")  # what the Trainer writes for any `*_token`, set or not
@@ -91,6 +93,7 @@ def argument_facts(arguments: dict[Any, Any], format: str, rank: int) -> Facts:
         hardware=Hardware(accelerator=accelerator(state.get("device")), world_size=processes),
         sharding=_sharding(params, state.get("distributed_type"), processes, per_process),
         name=name if isinstance(name, str) and name and name != params.get("output_dir") else None,
+        live_names=LIVE_NAMES,
         logged_to=[str(tracker) for tracker in (report_to if isinstance(report_to, list) else [report_to]) if tracker],
         logged_under={"output_dir": str(params["output_dir"])} if "output_dir" in params else {},
     )

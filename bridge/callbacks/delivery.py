@@ -20,16 +20,27 @@ from bridge.sinks.mlflow.uris import tracking_uri
 _log = logging.getLogger("runbridge")
 # Not `-m bridge`, which would run a file of that name in the training's directory.
 _MAIN = "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; from bridge.cli import main; main()"
+_COLLECTIONS = ("experiment", "project")
+_NOT_FOR_A_CALLBACK = ("watch", "as_json", "shard", "scheduler", "since")
 _INSTALLED_IN = str(Path(__file__).parents[2])
 
 
 class Delivery:
-    def __init__(self, folders: Sequence[Path], options: Options) -> None:
+    def __init__(self, folders: Sequence[Path], options: Options, given: Options) -> None:
+        """`given` are the callback's own options, and `options` have those of the settings file too."""
         self._options = options
+        flags = {"--to": options.to, "--files": given.files, "--drop": given.drop}
+        flags["--rename"] = tuple(f"{old}={new}" for old, new in given.rename.items())
+        flags["--names"] = (given.names,) * ("names" in given.model_fields_set)
+        self._overruled = []
+        if options.config:
+            flags["--config"] = (str(options.config),)
+            flags |= {Options.spelled(name): (value,) for name in _COLLECTIONS if (value := getattr(given, name))}
+            by_key = (f"{name}.{key}" for name in ("tags", "params") for key in getattr(given, name))
+            self._overruled = [f"--overruled={name}" for name in (*_NOT_FOR_A_CALLBACK, *given.given(), *by_key)]
         self._arguments = ["sync", *map(str, folders)]
-        for flag, values in (("--to", options.to), ("--files", options.files)):
-            self._arguments += [word for value in values for word in (flag, value)]
-        self._arguments += ["--no-media"] * options.no_media
+        self._arguments += [word for flag, values in flags.items() for value in values for word in (flag, value)]
+        self._arguments += ["--no-media"] * given.no_media
         self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def start_if_idle(self) -> None:
@@ -61,6 +72,7 @@ class Delivery:
         if not self._options.to:
             return
         command = [sys.executable, "-c", _MAIN, _INSTALLED_IN, *self._arguments, "--own-root-only", *flags]
+        command += self._overruled
         # By variable and not by flag, as a URI may hold a password and a command line is public.
         given = {"MLFLOW_TRACKING_URI": self._options.tracking_uri, "WANDB_ENTITY": self._options.entity}
         env = {"RUNBRIDGE_RETRY_SECONDS": "10", **os.environ, **{name: one for name, one in given.items() if one}}

@@ -18,6 +18,7 @@ from bridge.adapters.record import TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.record_file import logged_row
 from bridge.callbacks.recorder import Recorder, harmless
+from bridge.model.redaction import redacted_params
 from bridge.parsing import limits, pickles
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
@@ -123,6 +124,11 @@ def _arguments(args: Any) -> dict[Any, Any]:
         return dict(machine.plain_data(args.to_dict()))
 
 
+def _model_defaults(config: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    every = flatten(machine.plain_data(config.to_dict()), "model") if hasattr(config, "to_dict") else {}
+    return redacted_params({key: value for key, value in every.items() if key not in saved})
+
+
 def _record(args: Any, model: Any) -> TrainingRecord:
     facts, model_params = trainer.argument_facts(_arguments(args), "runbridge", rank=0), {}
     if hasattr(config := getattr(model, "config", None), "to_json_string"):
@@ -134,6 +140,7 @@ def _record(args: Any, model: Any) -> TrainingRecord:
         framework="huggingface",
         started=time.time(),
         derived_params=model_params,
+        live_params=_model_defaults(config, model_params),
         tags=facts.tags | ({"base_model": str(base_model)} if base_model else {}),
         hardware=machine.hardware(args.device, args.world_size, args.n_gpu if args.world_size == 1 else None),
         software=machine.software(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -14,7 +14,7 @@ from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.parameters import arrays_of
 from bridge.callbacks.record_file import record_in
-from bridge.callbacks.recorder import Recorder, harmless
+from bridge.callbacks.recorder import AS_CONFIGURED, Recorder, Trackers, harmless
 from bridge.model import Exit
 from bridge.model.settings import differing, settings_of
 from bridge.parsing.flatten import flatten
@@ -22,7 +22,7 @@ from bridge.parsing.flatten import flatten
 
 def record(
     folder: str | os.PathLike[str],
-    to: str | Iterable[str] | None = "mlflow",
+    to: Trackers = AS_CONFIGURED,
     params: Any = None,
     *,
     model: Any = None,
@@ -37,7 +37,7 @@ def record(
 
 
 class LoopRecorder(Recorder):
-    def __init__(self, folder: Path, params: Any, model: Any, to: str | Iterable[str] | None, **options: Any) -> None:
+    def __init__(self, folder: Path, params: Any, model: Any, to: Trackers, **options: Any) -> None:
         super().__init__(to, **options)
         settings = machine.plain_data({} if params is None else _unwrapped(params))
         if not isinstance(settings, dict):

@@ -20,11 +20,14 @@ from bridge.callbacks.launch import launch_tags
 from bridge.callbacks.parameters import parameter_tags
 from bridge.callbacks.record_file import RecordFile, record_in
 from bridge.callbacks.sampling import Sampler
+from bridge.commands import config
 from bridge.commands.options import Options
 from bridge.model import Exit
 from bridge.model.redaction import redacted_text
 
 F = TypeVar("F", bound=Callable[..., None])
+Trackers = str | Iterable[str] | None
+AS_CONFIGURED: Trackers = ("as configured",)
 
 _log = logging.getLogger("runbridge")
 _DEFAULTS = {"mlflow": ("experiment", "MLFLOW_EXPERIMENT_NAME"), "wandb": ("project", "WANDB_PROJECT")}
@@ -55,7 +58,7 @@ class Recorder:
 
     def __init__(
         self,
-        to: str | Iterable[str] | None = "mlflow",
+        to: Trackers = AS_CONFIGURED,
         *,
         sync_on_save: bool = False,
         timeout: float = 60,
@@ -63,10 +66,14 @@ class Recorder:
     ) -> None:
         """`to=None` only records. `timeout` is the longest that the end of training waits for the tracker.
 
-        The other options are `name`, `tags`, `group`, `files`, `no_media`, `tracking_uri`, `experiment`, `project`
-        and `entity`.
+        `to` is by default that of `runbridge.toml`, else MLflow. The other options are `config`, `name`, `tags`,
+        `params`, `drop`, `rename`, `names`, `group`, `files`, `no_media`, `tracking_uri`, `experiment`, `project` and
+        `entity`.
         """
-        self._options = Options.from_python("sync", ".", options | {"to": to or ()}, callback=True)
+        options |= {} if to is AS_CONFIGURED else {"to": to or ()}
+        self._given = config.from_python("sync", os.devnull, options, callback=True)
+        # A mistake in the file should show now, and a training may change its directory before it begins.
+        self._file_at_first = config.configured(self._given, is_a_terminal=False).config
         self._sync_on_save, self._timeout = sync_on_save, timeout
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,23 +82,37 @@ class Recorder:
     def _begin(
         self, folder: str | os.PathLike[str], record: TrainingRecord, resumed_at: int | None, model: Any
     ) -> None:
-        options, folder = self._options, Path(folder).resolve()
+        folder = Path(folder).resolve()
+        options, configured = self._given, self._configured(folder)
+        record.params |= options.edits.params
         record.name, record.group = options.name or record.name, options.group
         if record.name and record.search:
             record.name += f" ({folder.name})"
         record.tags |= launch_tags(record.params | record.derived_params) | parameter_tags(model) | dict(options.tags)
-        given = {option: value for option, _ in _DEFAULTS.values() if (value := getattr(options, option))}
+        given = {option: value for option, _ in _DEFAULTS.values() if (value := getattr(configured, option))}
         for tracker, (option, variable) in _DEFAULTS.items():
             # Even the default is recorded, so that a cron job with other variables finds the same run.
-            if value := os.environ.get(variable) or (tracker in options.to and "runbridge"):
+            if value := os.environ.get(variable) or (tracker in configured.to and "runbridge"):
                 record.destination[option] = value
         self._stop_sampling()
         self._file = None
         self._file = RecordFile(folder, record, resumed_at)
         record.destination |= given
-        self._delivery, self._sampler = Delivery(_parts(folder, record), options), Sampler(self._file.add_sample)
+        self._delivery, self._sampler = (
+            Delivery(_parts(folder, record), configured, options),
+            Sampler(self._file.add_sample),
+        )
         atexit.register(self._at_exit, os.getpid())
         self._file.write()
+
+    def _configured(self, folder: Path) -> Options:
+        path = self._file_at_first
+        if path and not self._given.config and folder in path.parents:
+            _log.warning("runbridge: %s lies within the training's folder, so it is obeyed only as `config=`", path)
+            path = None
+        given = self._given.model_copy(update={"config": path})
+        options = config.configured(given, is_a_terminal=False).at(folder.as_posix()) if path else given
+        return options if options.to or "to" in given.model_fields_set else options.updated({"to": ("mlflow",)})
 
     def _watch_sigterm(self) -> None:
         self._terminated = None

@@ -5,16 +5,23 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from bridge.errors import UsageError
+from bridge.model.edits import Edits
+from bridge.model.redaction import redacted_params
+from bridge.parsing.assignments import literal
+from bridge.parsing.cells import leaves
+from bridge.parsing.files import upwards
+from bridge.parsing.flatten import flatten
+from bridge.reading.walk import path_matcher
 from bridge.sinks.base import OWN_PREFIX, Destination
 from bridge.support.digests import digest
 
@@ -39,6 +46,11 @@ class Flag:
     callbacks: bool = False
     shapes: bool = False
     """It changes what a folder's runs look like, so a cached result holds only while it stays."""
+    by_path: bool = False
+    """A `[[path]]` table may set it."""
+    in_files: bool = True
+    adds_up: bool = False
+    """A flag adds to the file's list, and does not replace it."""
 
 
 def _option(default: object, *flag: Any, **more: Any) -> Any:
@@ -47,7 +59,8 @@ def _option(default: object, *flag: Any, **more: Any) -> Any:
 
 
 _where = partial(_option, None, only=_TRACKER, callbacks=True)
-_shaping = partial(_option, callbacks=True, shapes=True)
+_shaping = partial(_option, callbacks=True, shapes=True, by_path=True)
+_choosing = partial(_option, by_path=True)
 _terminal = partial(_option, python=False)
 
 
@@ -66,6 +79,37 @@ def _several(given: Any) -> tuple[Any, ...]:
     return tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in many)
 
 
+def _pairs(given: Any, form: str = "KEY=VALUE") -> dict[str, Any]:
+    """TOML makes a table of each part of `a.b = 1`, so nested ones get their dotted names back."""
+    if not isinstance(given, Mapping):
+        if malformed := [pair for pair in _several(given) if not isinstance(pair, str) or "=" not in pair]:
+            raise ValueError(f"takes {form}, not {malformed[0]!r}")
+        given = dict(pair.split("=", 1) for pair in _several(given))
+    pairs = {name: leaf for key, value in given.items() for name, leaf in leaves(str(key), value)}
+    if wrong := [key for key in pairs if not key or key.startswith(OWN_PREFIX)]:
+        raise ValueError(f"cannot take {wrong[0]!r}: a key is not empty, and `{OWN_PREFIX}*` is runbridge's own")
+    return pairs
+
+
+class PathTable(NamedTuple):
+    """The options for a part of the tree."""
+
+    glob: str
+    folder: str
+    """The settings file's. Below it, the glob sees only the path from there on."""
+    values: Mapping[str, Any]
+    """Valid ones, without those that a flag gives."""
+
+    def covers(self, path: str) -> bool:
+        return any(map(_matcher(self.glob), upwards(path.removeprefix(f"{self.folder}/"))))
+
+
+@cache
+def _matcher(glob: str) -> Callable[[str], Any]:
+    return path_matcher([glob])
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_several)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Several = Annotated[tuple[Any, ...], BeforeValidator(_several)]
 
@@ -76,57 +120,123 @@ class Options(BaseModel):
     command: Command
     paths: Several
 
-    to: Several = _option((), "The tracker; may be given twice.", "mlflow|wandb", _TRACKER, callbacks=True)
-    tracking_uri: str | None = _where("[default: MLFLOW_TRACKING_URI, else sqlite:///mlflow.db]", "URI")
+    tables: tuple[PathTable, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """About the settings file."""
+
+    to: Several = _option(
+        (), "Where the runs go. Give it twice for both trackers.", "mlflow|wandb", _TRACKER, callbacks=True
+    )
+    tracking_uri: str | None = _where(
+        "MLflow's server or database. By default MLFLOW_TRACKING_URI, else the file mlflow.db in this directory.", "URI"
+    )
     experiment: str | None = _where(
-        "Takes {1} and {2}.  [default: MLFLOW_EXPERIMENT_NAME, else the recorded one, else runbridge]", "NAME"
+        "The MLflow experiment. By default the one that the training asked for, else MLFLOW_EXPERIMENT_NAME, "
+        "else runbridge.",
+        "NAME",
+        by_path=True,
     )
     project: str | None = _where(
-        "Takes {1} and {2}.  [default: WANDB_PROJECT, else the recorded one, else runbridge]", "NAME"
+        "The W&B project. By default the one that the training asked for, else WANDB_PROJECT, else runbridge.",
+        "NAME",
+        by_path=True,
     )
-    entity: str | None = _where("[default: WANDB_ENTITY, else the login's]", "NAME")
-    run_id: str | None = _option(None, "A run that a framework logged live.", "ID", _TRACKER)
-
-    name: str | None = _shaping(None, "The run's name. {1} and {2} stand for the folders below PATH.", "NAME")
-    tags: Mapping[str, str] = _shaping({}, "One more tag; takes {1} and {2}.", "KEY=VALUE", spelling="tag")
-    group: str | None = _shaping(None, "A parent run on MLflow, a group on W&B. Takes {1} and {2}.", "NAME")
-    files: Several = _shaping((), "Send these files of a run's folder too. auto: configs, plots, log.", "auto|GLOB")
-    no_media: bool = _shaping(False, "Leave logged images, histograms, tables and text out.")
-    include: Several = _option((), "Read these files as logs too.", "GLOB", shapes=True)
-    exclude: Several = _option((), "Leave these paths out.", "GLOB")
-    since: Seconds = _option(math.inf, "Only runs with a file dated within this time.", "30d")
-    skip_empty: bool = _option(False, "Only runs with metrics or arrays.", shapes=True)
-    stale_after: Seconds = _option(
-        86400, "An unfinished run this silent counts as killed.  [default: 24h]", "24h|never", shapes=True
+    entity: str | None = _where("The W&B team or user. By default WANDB_ENTITY, else your login's.", "NAME")
+    run_id: str | None = _option(
+        None,
+        "Use this run on the tracker, such as one that was logged live and has gaps.",
+        "ID",
+        _TRACKER,
+        in_files=False,
     )
-    jobs: int | None = _option(None, "Runs handled at once.  [default: 8]", "N")
-    shard: tuple[int, int] = _option((0, 1), "Only part K (from 0) of N.", "K/N")
-    scheduler: str | None = _option(None, "Parse on this Dask cluster.", "URL")
-    strict: bool = _option(False, "Warnings fail.")
+    config: Path | None = _option(
+        None,
+        "Take options from this file. By default runbridge.toml in this directory.",
+        "FILE",
+        callbacks=True,
+        in_files=False,
+    )
 
-    dry_run: bool = _option(False, "Report the plan, and write nothing.", only=_SYNC)
-    force: bool = _option(False, "Compare every point, and send what is missing, deleted runs too.", only=_SYNC)
-    watch: bool = _terminal(False, "Keep syncing until interrupted.", only=_SYNC)
-    interval: Seconds = _terminal(30, "Between the passes of --watch.  [default: 30s]", "30s", _SYNC)
-    own_root_only: bool = _terminal(False, None, only=_SYNC)
+    name: str | None = _shaping(None, "Call the run this, and not after its folder.", "NAME")
+    tags: Mapping[str, str] = _shaping({}, "Add a tag to each run.", "KEY=VALUE", spelling="tag")
+    params: Mapping[str, Any] = _shaping({}, "Add a param to each run.", "KEY=VALUE", spelling="param")
+    drop: Texts = _shaping((), "Leave out the metrics and params whose names match.", "GLOB", adds_up=True)
+    rename: Mapping[str, str] = _shaping({}, "Send a metric or a param under another name.", "OLD=NEW")
+    names: Literal["runbridge", "live"] = _shaping(
+        "runbridge", "With `live`, name the params as the Trainer's or Lightning's own logger does.", "live|runbridge"
+    )
+    group: str | None = _shaping(None, "Put the runs under one parent run on MLflow, or into a group on W&B.", "NAME")
+    files: Several = _shaping(
+        (), "Also send these files of a run's folder. `auto` takes its settings, plots and log.", "auto|GLOB"
+    )
+    no_media: bool = _shaping(False, "Leave out logged images, histograms, tables and text.")
+    include: Texts = _choosing(
+        (), "Read these files as logs, whatever they are called.", "GLOB", shapes=True, adds_up=True
+    )
+    exclude: Texts = _choosing((), "Do not look at these files and folders.", "GLOB", adds_up=True)
+    pattern: Texts = _choosing(
+        (), "Read a console log's rows with this regular expression. Each named group is a metric, but `step`.", "REGEX"
+    )
+    since: Seconds = _choosing(math.inf, "Take only the runs that have a file newer than this.", "30d")
+    skip_empty: bool = _choosing(False, "Take only the runs that have metrics or a checkpoint's arrays.", shapes=True)
+    stale_after: Seconds = _choosing(
+        86400, "Call an unfinished run killed once its files are this old. By default 24h.", "24h|never", shapes=True
+    )
+    jobs: int | None = _option(None, "Work on so many folders at once. By default 8.", "N")
+    shard: tuple[int, int] = _option((0, 1), "Split the runs into N parts, and take part K, counted from 0.", "K/N")
+    scheduler: str | None = _option(None, "Parse the files on this Dask cluster.", "URL")
+    strict: bool = _option(False, "Exit with status 1 on any warning.")
+
+    dry_run: bool = _option(False, "Say what would be sent, and send nothing.", only=_SYNC)
+    force: bool = _option(
+        False, "Compare every point with the tracker, and send what is missing, deleted runs too.", only=_SYNC
+    )
+    watch: bool = _terminal(False, "Sync again and again, until Ctrl-C.", only=_SYNC)
+    interval: Seconds = _terminal(30, "Wait this long between the syncs of --watch. By default 30s.", "30s", _SYNC)
+    own_root_only: bool = _terminal(False, None, only=_SYNC, in_files=False)
     """Leaves out the runs in folders below PATH, as a callback must."""
+    overruled: Texts = _terminal((), None, only=_SYNC, in_files=False)
+    """The file's options that a callback was given too, and hands on in another way. `tags.team` names one tag."""
+    table: bool = _terminal(False, "Compare the runs, with one row for each.", only=_INSPECT)
+    sort: str | None = _terminal(
+        None, "Order that table by a metric's best value, a param, or name, status, steps or duration.", "KEY", _INSPECT
+    )
     explain: bool = _option(False, "Say what each file gave to which run, or why it was left.", only=_INSPECT)
-    report: Path | None = _terminal(None, "Write the sharding report here.", "FILE", _INSPECT)
+    report: Path | None = _terminal(None, "Write a page that shows how the model lay on its devices.", "FILE", _INSPECT)
 
-    as_json: bool = _terminal(False, "Print one JSON document.", spelling="json")
-    quiet: bool = _terminal(False, "Print only failures, lost data (once) and a new database.")
+    as_json: bool = _terminal(False, "Print the result as JSON, for scripts.", spelling="json")
+    quiet: bool = _terminal(False, "Print only failures, and once what was lost. For cron.")
     verbose: bool = _terminal(False, "Print the debug log, with tracebacks.")
 
     @field_validator("tags", mode="before")
     @classmethod
     def _tags(cls, given: Any) -> dict[str, str]:
-        if not isinstance(given, Mapping):
-            if malformed := [tag for tag in given if "=" not in tag]:
-                raise ValueError(f"takes KEY=VALUE, not {malformed[0]!r}")
-            given = dict(tag.split("=", 1) for tag in given)
-        if wrong := [key for key in given if not key or str(key).startswith(OWN_PREFIX)]:
-            raise ValueError(f"cannot take {wrong[0]!r}: a key is not empty, and `{OWN_PREFIX}*` is runbridge's own")
-        return {str(key): str(value) for key, value in given.items()}
+        return {key: str(value) for key, value in _pairs(given).items()}
+
+    @field_validator("params", mode="before")
+    @classmethod
+    def _params(cls, given: Any) -> dict[str, Any]:
+        pairs = _pairs(given)
+        return flatten(pairs if isinstance(given, Mapping) else {key: literal(text) for key, text in pairs.items()})
+
+    @field_validator("rename", mode="before")
+    @classmethod
+    def _rename(cls, given: Any) -> dict[str, str]:
+        pairs = _pairs(given, "OLD=NEW")
+        _pairs({new: old for old, new in pairs.items() if isinstance(new, str)})
+        return pairs
+
+    @field_validator("pattern")
+    @classmethod
+    def _pattern(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                groups = re.compile(pattern).groupindex.keys()
+            except re.error as error:
+                raise ValueError(f"is no regular expression: {error}") from None
+            if not groups - {"step"} or (pattern is patterns[0] and not groups & {"step", "epoch"}):
+                raise ValueError(r"needs a step and a metric as named groups, as in 'it (?P<step>\d+) L=(?P<loss>\S+)'")
+        return patterns
 
     @field_validator("files")
     @classmethod
@@ -159,6 +269,7 @@ class Options(BaseModel):
         return seconds
 
     @classmethod
+    @cache
     def flags(cls) -> dict[str, Flag]:
         extras: dict[str, Any] = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
         return {name: extra["flag"] for name, extra in extras.items() if extra}
@@ -169,7 +280,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, command: Command, paths: object, **given: Any) -> Options:
-        """From the options as a person gives them. None stands for the default."""
+        """From the options as a person gives them, without a settings file. None stands for the default."""
         given = {name: value for name, value in given.items() if value is not None}
         try:
             options = cls.model_validate({"command": command, "paths": paths, **given})
@@ -181,16 +292,29 @@ class Options(BaseModel):
             raise UsageError("name at least one PATH")
         return options
 
-    @classmethod
-    def from_python(cls, command: Command, paths: object, given: Mapping[str, Any], callback: bool = False) -> Options:
-        for name in sorted(given):
-            flag = cls.flags().get(name)
-            if not flag or command not in flag.only or not (flag.callbacks if callback else flag.python):
-                raise TypeError(f"unexpected option {name!r}")
-        options = cls.parse(command, paths, **given)
-        if command != "inspect" and not options.to and not callback:
-            raise UsageError("name a tracker")
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set & self.flags().keys()}
+
+    def updated(self, values: Mapping[str, Any]) -> Options:
+        """`values` are valid, and win. Tags, params and renames are merged by key."""
+        flags, merged = self.flags(), dict(values)
+        for name, value in values.items():
+            if isinstance(value, Mapping):
+                merged[name] = {**getattr(self, name), **value}
+            elif flags[name].adds_up:
+                merged[name] = (*getattr(self, name), *value)
+        return self.model_copy(update=merged)
+
+    def at(self, path: str) -> Options:
+        """With the tables that cover this file or folder. A later one wins."""
+        options = self.model_copy(update={"tables": ()}) if self.tables else self
+        for table in (table for table in self.tables if table.covers(path)):
+            options = options.updated(table.values)
         return options
+
+    @property
+    def edits(self) -> Edits:
+        return Edits(redacted_params(self.params) if self.params else {}, self.drop, self.rename, self.names == "live")
 
     @property
     def destination(self) -> Destination:

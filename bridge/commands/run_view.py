@@ -9,33 +9,35 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from rich.console import RenderableType
 from rich.padding import Padding
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from bridge.commands import highlights
 from bridge.model import Run, Series
 from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import by_training_step, count, first_step, last_step
-from bridge.model.run import SYSTEM_PREFIX
 from bridge.pages.summary import summary_line, worked_out_text
 from bridge.support.words import counted
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BARS = "▁▂▃▄▅▆▇█"
 _ASCII_BARS = "_.-~=+*#"
-_SPARK_WIDTH = 24
-_MOST_METRICS = 16
+_SPARK_WIDTH, _LEAST_SPARK_WIDTH = 24, 8
+_MOST_METRICS = 12
+_FEW_PARAMS = 5
 _STATUS_STYLES = {"finished": "green", "running": "cyan", "killed": "yellow", "failed": "red"}
 
 
-def plain(text: object, style: str = "") -> Text:
+def plain(text: object, style: str | Style = "") -> Text:
     """Text from files stays text: neither markup nor escape sequences take effect."""
     return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
 
 
-def sparkline(series: Series, bars: str = _BARS) -> str:
+def sparkline(series: Series, bars: str = _BARS, width: int = _SPARK_WIDTH) -> str:
     if len(series) < 2:
         return ""
-    parts = np.array_split(series.values, min(_SPARK_WIDTH, len(series)))
+    parts = np.array_split(series.values, min(width, len(series)))
     with np.errstate(all="ignore"):
         means = np.array([part.mean() for part in parts])
         finite = means[np.isfinite(means)]
@@ -45,9 +47,12 @@ def sparkline(series: Series, bars: str = _BARS) -> str:
     return "".join(bars[round(level)] if np.isfinite(mean) else "!" for mean, level in zip(means, levels, strict=True))
 
 
-def run_view(run: Run, unicode: bool) -> Iterator[RenderableType]:
-    status = plain(run.status or "unreadable", _STATUS_STYLES.get(run.status or "", "red"))
-    yield Text("  ").join([plain(run.name, "bold"), status, plain(", ".join(run.formats), "dim")])
+def status_text(run: Run) -> Text:
+    return plain(run.status or "unreadable", _STATUS_STYLES.get(run.status or "", "red"))
+
+
+def run_view(run: Run, unicode: bool, width: int) -> Iterator[RenderableType]:
+    yield Text("  ").join([plain(run.name, "bold"), status_text(run), plain(", ".join(run.formats), "dim")])
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim")
     facts.add_column(overflow="fold")
@@ -56,7 +61,9 @@ def run_view(run: Run, unicode: bool) -> Iterator[RenderableType]:
             facts.add_row(label, plain(text))
     yield Padding(facts, (0, 2), expand=False)
     if run.metrics:
-        yield Padding(_metrics(run, _BARS if unicode else _ASCII_BARS), (0, 2), expand=False)
+        yield Padding(_metrics(run, _BARS if unicode else _ASCII_BARS, width - 2), (0, 0, 0, 2), expand=False)
+    if (rest := len(run.metrics) - _MOST_METRICS) > 0:
+        yield Text(f"  and {rest} more (see --json)", "dim")
     if run.files:
         files = {path.removeprefix(f"{run.path}/"): gave for path, gave in sorted(run.files.items())}
         yield file_table(("file", "gave"), files.items())
@@ -77,12 +84,13 @@ def _facts(run: Run, unicode: bool) -> Iterator[tuple[str, str | None]]:
     yield "path", run.path
     if history:
         yield "steps", f"{first_step(history):,} to {last_step(history):,}, {counted(points, 'point')}"
+    yield "duration", highlights.duration_of(run)
     yield "exit", ": ".join(str(run.tags[tag]) for tag in EXIT_TAGS if tag in run.tags)
     yield "group", run.group.name if run.group else None
     kinds = Counter(one.kind for one in run.attachments)
     yield "attached", ", ".join(counted(number, kind) for kind, number in kinds.items())
     yield "checkpoint", run.checkpoint
-    yield "params", str(len(run.params) or "")
+    yield "params", _params(run)
     for label, tag in (("model", "base_model"), ("dataset", "dataset")):
         yield label, str(run.tags.get(tag, ""))[:200]
     yield "summary", summary_line(run) if unicode else summary_line(run, "; ")
@@ -90,6 +98,15 @@ def _facts(run: Run, unicode: bool) -> Iterator[tuple[str, str | None]]:
     yield "worked out", worked_out_text(run)
     for note in run.notes:
         yield "note", note
+
+
+def _params(run: Run) -> str:
+    shown = run.params if len(run.params) <= _FEW_PARAMS else highlights.main_params(run)
+    text, rest = (
+        " ".join(f"{key}={highlights.value_text(value)}" for key, value in shown.items()),
+        len(run.params) - len(shown),
+    )
+    return f"{text} and {rest} more" if text and rest else text or str(rest or "")
 
 
 def _arrays(run: Run) -> str:
@@ -101,24 +118,26 @@ def _arrays(run: Run) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _metrics(run: Run, bars: str) -> Table:
-    table = Table("metric", box=None, padding=(0, 2, 0, 0), header_style="dim")
+def _metrics(run: Run, bars: str, width: int) -> Table:
+    """The curves get the room that the names and numbers leave."""
+    shown, headings = (
+        highlights.most_telling_metrics(run)[:_MOST_METRICS],
+        ("metric", "points", "last", "best", "at step"),
+    )
+    rows = list(map(_figures, shown))
+    taken = sum(max(map(len, column)) + 2 for column in zip(headings, *rows, strict=True))
+    room = min(max(width - taken, _LEAST_SPARK_WIDTH), _SPARK_WIDTH)
+    table = Table(headings[0], box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
     table.columns[0].overflow = "fold"
-    for heading in ("points", "last"):
+    for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("", style="cyan", no_wrap=True, overflow="crop")
-    ordered = sorted(
-        run.metrics.values(),
-        key=lambda one: (
-            one.key.startswith(SYSTEM_PREFIX),
-            one.summary,
-            "loss" not in one.key.lower(),
-            -len(one),
-            one.key,
-        ),
-    )
-    for series in ordered[:_MOST_METRICS]:
-        table.add_row(plain(series.key), f"{len(series):,}", f"{series.values[-1]:.5g}", Text(sparkline(series, bars)))
-    if len(ordered) > _MOST_METRICS:
-        table.add_row(Text(f"and {len(ordered) - _MOST_METRICS} more (see --json)", "dim"))
+    for series, row in zip(shown, rows, strict=True):
+        table.add_row(*map(plain, row), Text(sparkline(series, bars, room)))
     return table
+
+
+def _figures(series: Series) -> tuple[str, ...]:
+    best = highlights.best_of(series) if len(series) > 1 else None
+    at_its_best = (f"{best.value:.5g}", f"{best.step:,}") if best else ("", "")
+    return series.key, f"{len(series):,}", f"{series.values[-1]:.5g}", *at_its_best

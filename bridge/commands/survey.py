@@ -7,7 +7,7 @@ import posixpath
 import re
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from bridge.adapters import registry
@@ -17,6 +17,7 @@ from bridge.errors import UsageError
 from bridge.model import Group, Ignored, Run, Status
 from bridge.model.redaction import redact, redacted_params, redacted_path, redacted_text
 from bridge.reading.assembly import Reading
+from bridge.reading.claims import Scope
 from bridge.reading.discovery import LOOSE_SETTINGS, discover
 from bridge.reading.ignored import folded
 from bridge.reading.naming import RecordedNames, tell_apart
@@ -46,22 +47,21 @@ class Survey:
         # `verify` reads all again, so that it also checks what a sync took from the cache.
         version = registry.installed().version
         self.parsed_cache = ParsedCache(version, cache.read_only) if cache and options.command == "sync" else None
-        chosen = options.paths, options.include, options.exclude
+        scope = Scope(options.include, options.exclude, _patterns(options), _pattern_globs(options))
         self.found = discover(
-            *chosen, cache, for_tracker, options.explain, destinations, parsed_cache=self.parsed_cache
+            options.paths, scope, cache, for_tracker, options.explain, destinations, parsed_cache=self.parsed_cache
         )
         self.names = RecordedNames()
         if not self.found.roots:
             self.report(saw_run=False)
-        (part, parts), oldest = options.shard, time.time() - options.since
+        (part, parts), now = options.shard, time.time()
         ours = [root for root in self.found.roots if parts == 1 or int(digest(root.relative), 16) % parts == part]
         ours = [root for root in ours if not (options.own_root_only and root.relative)]
-        self.roots = [root for root in ours if root.modified >= oldest]
-        self.found.ignored += [
-            Ignored(root.path, "it is older than --since") for root in ours if root.modified < oldest
-        ]
-        if options.files:
-            list_files(self.roots, self.found.roots, options.files, options.exclude)
+        too_old = {root for root in ours if root.modified < now - options.at(root.home).since}
+        self.roots = [root for root in ours if root not in too_old]
+        self.found.ignored += [Ignored(root.path, "it is older than --since") for root in ours if root in too_old]
+        wanted = {root: globs for root in self.roots if (globs := options.at(root.home).files)}
+        list_files(wanted, self.found.roots, options.exclude)
 
     def report(
         self, saw_run: bool, ignored: Iterable[Ignored] = (), passed_over: Iterable[Ignored] = ()
@@ -71,7 +71,7 @@ class Survey:
         report: Report[Run] = Report(strict=options.strict, passed_over=folded([*found.passed_over, *passed_over]))
         empty = [Ignored(path, "no run was found here", lost=True) for path in found.paths_without_run if found.roots]
         report.ignored = folded([*found.ignored, *empty, *ignored])
-        report.warnings = list(map(redacted_text, registry.installed().problems))
+        report.warnings = list(map(redacted_text, (*options.warnings, *registry.installed().problems)))
         report.warnings += [f"{one.path}: {one.reason}" for one in report.ignored if one.lost]
         report.losses = list(report.warnings)
         looked_everywhere = not found.roots or len(self.roots) == len(found.roots)
@@ -92,6 +92,16 @@ class Survey:
         return redacted_text("; ".join(problems + list(dict.fromkeys(report.warnings + others))[:3]))
 
 
+def _patterns(options: Options) -> Callable[[str], tuple[str, ...]]:
+    if not _pattern_globs(options):
+        return lambda path: options.pattern
+    return lambda path: options.at(path).pattern
+
+
+def _pattern_globs(options: Options) -> list[str]:
+    return [table.glob for table in options.tables if "pattern" in table.values]
+
+
 def inspect(options: Options) -> Report[Run]:
     survey, readings = Survey(options, None), dict[str, Reading]()
     with contextlib.closing(open_reader(options.jobs, options.scheduler, threading.Event())) as reader:
@@ -102,7 +112,9 @@ def inspect(options: Options) -> Report[Run]:
         [one for reading in readings.values() for one in reading.passed_over],
     )
     report.runs[:0] = [
-        run for root in survey.roots for run in applied(options, root, readings[root.path].runs, survey.names)
+        run.edits.to_show(run)
+        for root in survey.roots
+        for run in applied(options, root, readings[root.path].runs, survey.names)
     ]
     for run in report.runs:
         report.add_losses(run.name, run.warnings)
@@ -115,9 +127,10 @@ def aged(options: Options, status: Status | None, modified: float) -> Status | N
 
 def applied(options: Options, root: Root, runs: list[Run], names: RecordedNames) -> list[Run]:
     """The root's runs as the options name, tag and select them."""
+    options = options.at(root.home)
     runs = [run for run in runs if run.error or not options.skip_empty or not _is_empty(run)]
     for run in runs:
-        run.status = aged(options, run.status, run.modified)
+        run.status, run.edits = aged(options, run.status, run.modified), options.edits
         run.warnings += [] if options.patient else run.half_written
         if options.no_media:
             run.attachments = [one for one in run.attachments if one.kind == "file"]
@@ -138,6 +151,7 @@ def applied(options: Options, root: Root, runs: list[Run], names: RecordedNames)
 
 def destination_of(options: Options, root: Root, recorded: Mapping[str, str]) -> Destination:
     """What a callback recorded is the default, so that a later sync finds the same run."""
+    options = options.at(root.home)
     return replace(
         options.destination,
         experiment=_filled(options.experiment, root) or recorded.get("experiment"),

@@ -12,9 +12,11 @@ from dataclasses import replace
 from typing import IO, Any, TextIO, cast
 
 from rich.console import Console
+from rich.style import Style
 from rich.text import Text
 
 from bridge.commands import documents
+from bridge.commands.comparison import Comparison
 from bridge.commands.options import Options
 from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
 from bridge.commands.run_view import file_table, plain, run_view
@@ -25,6 +27,10 @@ from bridge.support.words import counted
 _ACTION_STYLES = {"created": "green", "updated": "cyan", "unchanged": "dim", "skipped": "yellow", "failed": "red"}
 _MOST_UNCHANGED = 20
 _MOST_WARNINGS = 5
+_MOST_LINKS = 3
+"""Of more runs, each name is a link, in a terminal that has those."""
+_WIDEST_COLUMN = 44
+_WIDTH_OF_A_PIPE = 200
 
 
 class _Bar(Progress):
@@ -76,7 +82,7 @@ class Terminal:
     def __init__(self, options: Options) -> None:
         self._options, self._quiet = options, options.quiet
         self._stdout, self._stderr = _Stream(sys.stdout), _Stream(sys.stderr)
-        silent, width = options.quiet or options.as_json, None if sys.stdout.isatty() else 200
+        silent, width = options.quiet or options.as_json, None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE
         self._out = Console(file=cast(IO[str], self._stdout), highlight=False, quiet=silent, width=width)
         self._err = Console(file=cast(IO[str], self._stderr), highlight=False)
         self._said: set[str] | None = None
@@ -175,8 +181,15 @@ class Terminal:
 
     def inspected(self, report: Report[Run]) -> int:
         for run in report.runs:
-            for part in run_view(run, unicode=self._out.encoding.startswith("utf")):
+            for part in run_view(run, unicode=self._out.encoding.startswith("utf"), width=self._out.width):
                 self._out.print(part)
+        self._explain_the_rest(report)
+        self._say(Text(counted(len(report), "run")))
+        return self._conclude(report)
+
+    def compared(self, report: Report[Run], comparison: Comparison) -> int:
+        for part in comparison.view(self._out.width) if report.runs else ():
+            self._out.print(part)
         self._explain_the_rest(report)
         self._say(Text(counted(len(report), "run")))
         return self._conclude(report)
@@ -184,12 +197,21 @@ class Terminal:
     def _list_results(self, report: Report[SyncResult]) -> None:
         several = len({run.to for run in report}) > 1
         actions = Counter[str](run.action for run in report)
-        for run in report:
-            if run.action != "unchanged" or actions["unchanged"] <= _MOST_UNCHANGED:
-                details = [run.to] * several + [run.status or "unreadable"]
-                details += [counted(run.points_sent, "point")] * bool(run.points_sent)
-                action = Text(f"{run.action:9}", _ACTION_STYLES[run.action])
-                self._say(action, plain(run.name), Text(", ".join(details), "dim"))
+        shown = [run for run in report if run.action != "unchanged" or actions["unchanged"] <= _MOST_UNCHANGED]
+        rows = [
+            [
+                Text(run.action, _ACTION_STYLES[run.action]),
+                plain(run.name, Style(link=plain(run.url).plain) if run.url else ""),
+                *[plain(run.to, "dim")] * several,
+                Text(run.status or "unreadable", "dim"),
+                Text(counted(run.points_sent, "point") * bool(run.points_sent), "dim"),
+            ]
+            for run in shown
+        ]
+        for run, cells in zip(shown, _aligned(rows), strict=True):
+            self._say(*cells)
+            if run.url and run.action in ("created", "updated") and len(shown) <= _MOST_LINKS:
+                self._say(Text(" " * len(cells[0])), plain(run.url, "dim"))
         done = ", ".join(f"{actions[action]:,} {action}" for action in _ACTION_STYLES if actions[action]) or "No runs"
         points = counted(sum(run.points_sent for run in report), "point")
         summary = f"Dry run: {done}; {points} to send." if self._options.dry_run else f"{done}; {points} sent."
@@ -232,6 +254,16 @@ class Terminal:
         unread = "the data that the warnings name, " * bool(report.losses)
         self._say(Text(f"Not covered: {unread}times, run names, and runs that only the tracker has."))
         return self._conclude(report)
+
+
+def _aligned(rows: list[list[Text]]) -> list[list[Text]]:
+    """The last column is a number. A cell that is very long pushes on its own row only, and is never cut."""
+    widths = [min(max(cell.cell_len for cell in column), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    for *cells, amount in rows:
+        for cell, width in zip(cells if amount else cells[:-1], widths, strict=False):
+            cell.pad_right(max(width - cell.cell_len, 0))
+        amount.pad_left((widths[-1] - amount.cell_len) * bool(amount))
+    return [[cell for cell in row if cell] for row in rows]
 
 
 def _capped(prefix: str, lines: list[str], most: int) -> list[str]:

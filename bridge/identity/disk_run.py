@@ -46,6 +46,10 @@ class DiskRun:
         return [DiskRun(run, self.root) for run in self.run.former]
 
     @cached_property
+    def edits_digest(self) -> str:
+        return self.run.edits.digest_of_effect(self.run)
+
+    @cached_property
     def marks(self) -> set[object]:
         return marks_on_disk(self.root.path)
 

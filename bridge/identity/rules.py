@@ -142,11 +142,12 @@ def shares_a_fact(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 def _compared_settings(disk: DiskRun, tracker: TrackerRun) -> list[bool]:
     """For each setting that both have, whether it is or was the same."""
-    names, derived = tracker.param_names(disk).of, set(disk.run.derived_params)
+    names, derived = tracker.param_names(disk.run.params).of, set(disk.run.derived_params)
+    chosen = disk.run.edits.chosen_params(disk.run)
     return [
         any(is_stored(value, one) or is_same_setting(value, one) for one in stored)
         for key, value in disk.settings.items()
-        if (stored := tracker.values_of(names[key]))
+        if key not in chosen and (stored := tracker.values_of(names[key]))
         # A param as given (-1 steps) and the same param as resolved (500 steps) are not compared.
         if (key in derived) == is_among(short(key), tracker.state.derived)
     ]

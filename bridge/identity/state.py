@@ -74,6 +74,8 @@ class State(BaseModel):
     counts: dict[str, int] = Field(default={}, exclude=True)
     """What format 1 has in place of `ends`: the number of points for each key's digest. It is never written."""
     points: int = 0
+    edits: str = ""
+    """`Edits.digest_of_effect`. Under other edits, `history` does not say what the tracker holds."""
     extras_until: int | None = None
     """The tracker may hold points that `history` does not cover, up to this step."""
 
@@ -91,7 +93,7 @@ class State(BaseModel):
     """Steps and times between which other times are estimated."""
 
     derived: list[str] = []
-    """Digests of the params that were sent as resolved, not as given. Ask with `is_among`."""
+    """Digests of the params that were sent as resolved, or as the user chose. Ask with `is_among`."""
     tags: list[str] = []
     """Digests of the tags as they were sent, so that a person's later edit is not undone. Ask with `is_among`."""
     name: str | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -67,7 +67,7 @@ class TrackerRun:
 
     def metric_names(self, disk: DiskRun) -> Names:
         if disk not in self._metric_names:
-            charts, metrics = self.limits.chart_names, disk.run.metrics
+            charts, metrics = self.limits.chart_names, disk.run.edits.kept_metrics(disk.run)
             wanted = {key: series.chart_key if charts else key for key, series in sorted(metrics.items())}
             # A file that came later may know a framework's name for a chart that is there under its plain key.
             stored, names = self.run.metric_keys if charts and not self.foreign else (), set(wanted.values())
@@ -79,6 +79,9 @@ class TrackerRun:
                 axes -= {name for key, name in wanted.items() if metrics[key].step_key != name}
             if disk.recorded or (self.stored_state and self.stored_state.recorded):
                 wanted |= self._names_from_the_other_record(disk, wanted)
+            chosen = {key: name for key, series in metrics.items() if (name := disk.run.edits.new_name(series))}
+            chosen = {key: name for key, name in chosen.items() if name != wanted[key]}
+            wanted |= chosen
             self._metric_names[disk] = Names(
                 {key: wanted[key] for key in self._holders(disk, wanted)} | wanted,
                 self.sink.legal_key,
@@ -87,6 +90,7 @@ class TrackerRun:
                 self.run.tags,
                 taken=() if self.foreign else self.run.metric_keys,
                 reserved=axes,
+                chosen=chosen,
             )
         return self._metric_names[disk]
 
@@ -106,10 +110,10 @@ class TrackerRun:
         shared = {key: int(held(series, stored.get(wanted[key])).sum()) for key, series in rivals.items()}
         return sorted(rivals, key=lambda key: -shared[key])
 
-    def param_names(self, disk: DiskRun) -> Names:
-        own = [key for key in disk.run.params if key.startswith("runbridge.")]
+    def param_names(self, params: Collection[str]) -> Names:
+        own = [key for key in params if key.startswith("runbridge.")]
         return Names(
-            {key: key for key in disk.run.params},
+            {key: key for key in params},
             lambda key: self.sink.legal_key(f"_{key}" if key in own and self.sink.limits.tags_are_params else key),
             self.limits,
             "runbridge.renamed_param.",
@@ -132,15 +136,30 @@ class TrackerRun:
         changed = self.changed_tag(name)
         return [source[key] for source, key in ((self.run.params, name), (self.run.tags, changed)) if key in source]
 
+    def names_in_use(self, disk: DiskRun, key: str) -> list[str]:
+        """Under which the tracker has points of that metric: today's name, and those of other options."""
+        names, series = self.metric_names(disk), disk.run.metrics[key]
+        unchosen = series.chart_key if self.limits.chart_names else key
+        given = [names.of.get(key, ""), *names.ever_given(key, unchosen)]
+        return [name for name in dict.fromkeys(given) if name in self.run.metric_keys]
+
     def points(self, disk: DiskRun, keys: Iterable[str]) -> dict[str, Series]:
-        """What the tracker holds of these keys, under their names on disk."""
+        """What the tracker holds of these keys, under their names on disk, whichever options sent them."""
         if self.remembered or not self.id:
             return {}
-        names, metrics = self.metric_names(disk).of, disk.run.metrics
+        names, keys = self.metric_names(disk).of, list(keys)
+        if disk.edits_digest or (self.stored_state and self.stored_state.edits):
+            names = {key: in_use[0] for key in keys if (in_use := self.names_in_use(disk, key))}
+        return self.points_under(names, disk, (key for key in keys if key in names))
+
+    def points_under(self, names: Mapping[str, str], disk: DiskRun, keys: Iterable[str]) -> dict[str, Series]:
+        if self.remembered or not self.id:
+            return {}
+        metrics = disk.run.metrics
         keys = [key for key in keys if not (metrics[key].summary and self.sink.limits.chart_names)]
         if unread := {names[key]: metrics[key].step_key for key in keys if names[key] not in self._points}:
             if self.sink.limits.chart_names:  # a history of rows is read whole, whatever is asked for
-                unread |= {names[key]: series.step_key for key, series in disk.curves.items()}
+                unread |= {names[key]: series.step_key for key, series in disk.curves.items() if key in names}
             self._points |= dict.fromkeys(unread) | self.sink.read_points(self.run, unread)
         precision = {"precision": self.stored_state.precision} if self.stored_state else {}
         found = {key: self._points[names[key]] for key in keys}
@@ -160,7 +179,13 @@ class TrackerRun:
 
     def known_points(self, disk: DiskRun) -> dict[str, Series]:
         """With the sample, which is what a sync meant to send, and so counts where that was interrupted."""
-        return _but_misread([*self.points(disk, disk.identifying).values(), *self.sample(disk).values()], disk)
+        up_to_date = disk.run.edits.kept_metrics(disk.run) if self.state.edits == disk.edits_digest else {}
+        # A curve that the options left behind lacks what a resume wrote anew. It can show kinship, but no conflict.
+        stored = [
+            series if key in up_to_date else series.take(held(series, disk.identifying[key]))
+            for key, series in self.points(disk, disk.identifying).items()
+        ]
+        return _but_misread([*stored, *self.sample(disk).values()], disk)
 
 
 def _but_misread(history: list[Series], disk: DiskRun) -> dict[str, Series]:

@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, SkipValidation
 
 from bridge.model.attachment import Attachment
+from bridge.model.edits import NO_EDITS, Edits
 from bridge.model.ending import Exit, Status
 from bridge.model.job import Gauge, Job
+from bridge.model.live_names import LiveNames
 from bridge.model.recording import Recording
 from bridge.model.series import Series
 from bridge.model.sharding import Sharding
@@ -125,6 +127,7 @@ class Facts(BaseModel):
     """Params by which such a logger's run is recognised."""
     destination: dict[str, str] = {}
     """The `experiment` and `project` that the training asked for."""
+    live_names: Annotated[LiveNames | None, SkipValidation, Field(exclude=True, repr=False)] = None
 
     warnings: list[str] = []
     notes: list[str] = []
@@ -225,6 +228,8 @@ class Run(BaseModel):
     started: float = 0.0
     ended: float = 0.0
     times_estimated: bool = True
+    runtime: float | None = None
+    """Where times are estimated: how long the framework says that it ran, since its last start."""
     dated_steps: list[tuple[int, float]] = []
     """Where times are estimated: the steps of checkpoints, with their files' dates."""
     first_logged: dict[str, tuple[int, float]] = {}
@@ -243,6 +248,14 @@ class Run(BaseModel):
     logged_to: list[str] = []
     logged_under: dict[str, str] = {}
     destination: dict[str, str] = {}
+    live_names: Annotated[LiveNames | None, SkipValidation, Field(exclude=True, repr=False)] = None
+    edits: Annotated[Edits, SkipValidation, Field(exclude=True, repr=False)] = NO_EDITS
+    """They are not applied yet."""
+
+    @property
+    def duration(self) -> float | None:
+        """In seconds, where the files record it."""
+        return self.runtime if self.times_estimated else self.ended - self.started or None
 
     @property
     def history(self) -> dict[str, Series]:

@@ -70,7 +70,7 @@ def _name_in(path: list[str]) -> list[str]:
 
 def param_text(value: Param) -> str:
     """A param as a tracker without types shows it."""
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True) if isinstance(value, list | dict) else str(value)
 
 
 def canonical(value: Param) -> str:

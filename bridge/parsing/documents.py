@@ -11,7 +11,7 @@ from bridge.parsing.files import File
 from bridge.parsing.text import decode
 
 if sys.version_info >= (3, 11):
-    import tomllib
+    import tomllib as tomllib
 else:
     import tomli as tomllib
 

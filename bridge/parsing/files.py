@@ -140,6 +140,8 @@ class File:
     cached_head: bytes | None = field(default=None, repr=False)
     parsed_cache: ParsedCache | None = field(default=None, repr=False)
     """Set where what an earlier sync parsed of it may be used."""
+    line_patterns: tuple[str, ...] = ()
+    """The user's regular expressions for its rows, if it is a console log."""
 
     @property
     def name(self) -> str:

@@ -157,3 +157,16 @@ def without_rank(name: str, beside: Collection[str]) -> str:
     bare = _RANK.sub("", name)
     first = (other for other in beside if rank_in(other) in (0, 1) and _RANK.sub("", other) == bare)
     return bare if any(rank_in(other) == 0 or bare in beside for other in first) else name
+
+
+_LOWER_IS_BETTER = _set("loss losses logloss nll ppl perplexity cost error errors err mae mse rmse fid wer cer")
+_HIGHER_IS_BETTER = MEASURES - _LOWER_IS_BETTER - _set("kl entropy lr")
+_NOT_THE_MEASURE_ITSELF = _set("std var variance scale weight coef coeff lambda count frac norm time len length")
+
+
+def direction(key: str) -> int:
+    """1 where a higher value is better, -1 where a lower one is, and 0 where the name does not say."""
+    telling = [word for word in words(key) if word in _LOWER_IS_BETTER or word in _HIGHER_IS_BETTER]
+    if not telling or has(key, _NOT_THE_MEASURE_ITSELF):
+        return 0
+    return -1 if not _LOWER_IS_BETTER.isdisjoint(telling) else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -23,6 +23,21 @@ NEVER_OURS = matcher(
 )
 
 
+CONFIG_NAME = "runbridge.toml"
+_NOT_OBEYED = Refusal("runbridge takes its options only from the current directory, or from --config")
+
+
+class Scope(NamedTuple):
+    """What the user says of the files."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    line_patterns: Callable[[str], tuple[str, ...]] = lambda path: ()
+    """For a file's path."""
+    printed: Sequence[str] = ()
+    """Globs that have such patterns. A file that one names is a console log, whatever it is called."""
+
+
 class Entry(NamedTuple):
     adapter: str
     claim: Claim
@@ -35,22 +50,31 @@ def _listing_digest(names: frozenset[str]) -> str:
 
 
 class Claimer:
-    def __init__(self, include: Sequence[str], cache: Cache | None) -> None:
+    def __init__(self, scope: Scope, cache: Cache | None) -> None:
         adapters = registry.installed().adapters
         every = [(name, one, matcher(one.patterns, any_case=True)) for name, one in adapters.items()]
         every.sort(key=lambda one: getattr(one[1], "is_last_resort", False))
         self._near_runs = [one for one in every if getattr(one[1], "needs_a_run", False)]
         self._adapters = [one for one in every if one not in self._near_runs]
-        self._included, self._cache = path_matcher(include), cache
+        self._included, self._cache = path_matcher(scope.include), cache
+        self._line_patterns = scope.line_patterns
+        printed = [glob for glob in scope.printed if posixpath.basename(glob).strip("*")]
+        self._is_printed = path_matcher(printed)
         self._misses = Misses()
         patterns = [pattern for adapter in adapters.values() for pattern in adapter.patterns]
         patterns += [f"*{suffix}" for suffix in recorded.SUFFIXES]
-        self.wanted = matcher([*patterns, *map(posixpath.basename, include)], any_case=True)
+        self.wanted = matcher([*patterns, *map(posixpath.basename, [*scope.include, *printed])], any_case=True)
 
     def answer(self, file: File) -> Entry | Refusal | None:
         """By name where an adapter can tell, else by content. Raises OSError where the file cannot be read."""
         file.included, refusal = bool(self._included(file.path)), None
         file_name, in_data_set = file.name, not file.included and is_sample(file)
+        if file_name == CONFIG_NAME:
+            return _NOT_OBEYED
+        if patterns := self._line_patterns(file.path):  # all that is cached of the file depends on them
+            file.line_patterns, file.stamp = patterns, f"{file.stamp} {digest(patterns)}"
+            if self._is_printed(file.path):
+                return self._remembered(file, [(name, one) for name, one, fits in self._adapters if fits("stdout")])
         if in_data_set and family(file_name) != file_name:  # no adapter knows such a name
             return IN_DATA_SET
         asked = [(name, adapter) for name, adapter, fits in self._adapters if fits(file_name)]

@@ -38,9 +38,10 @@ def _estimate(run: Run, timeline: Timeline, used: list[Source], checkpoints: lis
     written = [*logs, *checkpoints, *(source.entry for source in used if _is_written_by_the_job(source.entry, homes))]
     runtime = next((source.facts.runtime for source in used if source.facts.runtime), 0)
     run.ended = max(entry.file.modified for entry in logs)
+    run.runtime = runtime if 0 < runtime < run.ended else None
     run.started = min(
         *(entry.file.modified for entry in written if entry.file.modified > 0),
-        run.ended - (runtime if 0 < runtime < run.ended else 0),
+        run.ended - (run.runtime or 0),
         run.ended,
     )
     jobs = [source.facts.job for source in timeline.sources if source.facts.job]

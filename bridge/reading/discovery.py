@@ -16,7 +16,7 @@ from bridge.errors import UsageError
 from bridge.model import Ignored
 from bridge.parsing.files import File, Folder, is_url, marks_on_disk, parent_of, upwards
 from bridge.reading import stores
-from bridge.reading.claims import NEVER_OURS, Claimer, Entry
+from bridge.reading.claims import NEVER_OURS, Claimer, Entry, Scope
 from bridge.reading.data_sets import IN_DATA_SET, LIKE_THE_OTHERS
 from bridge.reading.gathering import DOCUMENTS, Gathering
 from bridge.reading.naming import name_roots
@@ -48,8 +48,7 @@ class Discovery:
 
 def discover(
     paths: Iterable[str | os.PathLike[str]],
-    include: Sequence[str] = (),
-    exclude: Sequence[str] = (),
+    scope: Scope | None = None,
     cache: Cache | None = None,
     for_tracker: bool = False,
     explain: bool = False,
@@ -58,7 +57,8 @@ def discover(
     parsed_cache: ParsedCache | None = None,
 ) -> Discovery:
     """`destinations` are the files and folders that the command's trackers write to."""
-    search = _Search(Claimer(include, cache), Openings(cache), exclude, for_tracker, explain)
+    scope = scope or Scope()
+    search = _Search(Claimer(scope, cache), Openings(cache), scope.exclude, for_tracker, explain)
     search.parsed_cache = parsed_cache
     for top in dict.fromkeys(map(resolved, paths)):
         search.walk_through(top)

@@ -133,6 +133,7 @@ def _first_facts(entry: Entry) -> Facts:
     while reads_beginnings(entry) and size < file.size:
         with contextlib.suppress(FormatError):
             part = Beginning(file.path, file.folder, size, modified=math.inf, included=file.included)
+            part.line_patterns = file.line_patterns
             facts = _adapter(entry).read(part)
             facts = facts.earlier[0] if facts.earlier else facts
             if any(len(series) > _POINTS and is_measured(series) for series in facts.series):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bridge.adapters import Role
@@ -40,10 +40,10 @@ def named_by(globs: Sequence[str]) -> Callable[[str], Any]:
     return path_matcher([one for glob in globs if glob != AUTO for one in (glob, f"{glob.rstrip('/')}/*")])
 
 
-def list_files(roots: Sequence[Root], every_root: Sequence[Root], globs: Sequence[str], exclude: Sequence[str]) -> None:
-    """Fills in `files` of each of `roots`."""
-    homes, sharing = {root.home for root in every_root}, Counter(root.folder for root in every_root)
-    for root in roots:
+def list_files(wanted: Mapping[Root, Sequence[str]], every_root: Sequence[Root], exclude: Sequence[str]) -> None:
+    """Fills in `files` of each root that has globs in `wanted`."""
+    homes, sharing = {root.home for root in every_root}, Counter(root.folder for root in every_root if wanted)
+    for root, globs in wanted.items():
         root.files.globs = globs
         if root.entries:
             _FolderWalk(root, homes, globs, exclude, is_shared=root.is_file and sharing[root.folder] > 1).fill_in()

@@ -16,6 +16,7 @@ from bridge.sinks.base import Limits
 _AFFIX_CHARS = 35  # for a suffix, and for the prefix of the tag that records the name
 _SUFFIXED = re.compile(r"_[0-9a-f]{6}$")
 _ORIGINAL_CHARS = 1000
+_AS = " as "
 _UNSAFE_IN_A_PATH = re.compile(r"[^\w .,=@()\[\]-]|\.\.|^[. ]?$")
 _PART_BYTES = 140
 _CUT = re.compile(r"\.\.\. \[cut, sha256 ([0-9a-f]{8})\]$")
@@ -66,12 +67,16 @@ class Names:
         tags: Mapping[str, Any],
         taken: Collection[str] = (),
         reserved: Collection[str] = (),
+        chosen: Collection[str] = (),
     ) -> None:
         """`wanted` maps each key to its preferred name; of two that prefer one name, the first gets it.
 
         `tags` record earlier renames, `taken` names are in use on the tracker, and `reserved` ones are for no key.
+        For the `chosen` keys the user has chosen the name. It is recorded, and never one that holds other values.
         """
+        label = {key: f"{key}{_AS}{name}" if key in chosen else key for key, name in wanted.items()}
         recorded = {str(value): key[len(tag_prefix) :] for key, value in tags.items() if key.startswith(tag_prefix)}
+        self._recorded = recorded
         by_suffix = {name[-6:]: name for name in taken if _SUFFIXED.search(name)}
         self._fold = folded if limits.ignores_case else str
         self._used: set[str] = set()
@@ -81,11 +86,16 @@ class Names:
 
         self.of: dict[str, str] = {}
         for key, name in wanted.items():
-            if recorded and (sent := recorded.get(cut(key, _ORIGINAL_CHARS))):
+            if recorded and (sent := recorded.get(cut(label[key], _ORIGINAL_CHARS))):
                 self.of[key] = sent
-            elif by_suffix and (sent := by_suffix.get(_sha(key, 6))):
+            elif by_suffix and (sent := by_suffix.get(_sha(label[key], 6))):
                 self.of[key] = self._use(sent)
-            elif name not in self._used and legal(name) == name and (name in taken or self._is_free(name)):
+            elif (
+                key not in chosen
+                and name not in self._used
+                and legal(name) == name
+                and (name in taken or self._is_free(name))
+            ):
                 self.of[key] = self._use(name)
 
         # Where tags are scarce, a name goes unrecorded, and is known again by its suffix.
@@ -93,10 +103,16 @@ class Names:
         self.new_tags: dict[str, str] = {}
         for number, key in enumerate(sorted(wanted.keys() - self.of.keys())):
             name = legal(legal(wanted[key])[: limits.key_chars - _AFFIX_CHARS])
-            self.of[key] = self._use(name if number < room and self._is_free(name) else f"{name}_{_sha(key, 6)}")
+            is_plain = number < room and self._is_free(name)
+            self.of[key] = self._use(name if is_plain else f"{name}_{_sha(label[key], 6)}")
             if number < room:
-                self.new_tags[tag_prefix + self.of[key]] = cut(key, _ORIGINAL_CHARS)
+                self.new_tags[tag_prefix + self.of[key]] = cut(label[key], _ORIGINAL_CHARS)
         self.renamed = {key: name for key, name in self.of.items() if name != wanted[key]}
+
+    def ever_given(self, key: str, unchosen: str) -> list[str]:
+        """The names that the key may have had under other options. `unchosen` is its name without any."""
+        recorded = [name for label, name in self._recorded.items() if key in (label, label.rpartition(_AS)[0])]
+        return recorded + [unchosen] * (unchosen not in self._recorded.values())
 
     def _is_free(self, name: str) -> bool:
         return self._fold(name) not in self._clashing

@@ -57,10 +57,13 @@ class Diff:
     ) -> None:
         """`given_tags` are the keys of the user's own tags. `parent_id` is that of a recorded run's parent, there."""
         self.parent_id = parent_id
-        self.disk, self.tracker, self.run, self.state = disk, tracker, disk.run, tracker.stored_state
+        self.disk, self.tracker, self.state = disk, tracker, tracker.stored_state
+        self.run = disk.run.edits.to_send(disk.run, can_nest=tracker.limits.typed_values)
+        self.curves = {key: series for key, series in disk.curves.items() if key in self.run.metrics}
+        self.has_other_edits = self.state is not None and self.state.edits != disk.edits_digest
         self.limits, self._trusts_digests = tracker.limits, trust_digests
         self.trusted = self.state if trust_digests and self.state and not self.state.pending else None
-        self.metric_names, self.param_names = tracker.metric_names(disk), tracker.param_names(disk)
+        self.metric_names, self.param_names = tracker.metric_names(disk), tracker.param_names(self.run.params)
         self.tag_names = tracker.tag_names(disk)
         self.given_tags = {self.tag_names.of[key] for key in given_tags if key in self.tag_names.of}
 
@@ -117,7 +120,7 @@ class Diff:
     @cached_property
     def expected(self) -> dict[str, Series]:
         """The series that belong in the tracker's history."""
-        metrics = self.disk.curves if self.limits.chart_names else self.run.metrics
+        metrics = self.curves if self.limits.chart_names else self.run.metrics
         conflict = self.conflict if self.position is Position.OLDER else None
         if conflict is not None and rules.is_copy_from_before_a_resume(conflict, self.disk, self.tracker):
             return {key: series.take(series.steps <= (self.run.saved_step or 0)) for key, series in metrics.items()}
@@ -131,9 +134,9 @@ class Diff:
     def only_grew(self) -> bool:
         """Whether the digests show, without reading back, which points are new."""
         state = self.trusted
-        if state is None or state.adopted or not self.extends:
+        if state is None or state.adopted or self.has_other_edits or not self.extends:
             return False
-        for key, series in self.disk.curves.items():
+        for key, series in self.curves.items():
             sent = self._counts_sent.get(short(key), 0)
             if not sent and self.metric_names.of[key] in self.tracker.run.metric_keys:
                 return False
@@ -144,7 +147,7 @@ class Diff:
     @cached_property
     def stored(self) -> dict[str, Series]:
         doubtful = [key for key, series in self.expected.items() if series.summary or not self.only_grew]
-        return self.tracker.points(self.disk, doubtful)
+        return self.tracker.points_under(self.metric_names.of, self.disk, doubtful)
 
     @cached_property
     def missing(self) -> dict[str, np.ndarray]:

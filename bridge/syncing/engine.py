@@ -172,7 +172,7 @@ class _Pass:
         return [(collection, members) for (collection, _), members in grouped.items()]
 
     def _outcomes(self, job: _Job, disks: list[DiskRun]) -> dict[DiskRun, Outcome]:
-        connection, options, folders, failure = job.connection, self.options, list[FolderSync](), None
+        connection, options, folders, failure = job.connection, self.options.at(job.root.home), list[FolderSync](), None
         # `verify` reports other values as differences, where `sync` would refuse the run.
         force = options.force or (options.command == "verify" and bool(options.run_id))
         request = Request(self.began, self.folders, self.moves.get(connection), force, options.run_id)

@@ -29,7 +29,7 @@ from bridge.sinks import Lineage, RemoteRun, Update
 from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, OWN_TAG_CHARS
 from bridge.sinks.names import cut
 from bridge.support.digests import short
-from bridge.support.words import listed
+from bridge.support.words import counted, listed
 from bridge.syncing.diff import Diff, Position
 from bridge.syncing.groups import mark_of
 from bridge.syncing.overflow import PARAMS_FILE
@@ -97,6 +97,7 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     sends = points or update.params or tags or update.files or update.name or attachments or group
     wrong_status = diff.trusted is None and diff.tracker.run.status != update.status
     needed = bool(sends or wrong_status or old is None or old.status != diff.status or old.recorded != base.recorded)
+    needed |= diff.has_other_edits and not diff.says_less
     # These say nothing that the run does not say otherwise, so they alone are no reason to write to it.
     # A recorded run's notes and data sets are its own.
     if (needed or diff.trusted is None or diff.disk.recorded) and not diff.says_less and not diff.tracker.foreign:
@@ -130,10 +131,14 @@ def _description_digest(text: str | None) -> str:
 
 def _add_description(diff: Diff, update: Update, after: State) -> None:
     notes, there = diff.run.recording and diff.run.recording.notes, _description_digest(diff.tracker.run.description)
-    text = cut(notes, diff.limits.tag_chars) if notes else description(diff.run, diff.status)
+    text = cut(notes, diff.limits.tag_chars) if notes else description(_as_described(diff.disk.run), diff.status)
     if there in (after.described or [_description_digest(None)]):
         after.described = [_description_digest(text)]
         update.description = None if there in after.described else text
+
+
+def _as_described(run: Run) -> Run:
+    return run.edits.without_live_names().to_show(run)
 
 
 def _add_lineage(diff: Diff, update: Update, after: State) -> None:
@@ -189,7 +194,7 @@ def _update(diff: Diff, state: State, given_name: str | None) -> Update:
         status=diff.status_there,
         started=state.anchor[0][1],
         ended=max(state.anchor[-1][1], state.ended or 0, 0 if estimated else run.ended),
-        step_keys={names[key]: series.step_key for key, series in diff.disk.curves.items()},
+        step_keys={names[key]: series.step_key for key, series in diff.curves.items()},
         summary=dict(diff.summary),
         files={name: diff.files.wanted[name] for name in diff.lacking_files},
         name=given_name if diff.tracker.id and given_name and short(given_name) != state.name else None,
@@ -242,7 +247,7 @@ def _state_after(diff: Diff, state: State, update: Update, given_name: str | Non
     diff.attachments.record_in(after, diff.says_less)
     after.precision = state.precision.coarser(disk.precision)
     after.name = short(given_name) if given_name else state.name
-    derived = {short(key) for key in run.derived_params}
+    derived = {short(key) for key in (*run.derived_params, *disk.run.edits.chosen_params(disk.run))}
     sent = {short(key) for key in diff.missing_params + diff.changed_params}
     after.derived = sorted({*_without(state.derived, sent), *(derived if state.pending else derived & sent)})
     if diff.says_less:
@@ -259,6 +264,7 @@ def _state_after(diff: Diff, state: State, update: Update, given_name: str | Non
     after.settings, after.facts = _with_last(state.settings, disk.settings_digest), run.origin.facts
     after.sample, after.first_logged = disk.sample, run.first_logged | state.first_logged
     after.ends, after.points = disk.ends, sum(disk.counts.values())
+    after.edits = disk.edits_digest
     after.history = disk.history_digest(disk.counts) or ""
     after.extras_until = state.extras_until if diff.only_grew else last_step(diff.extras.values())
     after.first_step, after.last_step = disk.first_step, disk.last_step
@@ -291,11 +297,26 @@ def _warnings(diff: Diff) -> list[str]:
         warnings.append(
             f"left out the tag {listed(hidden)}: a param has that name, and this tracker keeps them together"
         )
-    return warnings + diff.overflow.warnings()
+    return warnings + diff.overflow.warnings() + diff.disk.run.edits.warnings(diff.disk.run)
+
+
+def _sent_under_other_options(diff: Diff) -> list[str]:
+    disk, tracker = diff.disk, diff.tracker
+    metrics = {name for key in disk.run.metrics for name in tracker.names_in_use(disk, key)}
+    params = {name for name in tracker.run.params if not name.startswith(("runbridge", "_")) and name not in diff.tags}
+    stale = {
+        "metric": metrics - set(diff.metric_names.of.values()),
+        "param": set() if tracker.foreign else params - set(diff.param_names.of.values()),
+    }
+    return [
+        f"{counted(len(names), kind)} that other options sent cannot be taken back: {listed(sorted(names))}"
+        for kind, names in stale.items()
+        if names
+    ]
 
 
 def _news(diff: Diff) -> list[str]:
-    warnings = []
+    warnings = _sent_under_other_options(diff) if diff.has_other_edits else []
     for key in diff.changed_params:
         name = diff.param_names.of[key]
         where = "" if diff.limits.params_can_change else f"; the tag {diff.tracker.changed_tag(name)} has the new value"

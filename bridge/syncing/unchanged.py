@@ -52,9 +52,11 @@ class Unchanged:
         self._shaping = options.digest_of_shaping()
 
     def _key_and_stamp(self, root: Root, connection: Connection) -> tuple[str, str]:
-        sink, where = connection.sink, vars(self._options.destination)
+        options = self._options.at(root.home)
+        sink, where = connection.sink, vars(options.destination)
+        shaping = self._shaping if options is self._options else options.digest_of_shaping()
         key = digest("root", root.path, sink.name, sink.address, where, length=32)
-        return key, digest(root.fingerprint, root.relative, root.name, self._shaping)
+        return key, digest(root.fingerprint, root.relative, root.name, shaping)
 
     def remember(self, root: Root, connection: Connection, settled: Settled) -> None:
         if not settled.runs and any(entry.file.fresh for entry in root.entries):
@@ -78,7 +80,7 @@ class Unchanged:
             if collection == DEFAULT_COLLECTION and brief.is_recorded:  # it may have gone to its own
                 collection = outcome.collection or collection
             run = connection.listing(collection).by_id.get(str(outcome.run_id))
-            gone_silent = aged(self._options, brief.status, brief.modified) != brief.status
+            gone_silent = aged(self._options.at(root.home), brief.status, brief.modified) != brief.status
             if run is None or seal_of(run) != outcome.seal or gone_silent:
                 return False
             outcome.url, outcome.points, outcome.news = run.url, 0, []

@@ -10,7 +10,7 @@ pytest.importorskip("transformers")
 pytest.importorskip("lightning")
 pytestmark = pytest.mark.training
 
-from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
+from lightning.pytorch.callbacks import Callback, ModelCheckpoint  # noqa: E402
 from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, WandbLogger  # noqa: E402
 
 from examples import train_huggingface, train_lightning  # noqa: E402
@@ -117,3 +117,37 @@ def test_lightning(tmp_path, database, live):
     assert compare_on_wandb(*on_wandb, "trainer/global_step", ["{}"]) == (set(), set())
     assert on_mlflow[0].data.params
     assert "the best checkpoint is `epoch=1-step=32.ckpt`" in on_mlflow[1].data.tags["mlflow.note.content"]
+
+
+def assert_has_every_live_name(on_mlflow, on_wandb):
+    def names(config, above=""):
+        for key, value in config.items():
+            yield from names(value, f"{above}{key}.") if isinstance(value, dict) and value else [above + key]
+
+    (live, synced), (twin, copy) = on_mlflow, on_wandb
+    assert live.data.params.keys() - synced.data.params.keys() == set()
+    assert set(names(twin["config"])) - set(names(copy["config"])) == set()
+
+
+def test_the_trainer_with_live_names(tmp_path, live):
+    callback = train_huggingface.RunbridgeCallback(**SYNCED, names="live")
+    arguments = {"max_steps": 10, "report_to": ["mlflow", "wandb"], "run_name": "twin"}
+    train_huggingface.make_trainer(str(tmp_path), [callback], **arguments).train()
+    assert_has_every_live_name(*live())
+
+
+def test_lightning_with_live_names(tmp_path, database, live):
+    class Nesting(Callback):
+        def setup(self, trainer, module, stage):
+            module.hparams["net"] = module._hparams_initial["net"] = {"depth": 3, "head": {"width": 2}}
+
+    loggers = [
+        CSVLogger(tmp_path, name=""),
+        MLFlowLogger("live", "twin", database),
+        WandbLogger("twin", project="live"),
+    ]
+    callbacks = [Nesting(), train_lightning.RunbridgeCallback(**SYNCED, names="live")]
+    train_lightning.fit(str(tmp_path), callbacks, logger=loggers, max_epochs=1)
+    on_mlflow, on_wandb = live()
+    assert on_mlflow[0].data.params["net/head/width"] == "2"
+    assert_has_every_live_name(on_mlflow, on_wandb)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from functools import partial
 
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.console import clock
@@ -40,19 +41,23 @@ class Console(Adapter):
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         """The first row may come after thousands of lines. A `.txt` file that begins like data gets a short look."""
-        is_named_so = file.suffix != ".txt" or file.included or hints.has(file.stem, _OF_A_JOB)
+        is_named_so = (
+            file.suffix != ".txt" or file.included or bool(file.line_patterns) or hints.has(file.stem, _OF_A_JOB)
+        )
         is_worth_it = is_named_so or _OF_A_PROGRAM.search(decode(file.head()))
         most = limits.CONSOLE_LOOK_BYTES if is_worth_it else limits.HEAD_BYTES
-        reader = Reader()
+        reader = Reader(file.line_patterns)
         _look_at(file, 0, min(most, file.size), reader)
         if is_named_so and file.size > most and not reader.has_seen_a_training():
             _look_at(file, (file.size - _LOOK_AT_THE_END_BYTES) // 4 * 4, file.size, reader)
         jobs = _jobs(reader, file)
         is_ours = any(facts.makes_run or (is_named_so and _says_something(facts)) for facts in jobs)
+        if file.line_patterns and not reader.has_seen_a_training() and not is_ours:
+            return Refusal("no line of it fits the pattern")
         return Claim(file.path, Role.CONSOLE) if is_ours else None
 
     def read(self, file: File) -> Facts:
-        reader = fed(file, Reader, "console")
+        reader = fed(file, partial(Reader, file.line_patterns), f"console {file.line_patterns}")
         reader.read_last_lines(may_go_on=file.fresh)
         *earlier, facts = _jobs(reader, file)
         facts.earlier = earlier

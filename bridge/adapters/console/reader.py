@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from bridge.adapters.console.general import General
 from bridge.adapters.console.grammar import Found, Rule
 from bridge.adapters.console.machines import Machines
 from bridge.adapters.console.mentions import Mentions
+from bridge.adapters.console.patterns import Patterns
 from bridge.adapters.console.transcript import Transcript
 from bridge.parsing import limits
 from bridge.parsing.console_text import UNFINISHED, CleanLines, label_and_text
@@ -37,14 +38,16 @@ class _Cued(NamedTuple):
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, patterns: Sequence[str] = ()) -> None:
+        """With `patterns`, nothing else is taken for a row."""
         self.log = log = Transcript()
         self._lines = CleanLines()
         self._cut_line: tuple[str, _Cued] | None = None
         self.machines = Machines(log)
-        log.grammars = [grammar(log) for grammar in frameworks.CONSOLES]
+        log.grammars = [Patterns(log, patterns)] if patterns else [grammar(log) for grammar in frameworks.CONSOLES]
+        guessing = [] if patterns else [General(log)]
         self._rules = _Cued(
-            [pair for one in (*log.grammars, General(log)) for pair in one.rules()],
+            [pair for one in (*log.grammars, *guessing) for pair in one.rules()],
             [pair for one in (Endings(log), self.machines, Mentions(log)) for pair in one.rules()],
         )
 

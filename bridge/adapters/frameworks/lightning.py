@@ -11,11 +11,13 @@ from bridge.adapters.folders import above_container, in_any_checkpoint, in_train
 from bridge.adapters.framework import EventFiles, Framework, SettingsFile, Table, with_step_key
 from bridge.adapters.torch_saves import arrays_in
 from bridge.model import Facts, Series, Sharding
+from bridge.model.live_names import LiveNames
 from bridge.parsing import pickles
 from bridge.parsing.files import File, Folder
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
 
+LIVE_NAMES = LiveNames(separator="/")
 STEP_KEY = "trainer/global_step"
 HPARAMS = "hparams.yaml"
 _VERSION, _BESIDE_SHARDS = "pytorch-lightning_version", "meta.pt"
@@ -39,6 +41,7 @@ class Checkpoint(Adapter):
         settings, version = fields_of(saved.get("hyper_parameters")), saved.get(_VERSION)
         return Facts(
             format="lightning",
+            live_names=LIVE_NAMES,
             derived_params=flatten(settings) if settings else {},
             software={"lightning": version} if isinstance(version, str) else {},
             sharding=Sharding(arrays=arrays) if arrays else None,
@@ -76,7 +79,9 @@ FRAMEWORK = Framework(
     ),
     settings=SettingsFile(
         fits=lambda file, settings: file.name == HPARAMS,
-        read=lambda file, settings: trainer.plain_facts("lightning", settings),
+        read=lambda file, settings: trainer.plain_facts("lightning", settings).model_copy(
+            update={"live_names": LIVE_NAMES}
+        ),
         place=lambda file: Claim(file.folder.path, Role.JOB) if file.name == HPARAMS else None,
         in_release_1=True,
     ),

@@ -1,0 +1,40 @@
+"""Rows as the user's regular expressions describe them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from bridge.adapters.console.grammar import Found, Grammar, Rule
+from bridge.adapters.console.transcript import Transcript
+from bridge.parsing.cells import number, whole
+from bridge.parsing.decimals import cell_parser
+
+_parse = cell_parser(".")
+
+
+class Patterns(Grammar):
+    """The first is for the training's rows. A later one without a step is at the step of the last row."""
+
+    format = "console-pattern"
+
+    def __init__(self, log: Transcript, patterns: Sequence[str]) -> None:
+        super().__init__(log)
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._axis = "step" if "step" in self._patterns[0].groupindex else "epoch"
+
+    def rules(self) -> list[tuple[Rule, Callable[[Found], None]]]:
+        return [(Rule((b"0",), one, closed=False), partial(self._row, not at)) for at, one in enumerate(self._patterns)]
+
+    def _row(self, trains: bool, found: Found) -> None:
+        job = self.log.training
+        cells = {name: _parse(text.strip(" ,;")) for name, text in found.groupdict().items() if text}
+        step = whole(cells.pop(self._axis)) if self._axis in cells else None if trains else job.last_step
+        values = {name: value for name, cell in cells.items() if (value := number(cell)) is not None}
+        if step is None:
+            job.left_out["they fit the pattern, but have no whole step"] += 1
+            return
+        for name in cells.keys() - values.keys():
+            job.left_out[f"what the pattern takes for {name} is no number"] += 1
+        self.log.row(self, step, values, self._axis, trains)

@@ -1,0 +1,38 @@
+"""What `--help` prints below the options. A line with `\\b` keeps click from wrapping its paragraph."""
+
+OVERVIEW = """\b
+A first try:
+  runbridge inspect ./output
+  runbridge sync ./output --to mlflow
+
+`runbridge sync --help` explains the options. Each can also stand in a file runbridge.toml in the current directory.
+
+Exit status: 0 all is well; 1 a run failed or differs; 2 wrong usage, or no run found.
+"""
+_FOLDERS = """In --name, --tag, --group, --experiment and --project, {1} and {2} stand for the first and second folder
+below PATH. An option that takes a GLOB or a pair may be repeated."""
+
+EXAMPLES = {
+    "sync": f"""{_FOLDERS}
+
+\b
+Examples:
+  runbridge sync ./output --to mlflow
+  runbridge sync ./sweep --to wandb --group lr-sweep --files auto
+  runbridge sync ./output --to mlflow --drop 'grad/*' --rename val_loss=eval
+  runbridge sync s3://lab/runs --to mlflow --experiment '{{1}}' --quiet
+""",
+    "verify": f"""{_FOLDERS}
+
+\b
+Examples:
+  runbridge verify ./output --to mlflow
+  runbridge verify ./output --to wandb --project vision --json
+""",
+    "inspect": """\b
+Examples:
+  runbridge inspect ./output
+  runbridge inspect ./sweep --table --sort eval_loss
+  runbridge inspect ./output --explain
+""",
+}

@@ -1,0 +1,47 @@
+"""How a framework's own logger names the params that runbridge has under dotted names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class LiveNames:
+    prefixes: Mapping[str, str] = field(default_factory=dict)
+    """What takes the place of a name's beginning."""
+    from_tags: Mapping[str, str] = field(default_factory=dict)
+    """The params that runbridge has as tags, each with its tag."""
+    more: Mapping[str, Any] = field(default_factory=dict)
+    """Further params, which yield to the run's own."""
+    separator: str | None = None
+    """Joins a nested name's parts where a tracker takes only text. Without one, the outermost name holds all."""
+
+    def params_of(self, params: Mapping[str, Any], tags: Mapping[str, Any], can_nest: bool) -> dict[str, Any]:
+        taken = {key.partition(".")[0] for key in params}
+        named = {self._prefixed(key, taken): value for key, value in params.items()}
+        named |= {name: tags[tag] for name, tag in self.from_tags.items() if tag in tags}
+        if self.separator and not can_nest:
+            return {key.replace(".", self.separator): value for key, value in named.items()}
+        return _nested(named)
+
+    def _prefixed(self, key: str, taken: set[str]) -> str:
+        """Where the logger would write one param over another, both stay."""
+        for old, new in self.prefixes.items():
+            if key.startswith(old) and (name := new + key[len(old) :]).partition(".")[0] not in taken:
+                return name
+        return key
+
+
+def _nested(params: Mapping[str, Any]) -> dict[str, Any]:
+    """`a.b` stays as it is beside a plain `a`."""
+    tree: dict[str, Any] = {key: value for key, value in params.items() if "." not in key}
+    groups: dict[str, dict[str, Any]] = {}
+    for key, value in params.items():
+        head, dot, rest = key.partition(".")
+        if dot and head and head not in tree:
+            groups.setdefault(head, {})[rest] = value
+        else:
+            tree[key] = value
+    return tree | {head: _nested(members) for head, members in groups.items()}

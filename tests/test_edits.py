@@ -1,0 +1,132 @@
+"""`--param`, `--drop`, `--rename` and `--names`, also on runs that are synced already."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bridge
+from bridge.testing.training import Training
+from tests.helpers import FIXTURES, SECRET, read_one, write, write_lines
+
+
+def log(folder, steps, **settings):
+    write(folder / "config.json", {"lr": 0.1, "wd": 0.01, "debug": {"level": 2}} | settings)
+    rows = [{"step": step, "loss": 1 / step, "acc": step / 100, "noise/a": step + 0.5} for step in range(1, steps + 1)]
+    return write_lines(folder / "metrics.jsonl", rows).parent
+
+
+def held(tracker, result):
+    run = tracker.run(result.run_id)
+    params = {key: str(value) for key, value in run.params.items() if not key.startswith("runbridge")}
+    return set(run.metric_keys), params
+
+
+def curve(tracker, result, name):
+    series = tracker.sink.read_points(tracker.run(result.run_id), {name: "step"})[name]
+    return list(zip(series.steps.tolist(), series.values.tolist(), strict=True))
+
+
+def test_a_first_sync_sends_what_they_say(tracker, tmp_path):
+    options = {"drop": ["noise/*", "debug.*"], "rename": {"acc": "accuracy", "lr": "rate"}, "params": {"gpu": "a100"}}
+    result = tracker.one(log(tmp_path, 3), **options)
+    assert held(tracker, result) == ({"loss", "accuracy"}, {"rate": "0.1", "wd": "0.01", "gpu": "a100"})
+    assert (result.warnings, result.points_sent) == ([], 6)
+    tracker.assert_settled(**options)
+    assert tracker.one(log(tmp_path, 5), **options).points_sent == 4
+    shown = read_one(tmp_path, **options)
+    assert (set(shown.metrics), shown.params) == ({"loss", "accuracy"}, {"gpu": "a100", "rate": 0.1, "wd": 0.01})
+
+
+def test_what_was_sent_stays_and_is_named_once(tracker, tmp_path):
+    first, options = tracker.one(log(tmp_path, 3)), {"drop": ["noise/*", "wd"], "rename": {"acc": "accuracy"}}
+    second = tracker.one(**options)
+    assert (second.run_id, second.points_sent) == (first.run_id, 3)
+    assert second.warnings == [
+        "2 metrics that other options sent cannot be taken back: acc, noise/a",
+        "1 param that other options sent cannot be taken back: wd",
+    ]
+    assert tracker.one(log(tmp_path, 4), **options).warnings == []
+    assert [len(curve(tracker, first, key)) for key in ("loss", "accuracy", "acc", "noise/a")] == [4, 4, 3, 3]
+
+
+def test_a_metric_that_is_no_longer_dropped_arrives_whole(tracker, tmp_path):
+    tracker.one(log(tmp_path, 3), drop="acc")
+    result = tracker.one(log(tmp_path, 5))
+    assert curve(tracker, result, "acc") == [(step, step / 100) for step in range(1, 6)]
+    tracker.assert_settled()
+
+
+def test_two_curves_never_share_a_name(tracker, tmp_path):
+    tracker.one(log(tmp_path, 3))
+    result = tracker.one(log(tmp_path, 4), rename={"acc": "loss", "loss": "acc", "lr": "wd"})
+    assert curve(tracker, result, "loss") == [(step, 1 / step) for step in (1, 2, 3)]
+    assert sum(warning.startswith("renamed the metric") for warning in result.warnings) == 2
+    assert "the param lr keeps its name, as another is called wd" in result.warnings
+
+
+def test_a_secret_param_is_redacted(tracker, tmp_path):
+    result = tracker.one(log(tmp_path, 3), params={"api_key": SECRET})
+    assert held(tracker, result)[1]["api_key"] == "[redacted]"
+
+
+EDITS = st.fixed_dictionaries(
+    {},
+    optional={
+        "drop": st.sampled_from(["loss", "*", "learning_rate", "epoch"]),
+        "rename": st.sampled_from([{"loss": "a"}, {"loss": "epoch"}, {"epoch": "loss", "loss": "b"}, {"seed": "s"}]),
+        "params": st.sampled_from([{"learning_rate": 7}, {"more": "x"}]),
+        "names": st.just("live"),
+    },
+)
+
+
+@pytest.mark.slow
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(EDITS, st.sets(st.sampled_from(["grow", "resume", "move", "settings"]))), min_size=2, max_size=4)
+)
+def test_no_change_of_them_makes_a_second_run(tracker, tmp_path_factory, rounds):
+    tracker.renew()
+    top = tmp_path_factory.mktemp("tree")
+    training = Training(top / "0").train(4, live_log=True).train(2, save=False, live_log=True)
+    run_id = tracker.one(top).run_id
+    for number, (options, changes) in enumerate(rounds, 1):
+        if "settings" in changes:
+            training.arguments[f"more_{number}"] = 1
+        if "resume" in changes:
+            training.resume().train(3, live_log=True).train(2, save=False, live_log=True)
+        if "grow" in changes:
+            training.train(2, live_log=True)
+        if "move" in changes:
+            training.move(top / str(number))
+        assert tracker.one(top, **options).run_id == run_id
+        tracker.assert_settled(top, **options)
+
+
+def test_the_trainers_live_names(tracker):
+    result = tracker.one(FIXTURES / "hf-finished", names="live")
+    params = tracker.run(result.run_id).params
+    assert {"n_layer", "learning_rate", "accelerator_config", "model/num_parameters"} <= params.keys()
+    assert [key for key in params if key.startswith(("model.", "accelerator_config."))] == []
+    tracker.assert_settled(FIXTURES / "hf-finished", names="live")
+
+
+def test_lightnings_live_names_are_nested_where_the_tracker_can(tracker, tmp_path):
+    write(tmp_path / "hparams.yaml", "lr: 0.1\nnet:\n  depth: 3\n")
+    write(tmp_path / "metrics.csv", "step,loss\n1,0.5\n2,0.4\n")
+    params = tracker.run(tracker.one(names="live").run_id).params
+    wanted = {"net": {"depth": 3}} if tracker.sink.limits.typed_values else {"net/depth": "3"}
+    assert wanted.items() <= params.items()
+
+
+@pytest.mark.slow
+def test_on_the_real_trackers(tmp_path, database, standin):
+    where = {"to": ["mlflow", "wandb"], "tracking_uri": database}
+    options = {"names": "live", "rename": {"loss": "objective"}, "drop": "grad_*", "params": {"n": 2}}
+    reports = [bridge.sync(FIXTURES / "hf-finished", **where, **some) for some in ({}, options)]
+    assert [[result.action for result in report] for report in reports] == [["created"] * 2, ["updated"] * 2]
+    assert bridge.verify(FIXTURES / "hf-finished", **where, **options).ok
+    (run,) = standin.runs()
+    curves = [[row[key] for row in run["history"] if key in row] for key in ("objective", "train/loss")]
+    assert curves[0] == curves[1] != []
+    assert (run["config"]["n"], run["config"]["accelerator_config"]["even_batches"]) == (2, True)
