@@ -10,7 +10,7 @@ import pytest
 
 import bridge
 from bridge.identity import rules
-from bridge.identity.state import location_of
+from bridge.model.own_tags import location_of
 from bridge.reading.assembly import read_root
 from bridge.testing import FaultySink, MemorySink
 from bridge.testing.harness import Harness

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import bridge
-from bridge.identity.state import SUPERSEDED_TAG
+from bridge.model.own_tags import SUPERSEDED_TAG
 from tests.helpers import PROJECT, age, history, mlflow_runs, points, read_one, write, write_state
 from tests.stores import BEGAN, RECORDED, axis, curve, ending, mlflow_run, opening, rows, wandb_run
 

@@ -16,6 +16,7 @@ from bridge.adapters.released_logs import column_name
 from bridge.errors import FormatError
 from bridge.model import Facts, Series
 from bridge.model.points import Mask
+from bridge.model.series import LATEST_TIME
 from bridge.parsing.cells import NUMBER_TYPES, Row, number
 from bridge.parsing.columns import not_numbers_warnings, to_columns
 from bridge.parsing.frames import SAMPLE_ROWS, Column, Frame, Indexes, Numbers
@@ -91,8 +92,8 @@ def _add_axis(facts: Facts, rows: Frame, column: str, step_key: str, time_column
 def wall_time(value: Any) -> float:
     """Seconds or milliseconds since the epoch, or an ISO time with its zone."""
     if (seconds := number(value)) is not None:
-        seconds = seconds / 1000 if seconds > 1e11 else seconds
-        return seconds if 1e9 < seconds < 1e11 else math.nan
+        seconds = seconds / 1000 if seconds > LATEST_TIME else seconds
+        return seconds if 1e9 < seconds < LATEST_TIME else math.nan
     return _iso_time(value)
 
 
@@ -107,8 +108,8 @@ def _iso_time(value: Any) -> float:
 def _wall_times(rows: Frame, column: str | None) -> Numbers:
     """`wall_time` of each row."""
     numbers = rows.numbers(column)
-    seconds = np.where(numbers > 1e11, numbers / 1000, numbers)
-    times = np.where((seconds > 1e9) & (seconds < 1e11), seconds, np.nan)
+    seconds = np.where(numbers > LATEST_TIME, numbers / 1000, numbers)
+    times = np.where((seconds > 1e9) & (seconds < LATEST_TIME), seconds, np.nan)
     if len(spelt := np.flatnonzero(rows.is_given(column) & ~rows.is_number(column)).tolist()):
         cells = rows.cells(column)
         times[spelt] = [_iso_time(cells[index]) for index in spelt]

@@ -32,12 +32,11 @@ class Delivery:
         flags = {"--to": options.to, "--files": given.files, "--drop": given.drop}
         flags["--rename"] = tuple(f"{old}={new}" for old, new in given.rename.items())
         flags["--names"] = (given.names,) * ("names" in given.model_fields_set)
-        self._overruled = []
         if options.config:
             flags["--config"] = (str(options.config),)
             flags |= {Options.spelled(name): (value,) for name in _COLLECTIONS if (value := getattr(given, name))}
-            by_key = (f"{name}.{key}" for name in ("tags", "params") for key in getattr(given, name))
-            self._overruled = [f"--overruled={name}" for name in (*_NOT_FOR_A_CALLBACK, *given.given(), *by_key)]
+        by_key = (f"{name}.{key}" for name in ("tags", "params") for key in getattr(given, name))
+        self._overruled = [f"--overruled={name}" for name in (*_NOT_FOR_A_CALLBACK, *given.given(), *by_key)]
         self._arguments = ["sync", *map(str, folders)]
         self._arguments += [word for flag, values in flags.items() for value in values for word in (flag, value)]
         self._arguments += ["--no-media"] * given.no_media

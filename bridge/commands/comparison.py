@@ -74,7 +74,8 @@ class Comparison:
         room = width - sum(column.width + _GAP for group in figures for column in group)
         name_width = min(names.width, max(room, _LEAST_NAME_WIDTH))
         tables = [figures[0]]
-        for group in (*figures[1:], *([column] for column in params)):
+        fit_together = name_width + sum(column.width + _GAP for column in params) <= width
+        for group in (*figures[1:], *([params] if fit_together else ([column] for column in params))):
             if group and name_width + sum(one.width + _GAP for one in (*tables[-1], *group)) > width:
                 tables.append([])
             tables[-1] += group

@@ -16,13 +16,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bridge.errors import UsageError
 from bridge.model.edits import Edits
+from bridge.model.own_tags import OWN_PREFIX
 from bridge.model.redaction import redacted_params
 from bridge.parsing.assignments import literal
 from bridge.parsing.cells import leaves
 from bridge.parsing.files import upwards
 from bridge.parsing.flatten import flatten
 from bridge.reading.walk import path_matcher
-from bridge.sinks.base import OWN_PREFIX, Destination
+from bridge.sinks.base import Destination
 from bridge.support.digests import digest
 
 Command = Literal["sync", "verify", "inspect"]

@@ -210,7 +210,11 @@ class Terminal:
         ]
         for run, cells in zip(shown, _aligned(rows), strict=True):
             self._say(*cells)
-            if run.url and run.action in ("created", "updated") and len(shown) <= _MOST_LINKS:
+            if (
+                run.url
+                and run.action in ("created", "updated")
+                and actions["created"] + actions["updated"] <= _MOST_LINKS
+            ):
                 self._say(Text(" " * len(cells[0])), plain(run.url, "dim"))
         done = ", ".join(f"{actions[action]:,} {action}" for action in _ACTION_STYLES if actions[action]) or "No runs"
         points = counted(sum(run.points_sent for run in report), "point")

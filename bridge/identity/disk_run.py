@@ -8,10 +8,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from bridge.identity.state import State, location_of
+from bridge.identity.state import State
 from bridge.model import Param, Precision, Run, Series
 from bridge.model.kinship import is_schedule
 from bridge.model.origin import run_key
+from bridge.model.own_tags import location_of
 from bridge.model.points import coarse, first_step, is_curve, last_step
 from bridge.model.redaction import without_password
 from bridge.model.series import EXACT

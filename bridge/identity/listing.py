@@ -12,11 +12,11 @@ from functools import cached_property
 from bridge.errors import TerminalError
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.index import Index
-from bridge.identity.state import PATH_TAG, STATE_TAG, State, state_of, this_machine
+from bridge.identity.state import State, state_of, this_machine
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model.own_tags import LOCATION_TAG, PATH_TAG, STATE_TAG
 from bridge.parsing.files import marks_on_disk, upwards
 from bridge.sinks import RemoteRun, Sink
-from bridge.sinks.base import LOCATION_TAG
 
 
 class Listing:

@@ -15,8 +15,9 @@ from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.matching import Match, Merit, match, merit_of, one_to_one
-from bridge.identity.state import PATH_TAG, former_paths, location_of
+from bridge.identity.state import former_paths
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model.own_tags import PATH_TAG, location_of
 from bridge.model.redaction import MASK, redacted_path
 from bridge.parsing.files import is_url
 from bridge.reading.assembly import read_root

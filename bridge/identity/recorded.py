@@ -8,8 +8,8 @@ from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.matching import merit_of
-from bridge.identity.state import SUPERSEDED_TAG
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model.own_tags import SUPERSEDED_TAG
 
 
 def keys_of(disk: DiskRun) -> list[str]:

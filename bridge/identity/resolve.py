@@ -13,8 +13,8 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.matching import Match, match, merit_of, one_to_one
 from bridge.identity.moves import Moves
-from bridge.identity.state import SUPERSEDED_TAG, location_of
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model.own_tags import SUPERSEDED_TAG, location_of
 from bridge.model.points import overlap
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import SUPERSEDED_TAG, State, is_among, location_of, this_machine
+from bridge.identity.state import State, is_among, this_machine
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model.job import JOB_TAG
+from bridge.model.own_tags import SUPERSEDED_TAG, location_of
 from bridge.model.points import count, held, overlap
 from bridge.model.redaction import Redactor
 from bridge.model.settings import canonical, is_same_setting

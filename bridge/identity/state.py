@@ -11,24 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bridge.errors import TerminalError
 from bridge.model import Precision, Status
-from bridge.model.redaction import without_password
+from bridge.model.own_tags import FORMAT_TAG, FORMER_PATHS_TAG, SENT_TAG, STATE_TAG
 from bridge.model.series import EXACT
 from bridge.sinks import RemoteRun
-from bridge.sinks.base import LOCATION_TAG, OWN_TAG_CHARS
+from bridge.sinks.base import OWN_TAG_CHARS
 from bridge.support.digests import digest, short
 
 FORMAT = "2"
-FORMAT_TAG = "runbridge.format"
-STATE_TAG = "runbridge.state"
-SENT_TAG = "runbridge.sent"
-STATUS_TAG = "runbridge.status"
-PATH_TAG = "runbridge.path"
-FORMER_PATHS_TAG = "runbridge.former_paths"
-SUPERSEDED_TAG = "runbridge.superseded_by"
-CHANGED_PREFIX = "runbridge.changed."
-IDENTITY_TAGS = (SENT_TAG, STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG)
-"""They are stored by the call that creates a run."""
-
 _PAGE_IN_FORMAT_1 = "sharding/report.html"
 _SENT_FIELDS = {"derived", "tags", "name", "recorded_name", "files", "page", "limits"}
 _SENT_FIELDS |= {"media", "more_media", "attached", "described", "group", "lineage"}
@@ -187,11 +176,6 @@ def former_paths(run: RemoteRun) -> list[str]:
         return [str(path) for path in json.loads(str(run.tags.get(FORMER_PATHS_TAG, "[]")))]
     except (ValueError, TypeError):
         return []
-
-
-def location_of(path: str) -> str:
-    """Of the real path, since two may be redacted alike. A URL's password is no part of a place."""
-    return digest(without_password(path))
 
 
 def this_machine() -> str:

@@ -9,8 +9,9 @@ from functools import cached_property
 
 from bridge.errors import TransientError
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import CHANGED_PREFIX, State, state_of
+from bridge.identity.state import State, state_of
 from bridge.model import Param, Series
+from bridge.model.own_tags import CHANGED_PREFIX, OWN_PREFIX
 from bridge.model.points import by_key, held
 from bridge.sinks import Limits, RemoteRun, Sink
 from bridge.sinks.names import Names, is_stored
@@ -111,7 +112,7 @@ class TrackerRun:
         return sorted(rivals, key=lambda key: -shared[key])
 
     def param_names(self, params: Collection[str]) -> Names:
-        own = [key for key in params if key.startswith("runbridge.")]
+        own = [key for key in params if key.startswith(OWN_PREFIX)]
         return Names(
             {key: key for key in params},
             lambda key: self.sink.legal_key(f"_{key}" if key in own and self.sink.limits.tags_are_params else key),

@@ -15,6 +15,15 @@ Steps = Annotated[NDArray[np.int64], SkipValidation, _AS_LIST]
 Floats = Annotated[NDArray[np.float64], SkipValidation, _AS_LIST]
 
 
+LATEST_TIME = 1e11
+"""In seconds since the epoch. A larger number is in milliseconds, or no time at all."""
+
+
+def is_a_time(seconds: Any) -> Any:
+    """For one number, or for each of an array."""
+    return (seconds > 0) & (seconds < LATEST_TIME)
+
+
 class Precision(BaseModel):
     """How far a source's rounding may have moved a value."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bridge.adapters import Role
 from bridge.model import Run
+from bridge.model.series import is_a_time
 from bridge.reading.claims import Entry
 from bridge.reading.sources import Source
 from bridge.reading.timeline import Timeline
@@ -18,7 +19,7 @@ def add_times(run: Run, timeline: Timeline, used: list[Source], checkpoints: Ite
     for series in run.metrics.values():
         if len(known := series.times[np.isfinite(series.times)]):
             recorded += [known.min(), known.max()]
-    recorded = [float(moment) for moment in recorded if 0 < moment < 1e11]
+    recorded = [float(moment) for moment in recorded if is_a_time(moment)]
     for facts in (source.facts for source in timeline.sources):
         for series in facts.series:
             if len(series) and np.isfinite(series.times[0]):

@@ -7,11 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 
 from bridge import recorded
 from bridge.model import Ignored
-from bridge.model.redaction import without_password
+from bridge.model.own_tags import location_of
 from bridge.parsing.files import File, Folder, is_url, upwards
 from bridge.reading.roots import Root
 from bridge.reading.walk import Walk, resolved
-from bridge.support.digests import digest
 from bridge.support.words import cause_of
 
 
@@ -88,7 +87,7 @@ def without_copies(contents: recorded.Contents, roots: Sequence[Root]) -> list[r
     """A store may hold what an earlier sync made of this very tree."""
     if not any(run.copy_of for run in contents.runs):
         return contents.runs
-    locations = {digest(without_password(path)) for root in roots for path in (root.path, *root.inner_paths)}
+    locations = {location_of(path) for root in roots for path in (root.path, *root.inner_paths)}
     originals = {(run.tracker, run.id) for run in contents.runs}
     kept = []
     for run in contents.runs:

@@ -9,12 +9,10 @@ from typing import Any, Literal, Protocol
 
 from bridge.model import Attachment, Param, Series, Status
 from bridge.model.attachment import Kind
+from bridge.model.own_tags import LOCATION_TAG as LOCATION_TAG  # a plugin's `find_runs` needs it
 from bridge.model.recording import DataSet
 
 DEFAULT_COLLECTION = "runbridge"
-OWN_PREFIX = "runbridge."
-LOCATION_TAG = "runbridge.location"
-"""Holds hex digits only, so it is safe in any search filter."""
 OWN_TAG_CHARS = 1000
 """No tag that runbridge needs in order to know a run again is longer."""
 Lack = Literal["missing", "incomplete", "changed"]

@@ -12,10 +12,11 @@ import numpy as np
 from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.matching import first_conflict
-from bridge.identity.state import FORMAT_TAG, STATUS_TAG, is_among
+from bridge.identity.state import is_among
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Attachment, Group, Param, Series, Status
 from bridge.model.ending import EXIT_TAGS, REASON_TAG
+from bridge.model.own_tags import FORMAT_TAG, FORMATS_TAG, NOTES_TAG, STATUS_TAG
 from bridge.model.points import comparable, held, lacking, same_values
 from bridge.model.settings import param_text
 from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
@@ -29,7 +30,6 @@ from bridge.syncing.files import FileDiff
 from bridge.syncing.groups import is_recorded, mark_of
 from bridge.syncing.overflow import Overflow, most_telling_first, room_for_params, room_for_tags
 
-NOTES_TAG, FORMATS_TAG = "runbridge.notes", "runbridge.formats"
 _LATER_SECONDS = 0.001
 _AFTER_RELEASE_1 = (
     *("parameters.", "performance.", "restarts", "sharding.bytes_weights", "sharding.bytes_optimizer"),

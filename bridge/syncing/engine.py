@@ -20,8 +20,8 @@ from bridge.errors import SinkError, UsageError
 from bridge.identity import moves
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.resolve import Request
-from bridge.identity.state import SUPERSEDED_TAG
 from bridge.model import Run
+from bridge.model.own_tags import SUPERSEDED_TAG
 from bridge.model.redaction import redacted_text
 from bridge.reading.assembly import Reading
 from bridge.reading.ignored import folded

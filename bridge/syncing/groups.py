@@ -10,15 +10,15 @@ from datetime import datetime, timezone
 
 from bridge.errors import TransientError
 from bridge.identity.listing import Listing
-from bridge.identity.state import STATE_TAG, this_machine
+from bridge.identity.state import this_machine
 from bridge.model import Group
+from bridge.model.own_tags import GROUP_TAG, LOCATION_TAG, STATE_TAG
 from bridge.sinks import NewRun, RemoteRun, Update
-from bridge.sinks.base import LOCATION_TAG, OWN_TAG_CHARS
+from bridge.sinks.base import OWN_TAG_CHARS
 from bridge.sinks.names import cut
 from bridge.support.digests import digest, short
 from bridge.support.locks import locked, machine_lock_file
 
-GROUP_TAG = "runbridge.group"
 _MAKER_TAG = "runbridge.made_on"
 _ENDED_TAG = "runbridge.ended"
 """A parent gets it once it is known to be the only one."""

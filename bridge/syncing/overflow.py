@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bridge.identity.state import FORMER_PATHS_TAG, IDENTITY_TAGS, SUPERSEDED_TAG
 from bridge.model import Param, Run
+from bridge.model.own_tags import FORMER_PATHS_TAG, IDENTITY_TAGS, SUPERSEDED_TAG
 from bridge.sinks import Limits
 from bridge.sinks.names import cut
 from bridge.support.words import counted, listed

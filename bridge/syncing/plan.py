@@ -9,24 +9,17 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge.identity.state import (
-    FORMER_PATHS_TAG,
-    PATH_TAG,
-    SUPERSEDED_TAG,
-    State,
-    former_paths,
-    is_among,
-    this_machine,
-)
+from bridge.identity.state import State, former_paths, is_among, this_machine
 from bridge.identity.tracker_run import SIZE_LIMITS
 from bridge.model import Attachment, Group, Run
+from bridge.model.own_tags import FORMER_PATHS_TAG, LOCATION_TAG, OWN_PREFIX, PATH_TAG, SUPERSEDED_TAG
 from bridge.model.points import count, held, last_step
 from bridge.model.recording import LABELS_TAG
 from bridge.model.redaction import MASK
 from bridge.pages.description import description
 from bridge.pages.sharding_files import ARRAYS_FILE
 from bridge.sinks import Lineage, RemoteRun, Update
-from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, OWN_TAG_CHARS
+from bridge.sinks.base import OWN_TAG_CHARS
 from bridge.sinks.names import cut
 from bridge.support.digests import short
 from bridge.support.words import counted, listed

@@ -9,9 +9,9 @@ import time
 from collections.abc import Sequence
 
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import PATH_TAG, State, seal_of
+from bridge.identity.state import State, seal_of
+from bridge.model.own_tags import LOCATION_TAG, PATH_TAG
 from bridge.sinks import RemoteRun, Sink
-from bridge.sinks.base import LOCATION_TAG
 from bridge.sinks.names import cut
 from bridge.support.cache import Cache
 from bridge.support.digests import digest

@@ -9,11 +9,11 @@ from dataclasses import replace
 from bridge.errors import FileStoreError, FormatError, KeyDeletedError, KeyTakenError, TerminalError, TransientError
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
-from bridge.identity.state import IDENTITY_TAGS, state_of
+from bridge.identity.state import state_of
 from bridge.model import Attachment
+from bridge.model.own_tags import IDENTITY_TAGS, LOCATION_TAG
 from bridge.model.recording import JOB_TYPE_TAG
 from bridge.sinks import NewRun, RemoteRun, Sink, Update
-from bridge.sinks.base import LOCATION_TAG
 from bridge.support.words import cause_of
 from bridge.syncing.plan import Plan
 

@@ -9,6 +9,7 @@ import numpy as np
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import State
 from bridge.model import Series
+from bridge.model.series import is_a_time
 
 Anchor = list[tuple[int, float]]
 _MOST_KNOTS = 12
@@ -41,8 +42,8 @@ class Clock:
     def _knots(self) -> tuple[np.ndarray, np.ndarray]:
         if self._known is None:
             history = self._disk.history.values() or self._disk.run.metrics.values()
-            steps = np.concatenate([series.steps[_is_dated(series)] for series in history])
-            times = np.concatenate([series.times[_is_dated(series)] for series in history])
+            steps = np.concatenate([series.steps[is_a_time(series.times)] for series in history])
+            times = np.concatenate([series.times[is_a_time(series.times)] for series in history])
             if not len(steps):
                 steps, times = map(np.array, zip(*self._anchor, strict=True))
             order = np.lexsort((times, steps))
@@ -52,14 +53,10 @@ class Clock:
 
     def dated(self, series: Series) -> Series:
         """In whole milliseconds, and rising where a key repeats at a step, so that the last value is the latest."""
-        times, dated = series.times, _is_dated(series)
+        times, dated = series.times, is_a_time(series.times)
         if not dated.all():
             times = np.where(dated, times, np.interp(series.steps, *self._knots()))
         milliseconds = np.rint(times * 1000)
         for index in (np.flatnonzero(series.steps[1:] == series.steps[:-1]) + 1).tolist():
             milliseconds[index] = max(milliseconds[index], milliseconds[index - 1] + 1)
         return series.but(times=milliseconds / 1000)
-
-
-def _is_dated(series: Series) -> np.ndarray:
-    return (series.times > 0) & (series.times < 1e11)

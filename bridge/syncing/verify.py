@@ -6,13 +6,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from bridge.identity.state import STATUS_TAG
 from bridge.model import Series
 from bridge.model.attachment import BY_STEP
 from bridge.model.ending import REASON_TAG
+from bridge.model.own_tags import FORMATS_TAG, NOTES_TAG, STATUS_TAG
 from bridge.model.points import doubled, held
 from bridge.support.words import listed
-from bridge.syncing.diff import FORMATS_TAG, NOTES_TAG, Diff
+from bridge.syncing.diff import Diff
 
 _WORDING = (NOTES_TAG, FORMATS_TAG)  # each release may put these its own way
 

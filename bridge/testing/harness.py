@@ -8,8 +8,7 @@ from typing import Any, cast
 
 import bridge
 from bridge import Destination, RemoteRun, Report, Series, Sink, SyncResult, Update, VerifyResult
-from bridge.identity.state import STATE_TAG
-from bridge.syncing.groups import GROUP_TAG
+from bridge.model.own_tags import GROUP_TAG, STATE_TAG
 from bridge.testing.faults import WRITES, FaultySink
 
 

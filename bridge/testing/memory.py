@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from bridge.errors import KeyDeletedError, KeyTakenError, TerminalError
 from bridge.model import Attachment, Series
 from bridge.model.attachment import BY_STEP
+from bridge.model.own_tags import LOCATION_TAG
 from bridge.sinks import Limits, NewRun, RemoteRun, Sink, Update
-from bridge.sinks.base import LOCATION_TAG, Lack
+from bridge.sinks.base import Lack
 
 
 @dataclass

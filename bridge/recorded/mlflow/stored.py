@@ -15,17 +15,18 @@ from numpy.typing import NDArray
 from bridge.adapters import trainer
 from bridge.errors import FormatError
 from bridge.model import Attachment, Group, Run, Series, Status
+from bridge.model.own_tags import FORMATS_TAG, GROUP_TAG, LOCATION_TAG, OWN_PREFIX, STATE_TAG
 from bridge.model.recording import COLLECTION_TAG, ID_TAG, TRACKER_TAG, DataSet, Parent, Recording, recorded_key
 from bridge.model.redaction import secret_values
 from bridge.model.run import SAMPLE_KEY, SYSTEM_PREFIX
+from bridge.model.series import is_a_time
 from bridge.parsing import jsons
 from bridge.recorded.base import Copied, Files, Listed, Loaded
 from bridge.recorded.media import image_in, table_in
 
 TRACKER = "mlflow"
 PARENT_TAG, NAME_TAG, NOTES_TAG = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
-_LOCATION_TAG, _GROUP_TAG = "runbridge.location", "runbridge.group"
-LISTED_TAGS = (PARENT_TAG, NAME_TAG, _LOCATION_TAG, _GROUP_TAG, TRACKER_TAG, ID_TAG, COLLECTION_TAG)
+LISTED_TAGS = (PARENT_TAG, NAME_TAG, LOCATION_TAG, GROUP_TAG, TRACKER_TAG, ID_TAG, COLLECTION_TAG)
 """What a listing needs to know of each run."""
 
 _USER_TAG, _PROGRAM_TAG, _TABLES_TAG = "mlflow.user", "mlflow.source.name", "mlflow.loggedArtifacts"
@@ -80,7 +81,7 @@ class ListedRun(Listed):
     @property
     def copy_of(self) -> Copied | None:
         tags = self.tags
-        return Copied(tags[_LOCATION_TAG], tags.get(TRACKER_TAG), tags.get(ID_TAG)) if _LOCATION_TAG in tags else None
+        return Copied(tags[LOCATION_TAG], tags.get(TRACKER_TAG), tags.get(ID_TAG)) if LOCATION_TAG in tags else None
 
     @property
     def key(self) -> str:
@@ -92,7 +93,7 @@ class ListedRun(Listed):
     @property
     def is_a_group(self) -> bool:
         """It is an empty parent that runbridge made."""
-        return _GROUP_TAG in self.tags
+        return GROUP_TAG in self.tags
 
     def load(self, most_rows: int | None = None) -> list[Loaded]:
         stored = self.stored(most_rows)
@@ -126,14 +127,14 @@ class ListedRun(Listed):
 def _as_it_was_sent(run: Run, copy: Copied, tags: Mapping[str, str]) -> None:
     """Another tracker may have the same run from its folder, under the Trainer's names for its charts."""
     assert run.recording
-    if isinstance(state := jsons.beginning(tags.get("runbridge.state", "")), dict):
+    if isinstance(state := jsons.beginning(tags.get(STATE_TAG, "")), dict):
         run.recording.copied_from = copy.location, str(state.get("key"))
-    if "huggingface" in tags.get("runbridge.formats", "").split(","):
+    if "huggingface" in tags.get(FORMATS_TAG, "").split(","):
         run.metrics |= {key: trainer.charted(series) for key, series in run.history.items()}
 
 
 def _tags(stored: Stored, experiment: Experiment) -> dict[str, str]:
-    carried = (key for key in sorted(stored.tags) if key not in _NOT_CARRIED and not key.startswith("runbridge."))
+    carried = (key for key in sorted(stored.tags) if key not in _NOT_CARRIED and not key.startswith(OWN_PREFIX))
     tags = {_RENAMED_TAGS.get(key, key): stored.tags[key] for key in carried}
     for key, value in sorted(experiment.tags.items()):
         if key == NOTES_TAG or not key.startswith("mlflow."):
@@ -156,7 +157,7 @@ def _add_end(run: Run, stored: Stored) -> None:
     run.status = _STATUSES.get(stored.status, "running")
     logged = [float(moment) for series in run.metrics.values() for moment in (series.times.min(), series.times.max())]
     given = [moment / 1000 if moment and 0 < moment < 1e14 else None for moment in (stored.started, stored.ended)]
-    if moments := [moment for moment in (*logged, *given) if moment and 0 < moment < 1e11]:
+    if moments := [moment for moment in (*logged, *given) if moment and is_a_time(moment)]:
         run.started, run.times_estimated = given[0] or min(moments), False
         run.ended = max(run.started, given[1] if given[1] and run.status != "running" else max(moments))
 

@@ -10,6 +10,7 @@ from bridge.adapters import trainer
 from bridge.model import Exit, Group, Run, Series
 from bridge.model.points import abandoned_notes
 from bridge.model.recording import JOB_TYPE_TAG, LABELS_TAG, Recording, recorded_key
+from bridge.model.series import is_a_time
 from bridge.parsing import cells, columns
 from bridge.parsing.flatten import flatten
 from bridge.recorded.base import Loaded
@@ -146,7 +147,7 @@ def _media(starts: Sequence[Start], results: dict[str, tuple[int, Logged]], hist
     media = LoggedMedia()
     for number, (key, value, row) in logged + [result for result in results.values() if is_media(result[1].value)]:
         step, time = history.place(number, row)
-        media.add(key, value, starts[number].files, step, time if 0 < time < 1e11 else 0.0)
+        media.add(key, value, starts[number].files, step, time if is_a_time(time) else 0.0)
     return media
 
 

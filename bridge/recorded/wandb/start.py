@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from bridge.model.series import is_a_time
 from bridge.parsing import limits
 from bridge.parsing.cells import leaves, number, whole
 from bridge.recorded.base import Files
@@ -111,7 +112,7 @@ class Start:
     def moments(self) -> list[float]:
         begun = [self.started, self.started + self.runtime] if self.started else []
         found = [*begun, *self.rows.times(), *self.stats.times()]
-        return [moment for moment in found if 0 < moment < 1e11]
+        return [moment for moment in found if is_a_time(moment)]
 
     @property
     def summary_step(self) -> int:

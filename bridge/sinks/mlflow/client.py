@@ -14,8 +14,9 @@ import numpy as np
 
 from bridge.errors import TerminalError
 from bridge.model import Series, Status
+from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
 from bridge.model.recording import DataSet
-from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
+from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import artifacts, library
 from bridge.sinks.mlflow.failures import Batch, NotFoundError, Point, RefusedError, brief, translated
 from bridge.sinks.mlflow.lineage import Model, NewModel, fields_and_tags, model_filter

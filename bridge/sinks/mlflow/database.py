@@ -13,8 +13,9 @@ import sqlalchemy as sql
 
 from bridge.errors import TerminalError
 from bridge.model import Series
+from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
 from bridge.model.points import count
-from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
+from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.client import ClientStore, Experiment, Progress, points_of, remote_run
 from bridge.sinks.mlflow.failures import NotFoundError, missing_package, translated

@@ -21,7 +21,8 @@ import numpy as np
 
 from bridge.errors import TerminalError
 from bridge.model import Series
-from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, RemoteRun
+from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
+from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.client import PAGE_RUNS, ClientStore, Experiment, Progress, remote_run, slimmed
 from bridge.sinks.mlflow.failures import translated

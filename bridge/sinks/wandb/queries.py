@@ -12,7 +12,8 @@ from typing import Any
 
 from bridge.errors import TerminalError, TransientError
 from bridge.model import Series, Status
-from bridge.sinks.base import LOCATION_TAG, OWN_PREFIX, Lack, RemoteRun
+from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
+from bridge.sinks.base import Lack, RemoteRun
 from bridge.sinks.wandb import attachments, library
 from bridge.sinks.wandb.rows import from_rows
 from bridge.sinks.wandb.sdk import RunPath, ask, borrowed_api, existing, fetch

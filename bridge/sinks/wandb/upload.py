@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.errors import LimitLearntError, RateLimitedError, TransientError
+from bridge.model.own_tags import OWN_PREFIX
 from bridge.model.points import count
 from bridge.model.redaction import non_finite_text
 from bridge.model.run import SYSTEM_PREFIX
 from bridge.model.settings import canonical
 from bridge.parsing.cells import whole
-from bridge.sinks.base import OWN_PREFIX, NewRun, RemoteRun, Update
+from bridge.sinks.base import NewRun, RemoteRun, Update
 from bridge.sinks.pace import retry_seconds
 from bridge.sinks.wandb import attachments, sdk
 from bridge.sinks.wandb.queries import STATUSES, STEP_KEYS, checksums, searchable
