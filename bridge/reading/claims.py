@@ -13,7 +13,7 @@ from bridge.adapters import Adapter, Claim, Refusal, Role, registry
 from bridge.model.redaction import redacted_text
 from bridge.parsing.files import File
 from bridge.reading.data_sets import IN_DATA_SET, LIKE_THE_OTHERS, Misses, is_sample
-from bridge.reading.walk import family, matcher, path_matcher
+from bridge.reading.walk import family, matcher, name_matcher, path_matcher
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 
@@ -63,7 +63,7 @@ class Claimer:
         self._misses = Misses()
         patterns = [pattern for adapter in adapters.values() for pattern in adapter.patterns]
         patterns += [f"*{suffix}" for suffix in recorded.SUFFIXES]
-        self.wanted = matcher([*patterns, *map(posixpath.basename, [*scope.include, *printed])], any_case=True)
+        self.wanted = name_matcher([*patterns, *map(posixpath.basename, [*scope.include, *printed])])
 
     def answer(self, file: File) -> Entry | Refusal | None:
         """By name where an adapter can tell, else by content. Raises OSError where the file cannot be read."""

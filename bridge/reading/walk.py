@@ -37,6 +37,7 @@ _TOOLS = re.compile(
 )
 _HIDDEN_COPY = re.compile(r"\._.*|\..*\..*\.\w{6}")  # macOS's shadow files and rsync's partial ones
 _NUMBERED = re.compile(r"[^\W\d_]*\d[^\W_]*")
+_WILDCARD = re.compile(r"[*?[]")
 _MANY_NAMES = 500
 _PARENTS_LISTED = 2
 
@@ -48,6 +49,15 @@ def family(name: str) -> str:
 
 def matcher(globs: Iterable[str], any_case: bool = False) -> Callable[[str], Any]:
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", re.IGNORECASE if any_case else 0).match
+
+
+def name_matcher(globs: Iterable[str]) -> Callable[[str], Any]:
+    """In any case. It is asked about each file of a data set, so most globs are tried without a regular expression."""
+    lowered = {glob.lower() for glob in globs}
+    names = {glob for glob in lowered if not _WILDCARD.search(glob)}
+    endings = tuple(glob[1:] for glob in lowered if glob.startswith("*") and not _WILDCARD.search(glob, 1))
+    fits_another = matcher(sorted(lowered - names - {f"*{ending}" for ending in endings}))
+    return lambda name: (lower := name.lower()) in names or lower.endswith(endings) or fits_another(lower)
 
 
 def path_matcher(globs: Sequence[str]) -> Callable[[str], Any]:

@@ -18,8 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
 from bridge.support import cache
 from bridge.support.digests import digest
 
@@ -58,7 +56,7 @@ class ParsedCache:
         try:
             with _open_own(_path(name)) as stream:
                 _, nonce = _HEADER.unpack(stream.read(_HEADER.size))
-                value = pickle.loads(AESGCM(key).decrypt(nonce, stream.read(), self.version.encode()))
+                value = pickle.loads(_cipher(key).decrypt(nonce, stream.read(), self.version.encode()))
         except Exception as error:
             _log.debug("the cache has nothing to go on from (%s)", type(error).__name__)
             return None
@@ -74,7 +72,7 @@ class ParsedCache:
         try:
             data, nonce = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), os.urandom(12)
             if len(data) < min(_room(), _MOST_ENTRY_BYTES):
-                data = AESGCM(key).encrypt(nonce, data, self.version.encode())
+                data = _cipher(key).encrypt(nonce, data, self.version.encode())
                 _replace(_path(name), [_HEADER.pack(cursor, nonce), data])
                 _written_since_trim += len(data)
         except (OSError, RecursionError, MemoryError) as error:
@@ -95,6 +93,12 @@ class ParsedCache:
             if (room := room - size) < 0 or used < oldest:
                 with contextlib.suppress(OSError):
                     path.unlink()
+
+
+def _cipher(key: bytes) -> Any:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # most commands never need it
+
+    return AESGCM(key)
 
 
 def _path(name: str) -> Path:
