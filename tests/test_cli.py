@@ -45,7 +45,7 @@ def test_inspect_shows_a_run_at_a_glance(capsys):
     for text in (
         "orbax-mesh  finished  orbax",
         "100 to 300",
-        "1.375  \u2588\u2581\u2582",
+        "1.375  1.25      200  \u2588\u2581\u2582",
         "8 x gpu",
         "mesh data=2,fsdp=2",
     ):
@@ -70,7 +70,7 @@ def test_help_and_inspect_import_no_tracker():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["sync", "."], "Missing option '--to'"),
+        (["sync", "."], "give --to mlflow or --to wandb"),
         (["sync", ".", "--to", "comet"], "unknown tracker 'comet'"),
         (["sync", "nowhere", "--to", "mlflow"], "nowhere: No such file or directory"),
         (["sync", ".", "--to", "mlflow"], "no run found in ."),

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bridge.commands import highlights
-from bridge.commands.run_view import plain, status_text
+from bridge.commands.widgets import plain, status_text
 from bridge.errors import UsageError
 from bridge.model import Run, Series
 from bridge.model.points import by_training_step, last_step

@@ -48,8 +48,8 @@ def most_telling_metrics(run: Run) -> list[Series]:
         # In reinforcement learning the loss says little.
         kind = (not is_objective, -hints.direction(key) * is_objective, not hints.is_measure(key))
         is_minor = not is_curve(key) or hints.has(key, _OF_THE_CLOCK)
-        last = key.startswith(SYSTEM_PREFIX), series.summary, is_flat, is_minor, is_a_part
-        return last, kind, parts, -len(series), key
+        reasons_to_come_last = key.startswith(SYSTEM_PREFIX), series.summary, is_flat, is_minor, is_a_part
+        return reasons_to_come_last, kind, parts, -len(series), key
 
     return sorted(run.metrics.values(), key=rank)
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
+from bridge.commands.option_values import as_pairs, as_seconds, as_tuple
 from bridge.errors import UsageError
 from bridge.model.edits import Edits
-from bridge.model.own_tags import OWN_PREFIX
 from bridge.model.redaction import redacted_params
 from bridge.parsing.assignments import literal
-from bridge.parsing.cells import leaves
 from bridge.parsing.files import upwards
 from bridge.parsing.flatten import flatten
 from bridge.reading.walk import path_matcher
@@ -27,8 +24,7 @@ from bridge.sinks.base import Destination
 from bridge.support.digests import digest
 
 Command = Literal["sync", "verify", "inspect"]
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_LONGEST_INTERVAL = 52 * _UNITS["w"]
+_LONGEST_INTERVAL = as_seconds("52w")
 _SYNC, _TRACKER, _INSPECT = ("sync",), ("sync", "verify"), ("inspect",)
 
 
@@ -59,37 +55,11 @@ def _option(default: object, *flag: Any, **more: Any) -> Any:
     return Field(default, json_schema_extra=extra)
 
 
+# The kinds of option: where runs go, what they look like, which ones are taken, and what only the command has.
 _where = partial(_option, None, only=_TRACKER, callbacks=True)
 _shaping = partial(_option, callbacks=True, shapes=True, by_path=True)
 _choosing = partial(_option, by_path=True)
 _terminal = partial(_option, python=False)
-
-
-def _seconds(duration: object) -> float:
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    if duration == "never":
-        return math.inf
-    if match := re.fullmatch(r"(\d+\.?\d*)\s*([smhdw]?)", str(duration).strip()):
-        return float(match[1]) * _UNITS[match[2]]
-    raise ValueError(f"takes a duration such as 90s, 10m, 24h or 30d, not {duration!r}")
-
-
-def _several(given: Any) -> tuple[Any, ...]:
-    many = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in many)
-
-
-def _pairs(given: Any, form: str = "KEY=VALUE") -> dict[str, Any]:
-    """TOML makes a table of each part of `a.b = 1`, so nested ones get their dotted names back."""
-    if not isinstance(given, Mapping):
-        if malformed := [pair for pair in _several(given) if not isinstance(pair, str) or "=" not in pair]:
-            raise ValueError(f"takes {form}, not {malformed[0]!r}")
-        given = dict(pair.split("=", 1) for pair in _several(given))
-    pairs = {name: leaf for key, value in given.items() for name, leaf in leaves(str(key), value)}
-    if wrong := [key for key in pairs if not key or key.startswith(OWN_PREFIX)]:
-        raise ValueError(f"cannot take {wrong[0]!r}: a key is not empty, and `{OWN_PREFIX}*` is runbridge's own")
-    return pairs
 
 
 class PathTable(NamedTuple):
@@ -110,9 +80,9 @@ def _matcher(glob: str) -> Callable[[str], Any]:
     return path_matcher([glob])
 
 
-Texts = Annotated[tuple[str, ...], BeforeValidator(_several)]
-Seconds = Annotated[float, BeforeValidator(_seconds)]
-Several = Annotated[tuple[Any, ...], BeforeValidator(_several)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
+Seconds = Annotated[float, BeforeValidator(as_seconds)]
+Several = Annotated[tuple[Any, ...], BeforeValidator(as_tuple)]
 
 
 class Options(BaseModel):
@@ -212,19 +182,19 @@ class Options(BaseModel):
     @field_validator("tags", mode="before")
     @classmethod
     def _tags(cls, given: Any) -> dict[str, str]:
-        return {key: str(value) for key, value in _pairs(given).items()}
+        return {key: str(value) for key, value in as_pairs(given).items()}
 
     @field_validator("params", mode="before")
     @classmethod
     def _params(cls, given: Any) -> dict[str, Any]:
-        pairs = _pairs(given)
+        pairs = as_pairs(given)
         return flatten(pairs if isinstance(given, Mapping) else {key: literal(text) for key, text in pairs.items()})
 
     @field_validator("rename", mode="before")
     @classmethod
     def _rename(cls, given: Any) -> dict[str, str]:
-        pairs = _pairs(given, "OLD=NEW")
-        _pairs({new: old for old, new in pairs.items() if isinstance(new, str)})
+        pairs = as_pairs(given, "OLD=NEW")
+        as_pairs({new: old for old, new in pairs.items() if isinstance(new, str)})
         return pairs
 
     @field_validator("pattern")

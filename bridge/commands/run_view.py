@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from rich.console import RenderableType
 from rich.padding import Padding
-from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
 from bridge.commands import highlights
+from bridge.commands.widgets import file_table, plain, status_text
 from bridge.model import Run, Series
 from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import by_training_step, count, first_step, last_step
 from bridge.pages.summary import summary_line, worked_out_text
 from bridge.support.words import counted
 
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BARS = "▁▂▃▄▅▆▇█"
 _ASCII_BARS = "_.-~=+*#"
 _SPARK_WIDTH, _LEAST_SPARK_WIDTH = 24, 8
 _MOST_METRICS = 12
+_METRIC_HEADINGS = ("metric", "points", "last", "best", "at step")
 _FEW_PARAMS = 5
-_STATUS_STYLES = {"finished": "green", "running": "cyan", "killed": "yellow", "failed": "red"}
-
-
-def plain(text: object, style: str | Style = "") -> Text:
-    """Text from files stays text: neither markup nor escape sequences take effect."""
-    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
 
 
 def sparkline(series: Series, bars: str = _BARS, width: int = _SPARK_WIDTH) -> str:
@@ -45,10 +38,6 @@ def sparkline(series: Series, bars: str = _BARS, width: int = _SPARK_WIDTH) -> s
         flat = high - low <= 1e-12 * abs(high)
         levels = np.nan_to_num((means - low) / (high - low) * (len(bars) - 1)) * (not flat)
     return "".join(bars[round(level)] if np.isfinite(mean) else "!" for mean, level in zip(means, levels, strict=True))
-
-
-def status_text(run: Run) -> Text:
-    return plain(run.status or "unreadable", _STATUS_STYLES.get(run.status or "", "red"))
 
 
 def run_view(run: Run, unicode: bool, width: int) -> Iterator[RenderableType]:
@@ -68,15 +57,6 @@ def run_view(run: Run, unicode: bool, width: int) -> Iterator[RenderableType]:
         files = {path.removeprefix(f"{run.path}/"): gave for path, gave in sorted(run.files.items())}
         yield file_table(("file", "gave"), files.items())
     yield Text()
-
-
-def file_table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> RenderableType:
-    table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(plain, row))
-    return Padding(table, (0, 2), expand=False)
 
 
 def _facts(run: Run, unicode: bool) -> Iterator[tuple[str, str | None]]:
@@ -102,10 +82,8 @@ def _facts(run: Run, unicode: bool) -> Iterator[tuple[str, str | None]]:
 
 def _params(run: Run) -> str:
     shown = run.params if len(run.params) <= _FEW_PARAMS else highlights.main_params(run)
-    text, rest = (
-        " ".join(f"{key}={highlights.value_text(value)}" for key, value in shown.items()),
-        len(run.params) - len(shown),
-    )
+    text = " ".join(f"{key}={highlights.value_text(value)}" for key, value in shown.items())
+    rest = len(run.params) - len(shown)
     return f"{text} and {rest} more" if text and rest else text or str(rest or "")
 
 
@@ -119,21 +97,24 @@ def _arrays(run: Run) -> str:
 
 
 def _metrics(run: Run, bars: str, width: int) -> Table:
-    """The curves get the room that the names and numbers leave."""
-    shown, headings = (
-        highlights.most_telling_metrics(run)[:_MOST_METRICS],
-        ("metric", "points", "last", "best", "at step"),
-    )
-    rows = list(map(_figures, shown))
-    taken = sum(max(map(len, column)) + 2 for column in zip(headings, *rows, strict=True))
+    """A column that is empty is left out. The curves get the room that the names and numbers leave."""
+    shown = highlights.most_telling_metrics(run)[:_MOST_METRICS]
+    rows = [list(map(plain, _figures(series))) for series in shown]
+    columns = {
+        heading: cells for heading, cells in zip(_METRIC_HEADINGS, zip(*rows, strict=True), strict=True) if any(cells)
+    }
+    taken = sum(max(len(heading), *(cell.cell_len for cell in cells)) + 2 for heading, cells in columns.items())
     room = min(max(width - taken, _LEAST_SPARK_WIDTH), _SPARK_WIDTH)
-    table = Table(headings[0], box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
-    table.columns[0].overflow = "fold"
-    for heading in headings[1:]:
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("", style="cyan", no_wrap=True, overflow="crop")
-    for series, row in zip(shown, rows, strict=True):
-        table.add_row(*map(plain, row), Text(sparkline(series, bars, room)))
+    curves = [Text(sparkline(series, bars, room)) for series in shown]
+
+    table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
+    for heading in columns:
+        is_name = heading == _METRIC_HEADINGS[0]
+        table.add_column(heading, justify="left" if is_name else "right", no_wrap=not is_name, overflow="fold")
+    if any(curves):
+        table.add_column("", style="cyan", no_wrap=True, overflow="crop")
+    for *figures, curve in zip(*columns.values(), curves, strict=True):
+        table.add_row(*figures, *([curve] if any(curves) else []))
     return table
 
 

@@ -2,86 +2,36 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import logging
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import IO, Any, TextIO, cast
+from typing import IO, Any, cast
 
 from rich.console import Console
-from rich.style import Style
 from rich.text import Text
 
 from bridge.commands import documents
 from bridge.commands.comparison import Comparison
 from bridge.commands.options import Options
+from bridge.commands.progress_bar import progress_bar
 from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
-from bridge.commands.run_view import file_table, plain, run_view
+from bridge.commands.run_view import run_view
+from bridge.commands.streams import LossyStream, debug_log_to
+from bridge.commands.sync_view import sync_view
+from bridge.commands.widgets import file_table, plain
 from bridge.model import Run
-from bridge.model.redaction import redacted_text
 from bridge.support.words import counted
 
-_ACTION_STYLES = {"created": "green", "updated": "cyan", "unchanged": "dim", "skipped": "yellow", "failed": "red"}
-_MOST_UNCHANGED = 20
+_MOST_MATCHES = 20
 _MOST_WARNINGS = 5
-_MOST_LINKS = 3
-"""Of more runs, each name is a link, in a terminal that has those."""
-_WIDEST_COLUMN = 44
 _WIDTH_OF_A_PIPE = 200
-
-
-class _Bar(Progress):
-    def __init__(self, display: Any) -> None:
-        self._display, self._points = display, 0
-        self._task = display.add_task("looking for runs", total=None)
-
-    def begin(self, folders: int) -> None:
-        self._display.update(self._task, total=folders, description="folders")
-
-    def folder_done(self) -> None:
-        self._display.advance(self._task)
-
-    def points_sent(self, points: int) -> None:
-        self._points += points
-        self._display.update(self._task, description=f"{counted(self._points, 'point')} sent; folders")
-
-
-class _Stream:
-    """A full disk or a closed pipe loses what is printed, and must not end a sync."""
-
-    def __init__(self, stream: TextIO) -> None:
-        if isinstance(stream, io.TextIOWrapper):  # cron's locale may be ASCII
-            with contextlib.suppress(OSError):
-                stream.reconfigure(errors="backslashreplace")
-        self._stream = stream
-        self.failure: OSError | None = None
-
-    def write(self, text: str) -> None:
-        try:
-            self._stream.write(text)
-            self._stream.flush()
-        except OSError as error:
-            self.failure = error
-
-    def flush(self) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-class _Redacting(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return "\n".join(plain(line).plain for line in redacted_text(super().format(record)).split("\n"))
 
 
 class Terminal:
     def __init__(self, options: Options) -> None:
         self._options, self._quiet = options, options.quiet
-        self._stdout, self._stderr = _Stream(sys.stdout), _Stream(sys.stderr)
+        self._stdout, self._stderr = LossyStream(sys.stdout), LossyStream(sys.stderr)
         silent, width = options.quiet or options.as_json, None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE
         self._out = Console(file=cast(IO[str], self._stdout), highlight=False, quiet=silent, width=width)
         self._err = Console(file=cast(IO[str], self._stderr), highlight=False)
@@ -89,36 +39,12 @@ class Terminal:
         """With `--watch`: the warnings and errors of the last pass."""
         self._said_for_good: set[str] = set()
 
-    @contextlib.contextmanager
-    def debug_log(self) -> Iterator[None]:
-        logger, handler = logging.getLogger("runbridge"), logging.StreamHandler(cast(TextIO, self._stderr))
-        handler.setFormatter(_Redacting("%(asctime)s %(message)s"))
-        level = logger.level
-        if self._options.verbose:
-            logger.addHandler(handler)
-            logger.setLevel(logging.DEBUG)
-            logging.disable(logging.NOTSET)
-        try:
-            yield
-        finally:
-            logger.removeHandler(handler)
-            logger.setLevel(level)
+    def debug_log(self) -> AbstractContextManager[None]:
+        return debug_log_to(self._stderr) if self._options.verbose else nullcontext()
 
-    @contextlib.contextmanager
-    def progress(self) -> Iterator[Progress]:
-        if self._quiet or self._options.verbose or not sys.stderr.isatty():
-            yield Progress()
-            return
-        from rich import progress as bars  # slow to load, and cron has no use for it
-
-        columns = (
-            bars.TextColumn("{task.description}"),
-            bars.BarColumn(),
-            bars.MofNCompleteColumn(),
-            bars.TimeElapsedColumn(),
-        )
-        with bars.Progress(*columns, console=self._err, transient=True, redirect_stdout=False) as display:
-            yield _Bar(display)
+    def progress(self) -> AbstractContextManager[Progress]:
+        is_shown = not self._quiet and not self._options.verbose and sys.stderr.isatty()
+        return progress_bar(self._err) if is_shown else nullcontext(Progress())
 
     def error(self, message: str) -> None:
         self._err.print(Text("error: ", "red") + plain(message), soft_wrap=True)
@@ -195,31 +121,8 @@ class Terminal:
         return self._conclude(report)
 
     def _list_results(self, report: Report[SyncResult]) -> None:
-        several = len({run.to for run in report}) > 1
-        actions = Counter[str](run.action for run in report)
-        shown = [run for run in report if run.action != "unchanged" or actions["unchanged"] <= _MOST_UNCHANGED]
-        rows = [
-            [
-                Text(run.action, _ACTION_STYLES[run.action]),
-                plain(run.name, Style(link=plain(run.url).plain) if run.url else ""),
-                *[plain(run.to, "dim")] * several,
-                Text(run.status or "unreadable", "dim"),
-                Text(counted(run.points_sent, "point") * bool(run.points_sent), "dim"),
-            ]
-            for run in shown
-        ]
-        for run, cells in zip(shown, _aligned(rows), strict=True):
-            self._say(*cells)
-            if (
-                run.url
-                and run.action in ("created", "updated")
-                and actions["created"] + actions["updated"] <= _MOST_LINKS
-            ):
-                self._say(Text(" " * len(cells[0])), plain(run.url, "dim"))
-        done = ", ".join(f"{actions[action]:,} {action}" for action in _ACTION_STYLES if actions[action]) or "No runs"
-        points = counted(sum(run.points_sent for run in report), "point")
-        summary = f"Dry run: {done}; {points} to send." if self._options.dry_run else f"{done}; {points} sent."
-        self._say(Text(summary, "bold"))
+        for line in sync_view(report, self._options.dry_run):
+            self._say(*line)
 
     def synced(self, report: Report[SyncResult]) -> int:
         self._list_results(report)
@@ -250,7 +153,7 @@ class Terminal:
                 console.print(Text("differs  ", "red") + name, soft_wrap=True)
                 for difference in run.differences:
                     console.print(plain(f"    {difference}"), soft_wrap=True)
-            elif not run.error and (gaps or len(report) <= _MOST_UNCHANGED):
+            elif not run.error and (gaps or len(report) <= _MOST_MATCHES):
                 self._say(Text("matches", "green"), name, *gaps)
         matching = sum(not run.error and not run.differences for run in report)
         hint = " `runbridge sync --force` sends what is missing." * any(run.differences for run in report)
@@ -258,16 +161,6 @@ class Terminal:
         unread = "the data that the warnings name, " * bool(report.losses)
         self._say(Text(f"Not covered: {unread}times, run names, and runs that only the tracker has."))
         return self._conclude(report)
-
-
-def _aligned(rows: list[list[Text]]) -> list[list[Text]]:
-    """The last column is a number. A cell that is very long pushes on its own row only, and is never cut."""
-    widths = [min(max(cell.cell_len for cell in column), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-    for *cells, amount in rows:
-        for cell, width in zip(cells if amount else cells[:-1], widths, strict=False):
-            cell.pad_right(max(width - cell.cell_len, 0))
-        amount.pad_left((widths[-1] - amount.cell_len) * bool(amount))
-    return [[cell for cell in row if cell] for row in rows]
 
 
 def _capped(prefix: str, lines: list[str], most: int) -> list[str]:
