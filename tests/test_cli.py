@@ -50,6 +50,7 @@ def test_inspect_shows_a_run_at_a_glance(capsys):
         "mesh data=2,fsdp=2",
     ):
         assert text in out
+    assert " \n" not in out
 
 
 def test_text_from_files_stays_text_on_the_terminal(tmp_path, capsys):

@@ -146,7 +146,9 @@ class Options(BaseModel):
     )
     exclude: Texts = _choosing((), "Do not look at these files and folders.", "GLOB", adds_up=True)
     pattern: Texts = _choosing(
-        (), "Read a console log's rows with this regular expression. Each named group is a metric, but `step`.", "REGEX"
+        (),
+        "Read a console log's rows with this regular expression. Its named groups are `step` and the metrics.",
+        "REGEX",
     )
     since: Seconds = _choosing(math.inf, "Take only the runs that have a file newer than this.", "30d")
     skip_empty: bool = _choosing(False, "Take only the runs that have metrics or a checkpoint's arrays.", shapes=True)

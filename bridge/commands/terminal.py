@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 import sys
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any, cast
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from bridge.commands import documents
@@ -39,18 +42,25 @@ class Terminal:
         """With `--watch`: the warnings and errors of the last pass."""
         self._said_for_good: set[str] = set()
 
-    def debug_log(self) -> AbstractContextManager[None]:
-        return debug_log_to(self._stderr) if self._options.verbose else nullcontext()
+    def debug_log(self) -> contextlib.AbstractContextManager[None]:
+        return debug_log_to(self._stderr) if self._options.verbose else contextlib.nullcontext()
 
-    def progress(self) -> AbstractContextManager[Progress]:
+    def progress(self) -> contextlib.AbstractContextManager[Progress]:
         is_shown = not self._quiet and not self._options.verbose and sys.stderr.isatty()
-        return progress_bar(self._err) if is_shown else nullcontext(Progress())
+        return progress_bar(self._err) if is_shown else contextlib.nullcontext(Progress())
 
     def error(self, message: str) -> None:
         self._err.print(Text("error: ", "red") + plain(message), soft_wrap=True)
 
     def _say(self, *parts: Text) -> None:
         self._out.print(Text("  ").join(parts), soft_wrap=True)
+
+    def _show(self, parts: Iterable[RenderableType]) -> None:
+        """Without the spaces that fill a table's lines up."""
+        with self._out.capture() as captured:
+            for part in parts:
+                self._out.print(part)
+        self._stdout.write(re.sub(r" +\n", "\n", captured.get()))
 
     def _first_time(self, line: str) -> bool:
         said = line in self._said_for_good
@@ -96,8 +106,8 @@ class Terminal:
     def _explain_the_rest(self, report: Report[Any]) -> None:
         for heading, files in (("ignored", report.ignored), ("not needed", report.passed_over)):
             if files and self._options.explain:
-                self._out.print(file_table((heading, "why"), ((one.path, one.reason) for one in files)))
-                self._out.print()
+                rows = ((_from_here(one.path), one.reason) for one in files)
+                self._show([file_table((heading, "why"), rows), Text()])
 
     def refused(self, message: str, report: Report[Any]) -> None:
         """For wrong usage, and for finding no run."""
@@ -107,15 +117,15 @@ class Terminal:
 
     def inspected(self, report: Report[Run]) -> int:
         for run in report.runs:
-            for part in run_view(run, unicode=self._out.encoding.startswith("utf"), width=self._out.width):
-                self._out.print(part)
-        self._explain_the_rest(report)
-        self._say(Text(counted(len(report), "run")))
-        return self._conclude(report)
+            self._show(run_view(run, unicode=self._out.encoding.startswith("utf"), width=self._out.width))
+        return self._conclude_inspection(report)
 
     def compared(self, report: Report[Run], comparison: Comparison) -> int:
-        for part in comparison.view(self._out.width) if report.runs else ():
-            self._out.print(part)
+        if report.runs:
+            self._show(comparison.view(self._out.width))
+        return self._conclude_inspection(report)
+
+    def _conclude_inspection(self, report: Report[Run]) -> int:
         self._explain_the_rest(report)
         self._say(Text(counted(len(report), "run")))
         return self._conclude(report)
@@ -161,6 +171,12 @@ class Terminal:
         unread = "the data that the warnings name, " * bool(report.losses)
         self._say(Text(f"Not covered: {unread}times, run names, and runs that only the tracker has."))
         return self._conclude(report)
+
+
+def _from_here(path: str) -> str:
+    with contextlib.suppress(OSError):  # the current directory may be gone
+        return path.removeprefix(f"{Path.cwd().as_posix()}/")
+    return path
 
 
 def _capped(prefix: str, lines: list[str], most: int) -> list[str]:
