@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from bridge.model import Series
 from bridge.model.kinship import COARSEST_ROUNDING
-from bridge.reading.consoles.likeness import are_alike, at_common_steps
+from bridge.reading.likeness import are_alike, at_common_steps
 from bridge.reading.roots import Root
 
 _MOST_TRIED = 20

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.model import Series
 from bridge.model.points import by_key, held
 from bridge.reading.consoles.chaining import job_of
-from bridge.reading.consoles.likeness import Likeness, contradicts, has_the_name_of, likeness
+from bridge.reading.likeness import Likeness, contradicts, has_the_name_of, likeness
 from bridge.reading.sources import Source, shown
 from bridge.reading.timeline import Timeline
 from bridge.support.words import listed
@@ -120,8 +120,8 @@ def _lacking(log: Timeline, timeline: Timeline, found: Likeness) -> list[Series]
     if not found.points or is_richer or (has_same_names and all(source.facts.snapshot for source in timeline.sources)):
         for key, series in log.history.items():
             is_new = key not in found.keys and not any(has_the_name_of(series, other) for other in theirs.values())
-            if is_new and found.stride:
-                lacking.append(series.but(steps=series.steps * found.stride + found.shift))
+            if is_new and found.has_rule:
+                lacking.append(series.but(steps=found.rule.applied_to(series.steps)))
     return [series for series in lacking if len(series)]
 
 
@@ -133,5 +133,5 @@ def _has_the_last_word(log: Timeline, timeline: Timeline, found: Likeness) -> bo
     if key is None or len(log.history[key]) < 2:
         written = max(source.entry.file.modified for source in log.sources)
         return all(source.entry.file.modified <= written + _LATE_SECONDS for source in timeline.sources)
-    before, last = log.history[key].steps[-2:] * found.stride + found.shift
+    before, last = found.rule.applied_to(log.history[key].steps[-2:])
     return bool(timeline.history[found.keys[key][0]].steps[-1] <= last + _LOST_ROWS * (last - before))

@@ -1,11 +1,9 @@
 """Which of a recorded run's curves its output folder has too, and what the recorded ones add.
 
-Either may have rounded, and they may count their steps otherwise. `mine` is a recorded curve, `theirs` the folder's.
+Either may have rounded its values, or count steps differently. `mine` is a recorded curve, `theirs` the folder's.
 """
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +11,9 @@ from bridge.model import Run, Series
 from bridge.model.kinship import TELLING_POINTS, is_copy, is_measured, rounding
 from bridge.model.points import first_step, held
 from bridge.model.series import EXACT, Precision
-from bridge.reading.consoles.likeness import are_alike, at_common_steps, most_alike_first
+from bridge.reading.likeness import SAME_STEPS, StepRule, are_alike, at_common_steps, closest_names_first, step_rule
 
 _MOST_TRIED = 20
-
-
-class _StepRule(NamedTuple):
-    """The folder's step is `stride` times the recorded one, plus `shift`."""
-
-    stride: int
-    shift: int
-    step_key: str
 
 
 def _rounding(mine: Series, theirs: Series) -> Precision | None:
@@ -39,14 +29,10 @@ def _begin_alike(mine: Series, theirs: Series) -> bool:
     return is_measured(mine) and min(len(mine), len(theirs)) > 1 and is_copy(mine.take(slice(TELLING_POINTS)), theirs)
 
 
-def _rule_between(mine: Series, theirs: Series) -> _StepRule | None:
-    if _begin_alike(mine, theirs):
-        left, right = mine.steps[: len(theirs)], theirs.steps[: len(mine)]
-        stride = int((right[1] - right[0]) // (left[1] - left[0] or 1))
-        shift = int(right[0] - stride * left[0])
-        if stride > 0 and np.array_equal(left * stride + shift, right):
-            return _StepRule(stride, shift, theirs.step_key)
-    return _StepRule(1, 0, theirs.step_key) if _rounding(mine, theirs) else None
+def _rule_between(mine: Series, theirs: Series) -> StepRule | None:
+    if _begin_alike(mine, theirs) and (rule := step_rule(mine.steps, theirs.steps)):
+        return rule
+    return SAME_STEPS if _rounding(mine, theirs) else None
 
 
 class Comparison:
@@ -54,15 +40,19 @@ class Comparison:
         assert recorded.recording
         self.run, self.recorded, self._other_keys = run, recorded, recorded.recording.other_keys
         self._curves = {key: series for key, series in recorded.history.items() if not series.summary}
-        self._counterparts = self._by_name()
+        self._folder_keys = self._by_name()
+        """For each recorded key, the key of the same curve in the folder."""
         self._find_by_values()
         pairs = [
-            (mine, run.metrics[self._counterparts[key]])
+            (mine, run.metrics[self._folder_keys[key]])
             for key, mine in self._curves.items()
-            if key in self._counterparts
+            if key in self._folder_keys
         ]
         pairs = sorted((pair for pair in pairs if is_measured(pair[0])), key=lambda pair: len(pair[0]))
-        self._rules = {mine.step_key: rule for mine, theirs in pairs if (rule := _rule_between(mine, theirs))}
+        self._rules = {
+            mine.step_key: (rule, theirs.step_key) for mine, theirs in pairs if (rule := _rule_between(mine, theirs))
+        }
+        """For each recorded step key, how it maps to the folder's steps, and what those are called."""
 
         pairs = [self._side_by_side(mine, theirs) for mine, theirs in pairs]
         compared = sum(int(np.isin(mine.steps, theirs.steps).sum()) for mine, theirs in pairs)
@@ -78,17 +68,19 @@ class Comparison:
         return {key: name for key, name in found.items() if name}
 
     def _find_by_values(self) -> None:
-        free = {key: series for key, series in self.run.history.items() if key not in self._counterparts.values()}
-        for mine in (one for key, one in self._curves.items() if key not in self._counterparts and is_measured(one)):
-            for theirs in most_alike_first(mine, free)[:_MOST_TRIED]:
+        free = {key: series for key, series in self.run.history.items() if key not in self._folder_keys.values()}
+        for mine in (one for key, one in self._curves.items() if key not in self._folder_keys and is_measured(one)):
+            for theirs in closest_names_first(mine, free)[:_MOST_TRIED]:
                 left, right = at_common_steps(mine, theirs)
                 if (len(left) > 1 and are_alike(left, right)) or _begin_alike(mine, theirs):
-                    self._counterparts[mine.key] = free.pop(theirs.key).key
+                    self._folder_keys[mine.key] = free.pop(theirs.key).key
                     break
 
     def _on_their_steps(self, mine: Series) -> Series:
-        rule = self._rules.get(mine.step_key)
-        return mine.but(steps=mine.steps * rule.stride + rule.shift, step_key=rule.step_key) if rule else mine
+        if mine.step_key not in self._rules:
+            return mine
+        rule, step_key = self._rules[mine.step_key]
+        return mine.but(steps=rule.applied_to(mine.steps), step_key=step_key)
 
     def _side_by_side(self, mine: Series, theirs: Series) -> tuple[Series, Series]:
         """Where no rule leads from one's steps to the other's, they are compared point by point."""
@@ -103,7 +95,7 @@ class Comparison:
         assert recording
         for mine in self.recorded.metrics.values():
             # A curve that the folder lacks gets the key that it will have there.
-            key = self._counterparts.get(mine.key) or self._other_keys.get(mine.key, mine.key)
+            key = self._folder_keys.get(mine.key) or self._other_keys.get(mine.key, mine.key)
             if key not in run.metrics:
                 run.metrics[key] = self._on_their_steps(mine).but(key=key)
             elif mine.key in self._curves and not run.metrics[key].summary:
@@ -114,7 +106,7 @@ class Comparison:
                 recording.on_own_steps.setdefault(key, mine.but(key=key, chart_key=run.metrics[key].chart_key))
 
     def _add_to(self, theirs: Series, mine: Series) -> str:
-        """Returns the key that stands for the recorded curve."""
+        """Adds the recorded points to the folder's curve, or as a new one. Returns the key that has them."""
         run, placed = self.run, self._on_their_steps(mine)
         precision, has_rule = _rounding(placed, theirs), mine.step_key in self._rules
         if precision is None and _begin_alike(mine, theirs):
@@ -130,7 +122,7 @@ class Comparison:
 
 
 def _completed(theirs: Series, recorded: Series, precision: Precision, abandoned: Series | None) -> Series:
-    """With the recorded times where it has none, and the recorded points at the steps that it lacks."""
+    """The folder's curve, with the recorded times and points that it lacks."""
     at = np.minimum(np.searchsorted(recorded.steps, theirs.steps), len(recorded) - 1)
     is_undated = np.isnan(theirs.times) & (recorded.steps[at] == theirs.steps)
     whole = theirs.but(times=np.where(is_undated, recorded.times[at], theirs.times))

@@ -1,4 +1,7 @@
-"""Which printed curves are those of another record, under whatever keys, steps and rounding."""
+"""Finds the curves that two records of a training share, though their keys, steps and rounding may differ.
+
+`mine` is the record to be placed, such as a console log. `theirs` is the one whose keys and steps count.
+"""
 
 from __future__ import annotations
 
@@ -7,31 +10,52 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.model import Precision, Series
-from bridge.model.kinship import TELLING_POINTS, is_copy, is_measured, rounding
+from bridge.model.kinship import TELLING_POINTS, Steps, is_copy, is_measured, rounding
 from bridge.model.points import History, comparable, same_values
 from bridge.parsing import hints
 
 _COMPARED_POINTS, _COMPARED_KEYS = 100, 300
 
 
+class StepRule(NamedTuple):
+    """Their step is `stride` times mine, plus `shift`."""
+
+    stride: int
+    shift: int
+
+    def applied_to(self, steps: Steps) -> Steps:
+        return steps * self.stride + self.shift
+
+
+SAME_STEPS = StepRule(1, 0)
+
+
+def step_rule(mine: Steps, theirs: Steps) -> StepRule | None:
+    """The rule that maps the steps onto each other, as far as both go. Each must have at least two."""
+    mine, theirs = mine[: len(theirs)], theirs[: len(mine)]
+    stride = int((theirs[1] - theirs[0]) // (mine[1] - mine[0] or 1))
+    rule = StepRule(stride, int(theirs[0] - stride * mine[0]))
+    return rule if stride > 0 and np.array_equal(rule.applied_to(mine), theirs) else None
+
+
 class Likeness(NamedTuple):
-    """Of one printed history to one better record."""
+    """How a console log's history compares with a better record."""
 
     keys: dict[str, tuple[str, Precision]]
     """For each printed key that the record has too, its name there and how it was rounded."""
     points: int
     """How many measurements show that both are of one training."""
-    stride: int = 1
-    shift: int = 0
-    """The record's step is `stride` times the printed one, plus `shift`. The stride is 0 where no such rule holds."""
+    rule: StepRule = SAME_STEPS
+    has_rule: bool = True
+    """False where the values agree, but no rule maps the steps. `keys` is then empty."""
 
     def in_their_terms(self, printed: Series, theirs: Series) -> Series:
-        steps, precision = printed.steps * self.stride + self.shift, self.keys[printed.key][1]
+        steps, precision = self.rule.applied_to(printed.steps), self.keys[printed.key][1]
         return theirs.but(steps=steps, values=printed.values, times=printed.times, precision=precision)
 
 
 def at_common_steps(left: Series, right: Series) -> tuple[Series, Series]:
-    """The first of them."""
+    """Both curves, cut down to the first steps that they share."""
     if len(right) < len(left):
         return at_common_steps(right, left)[::-1]
     start = int(np.searchsorted(left.steps, right.steps[0]))
@@ -42,29 +66,25 @@ def at_common_steps(left: Series, right: Series) -> tuple[Series, Series]:
 
 
 def are_alike(printed: Series, theirs: Series) -> bool:
-    """For the two at their common steps."""
+    """Whether both begin with the same measurements. It compares by position, and ignores the steps."""
     return is_measured(printed) and is_copy(printed.take(slice(TELLING_POINTS)), theirs.take(slice(TELLING_POINTS)))
 
 
 def likeness(printed: History, theirs: History) -> Likeness:
-    found = _by_steps(printed, theirs, 1, 0)
+    found = _likeness_under(SAME_STEPS, printed, theirs)
     if found.points:
         return found
     # One may count from 1 and the other from 0, or one may have no steps at all.
     for mine in filter(is_measured, printed.values()):
-        for other in most_alike_first(mine, theirs):
+        for other in closest_names_first(mine, theirs):
             length = min(len(mine), len(other), _COMPARED_POINTS)
             if length > 1 and are_alike(mine, other):
-                stride = (other.steps[1] - other.steps[0]) // (mine.steps[1] - mine.steps[0] or 1)
-                shift = other.steps[0] - stride * mine.steps[0]
-                if stride > 0 and np.array_equal(mine.steps[:length] * stride + shift, other.steps[:length]):
-                    return _by_steps(printed, theirs, int(stride), int(shift))
-                return Likeness({}, length, stride=0)
+                rule = step_rule(mine.steps[:length], other.steps)
+                return _likeness_under(rule, printed, theirs) if rule else Likeness({}, length, has_rule=False)
     return found
 
 
-def most_alike_first(mine: Series, theirs: History) -> list[Series]:
-    """The most alike in name come first."""
+def closest_names_first(mine: Series, theirs: History) -> list[Series]:
     own_words = set(hints.words(mine.key))
 
     def distance(other: Series) -> tuple[int, int]:
@@ -75,16 +95,16 @@ def most_alike_first(mine: Series, theirs: History) -> list[Series]:
 
 
 def has_the_name_of(mine: Series, other: Series) -> bool:
-    """`grad norm` has that of `grad-norm`."""
+    """Whether the keys have the same words, as `grad norm` and `grad-norm` do."""
     return hints.words(mine.key) in (hints.words(other.key), hints.words(other.chart_key))
 
 
-def _by_steps(printed: History, theirs: History, stride: int, shift: int) -> Likeness:
+def _likeness_under(rule: StepRule, printed: History, theirs: History) -> Likeness:
     keys: dict[str, tuple[str, Precision]] = {}
     points = 0
     for key, series in list(printed.items())[:_COMPARED_KEYS]:
-        mine = series if (stride, shift) == (1, 0) else series.but(steps=series.steps * stride + shift)
-        for other in most_alike_first(mine, theirs):
+        mine = series if rule == SAME_STEPS else series.but(steps=rule.applied_to(series.steps))
+        for other in closest_names_first(mine, theirs):
             left, right = at_common_steps(mine, other)
             is_alike = bool(len(left)) and are_alike(left, right)
             is_free = all(other.key != name for name, _ in keys.values())
@@ -95,18 +115,18 @@ def _by_steps(printed: History, theirs: History, stride: int, shift: int) -> Lik
                     same = same_values(comparable(left.values), comparable(right.values), precision)
                     points += int(same.sum()) * is_alike
                     break
-    return Likeness(keys, points, stride, shift)
+    return Likeness(keys, points, rule)
 
 
 def contradicts(printed: History, theirs: History) -> bool:
     """Whether a printed loss is neither theirs, nor a mean of theirs since the row before."""
-    losses = [
-        [one for one in history.values() if hints.is_loss(one.key) and is_measured(one)]
-        for history in (printed, theirs)
-    ]
-    mine = max(losses[0], key=len, default=None)
-    fits = [_could_be_means(mine, other) for other in losses[1][:_COMPARED_KEYS]] if mine else []
+    mine = max(_losses(printed), key=len, default=None)
+    fits = [_could_be_means(mine, other) for other in _losses(theirs)[:_COMPARED_KEYS]] if mine else []
     return False in fits and True not in fits
+
+
+def _losses(history: History) -> list[Series]:
+    return [series for series in history.values() if hints.is_loss(series.key) and is_measured(series)]
 
 
 def _could_be_means(mine: Series, theirs: Series) -> bool | None:
