@@ -32,7 +32,7 @@ from bridge.reading.restarts import Chains
 from bridge.reading.roots import Root
 from bridge.reading.run_files import add_files
 from bridge.reading.shares import Shares
-from bridge.reading.sources import Damage, Source, Sources, checkpoint_names, shown
+from bridge.reading.sources import Damage, Source, Sources, checkpoint_names
 from bridge.reading.surroundings import add_surroundings
 from bridge.reading.timeline import Timeline
 from bridge.reading.twins.joining import with_recorded
@@ -206,7 +206,9 @@ def _by_cause(files: list[tuple[str, str]]) -> list[str]:
 
 def _add_damage(run: Run, damaged: list[Damage]) -> None:
     for messages, half_written in ((run.warnings, False), (run.half_written, True)):
-        messages += _by_cause([(shown(one.entry), one.cause) for one in damaged if one.half_written is half_written])
+        messages += _by_cause(
+            [(one.entry.short_path, one.cause) for one in damaged if one.half_written is half_written]
+        )
 
 
 def _owner(path: str) -> str | None:

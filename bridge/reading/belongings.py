@@ -8,8 +8,8 @@ from functools import lru_cache
 from bridge.parsing import hints
 from bridge.parsing.files import File, parent_of
 from bridge.reading import neighbours, places
+from bridge.reading.patterns import family
 from bridge.reading.roots import Root
-from bridge.reading.walk import family
 
 _DEEPEST_ONLY_RUN = 2
 _MOST_ALIKE = 10

@@ -13,7 +13,8 @@ from bridge.adapters import Adapter, Claim, Refusal, Role, registry
 from bridge.model.redaction import redacted_text
 from bridge.parsing.files import File
 from bridge.reading.data_sets import IN_DATA_SET, LIKE_THE_OTHERS, Misses, is_sample
-from bridge.reading.walk import family, matcher, name_matcher, path_matcher
+from bridge.reading.entry import Entry
+from bridge.reading.patterns import family, matcher, name_matcher, path_matcher
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 
@@ -36,12 +37,6 @@ class Scope(NamedTuple):
     """For a file's path."""
     printed: Sequence[str] = ()
     """Globs that have such patterns. A file that one names is a console log, whatever it is called."""
-
-
-class Entry(NamedTuple):
-    adapter: str
-    claim: Claim
-    file: File
 
 
 @lru_cache(maxsize=4)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from bridge.adapters import Refusal
 from bridge.parsing.files import File
-from bridge.reading.walk import family
+from bridge.reading.patterns import family
 
 _DATA_SET_FILES = 1000
 _SERIES_FILES = 10

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.adapters import Role
 from bridge.model import Run
 from bridge.model.series import is_a_time
-from bridge.reading.claims import Entry
+from bridge.reading.entry import Entry
 from bridge.reading.sources import Source
 from bridge.reading.timeline import Timeline
 

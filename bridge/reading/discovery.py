@@ -16,8 +16,9 @@ from bridge.errors import UsageError
 from bridge.model import Ignored
 from bridge.parsing.files import File, Folder, is_url, marks_on_disk, parent_of, upwards
 from bridge.reading import stores
-from bridge.reading.claims import NEVER_OURS, Claimer, Entry, Scope
+from bridge.reading.claims import NEVER_OURS, Claimer, Scope
 from bridge.reading.data_sets import IN_DATA_SET, LIKE_THE_OTHERS
+from bridge.reading.entry import Entry
 from bridge.reading.gathering import DOCUMENTS, Gathering
 from bridge.reading.naming import name_roots
 from bridge.reading.openings import Openings

@@ -9,10 +9,10 @@ from bridge.model import Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import abandoned_notes, by_key, distinct, held
 from bridge.model.settings import is_same_setting
 from bridge.reading import scores
-from bridge.reading.claims import Entry
 from bridge.reading.dating import add_times
+from bridge.reading.entry import Entry, recency
 from bridge.reading.layout import filled, joined_sharding
-from bridge.reading.sources import Source, recency, shown
+from bridge.reading.sources import Source
 from bridge.reading.status import add_status
 from bridge.reading.timeline import Timeline
 
@@ -41,7 +41,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
     _add_settings(run, _without_clashes(ranked))
     add_times(run, timeline, used, checkpoints.values())
     add_status(run, timeline, extra, used)
-    waiting = [shown(source.entry) for source in used if source.facts.growing]
+    waiting = [source.entry.short_path for source in used if source.facts.growing]
     run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
     run.growing = bool(run.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
     run.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
@@ -50,7 +50,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
     in_checkpoints = list(checkpoints.values()) or [source.entry for source in extra if source.checkpoint]
     if latest := max(in_checkpoints, key=lambda one: (recency(one), one.file.modified), default=None):
         run.checkpoint, run.checkpoint_step = posixpath.basename(latest.claim.checkpoint or ""), latest.claim.step
-    run.warnings += [f"{shown(source.entry)}: {text}" for source in used for text in source.facts.warnings]
+    run.warnings += [f"{source.entry.short_path}: {text}" for source in used for text in source.facts.warnings]
     run.notes += dict.fromkeys(text for facts in ranked for text in facts.notes)
 
 

@@ -10,8 +10,8 @@ from bridge.parsing import hints
 from bridge.parsing.files import File
 from bridge.reading import neighbours
 from bridge.reading.belongings import Belongings
-from bridge.reading.claims import Entry
 from bridge.reading.consoles.placing import place_consoles
+from bridge.reading.entry import Entry
 from bridge.reading.openings import Openings
 from bridge.reading.roots import claimed_roots
 

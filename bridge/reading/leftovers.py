@@ -7,7 +7,7 @@ from collections import Counter
 
 from bridge.model import Run
 from bridge.model.settings import differing, settings_of
-from bridge.reading.sources import Source, shown
+from bridge.reading.sources import Source
 from bridge.reading.timeline import Timeline
 from bridge.support.words import listed
 
@@ -21,11 +21,11 @@ def leftovers(sources: list[Source], timeline: Timeline, run: Run) -> dict[str, 
     for format in (format for format, number in rivals.items() if number > 1):
         entries = [source.entry for source in sources if source.facts.format == format]
         reason = "which one was used is unknown; --exclude the others"
-        run.warnings.append(f"left out {listed(list(map(shown, entries)))}: {reason}")
+        run.warnings.append(f"left out {listed([entry.short_path for entry in entries])}: {reason}")
         reasons |= {entry.file.path: f"one of several such files: {reason}" for entry in entries}
     if recipes := _other_recipes(sources):
         reason = "which of several such files was used is unknown"
-        run.notes.append(f"left out {listed([shown(source.entry) for source in recipes])}: {reason}")
+        run.notes.append(f"left out {listed([source.entry.short_path for source in recipes])}: {reason}")
         reasons |= {source.entry.file.path: reason for source in recipes}
     if run.half_written or any(
         source.facts.growing and not source.facts.scores for source in timeline.sources + sources
@@ -35,7 +35,7 @@ def leftovers(sources: list[Source], timeline: Timeline, run: Run) -> dict[str, 
         reasons |= {source.entry.file.path: reason for source in sources if source.facts.scores}
     for source in sources:
         if not source.checkpoint and (_has_stale_scores(source, timeline) or _has_stale_settings(source, timeline)):
-            run.notes.append(f"left out {shown(source.entry)}, which is from an earlier end of training")
+            run.notes.append(f"left out {source.entry.short_path}, which is from an earlier end of training")
             reasons[source.entry.file.path] = "it is from an earlier end of training"
     return reasons
 

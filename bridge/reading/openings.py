@@ -4,40 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import math
-import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from bridge.adapters import Adapter, registry
+from bridge.adapters import registry
 from bridge.errors import FormatError
 from bridge.model import Facts, Series
 from bridge.model.job import Job
-from bridge.model.kinship import Steps, is_measured
+from bridge.model.kinship import TELLING_POINTS, Steps, is_measured
 from bridge.model.points import is_curve
 from bridge.model.redaction import redacted_params
 from bridge.model.settings import canonical, settings_of
 from bridge.parsing import hints, limits
-from bridge.parsing.files import Beginning, File, Folder, is_url, parent_of, upwards
-from bridge.reading.claims import Entry
+from bridge.parsing.files import Beginning, File, Folder, is_url
+from bridge.reading.entry import Entry
+from bridge.reading.output_folders import job_outputs, outputs_in, path_digest
 from bridge.recorded import Listed
 from bridge.support.cache import Cache
 from bridge.support.digests import digest, short
 
 _FIRST_LOOK_BYTES = 2048
-_POINTS, _CURVES, _SAMPLED_CURVES = 6, 24, 3
-_DEEPEST_OUTPUT = 4
+_CURVES, _SAMPLED_CURVES = 24, 3
 _RECORDED_ROWS = 2000
 _CHANGES_ON_RESUME = re.compile(r"epoch|iter|step|resum|load|restore|checkpoint|ckpt|start|name|date|time")
-_OUTPUT = frozenset(
-    {"out", "output", "save", "log", "logs", "logging", "logdir", "work", "tb", "tensorboard", "run", "exp"}
-)
-_FOLDER = frozenset({"dir", "directory", "folder", "path", "logdir"})
 
 Chooser = Callable[[Steps], Any]
 """Which of a curve's points to keep."""
@@ -68,12 +62,6 @@ class Opening:
         return {key: Series.of(key, *columns) for key, *columns in self._stored.get("curves", ())}
 
 
-def path_digest(path: str) -> str | None:
-    """Of its last two names, which a copy of the tree keeps."""
-    names = [name for name in re.split(r"[\\/]", path) if name.strip(".")]
-    return short(names[-2:]) if len(names) > 1 else None
-
-
 class Openings:
     def __init__(self, cache: Cache | None) -> None:
         self._cache = cache
@@ -81,11 +69,11 @@ class Openings:
 
     def beginning(self, entry: Entry) -> Opening:
         """With each curve's first points."""
-        return self._remembered("beginning", entry.file, lambda: _first_facts(entry), lambda steps: slice(_POINTS))
+        return self._remembered("beginning", entry.file, lambda: _first_facts(entry), _first_points)
 
     def whole(self, entry: Entry) -> Opening:
         """With each curve's first and last points. This reads all of the file."""
-        return self._remembered("whole", entry.file, lambda: _last_facts(entry), lambda steps: np.r_[:_POINTS, -1])
+        return self._remembered("whole", entry.file, lambda: _last_facts(entry), _first_and_last)
 
     def sample(self, entry: Entry) -> Opening:
         """With the losses at round steps, which a record at another pace has too. This reads all of the file."""
@@ -108,52 +96,40 @@ class Openings:
                 stored = {}
                 with contextlib.suppress(Exception):  # reading the root will name the fault
                     facts = read()
-                    stored = _summary(facts, points) | (_outputs(facts.job, file.folder.path) if facts.job else {})
+                    stored = _summary(facts, points) | (job_outputs(facts.job, file.folder.path) if facts.job else {})
                     if self._cache and not facts.growing:
                         self._cache.put(key, stored, stamp)
             self._seen[what, file.path] = Opening(stored)
         return self._seen[what, file.path]
 
 
-def _adapter(entry: Entry) -> Adapter:
-    return registry.installed().adapters[entry.adapter]
-
-
-def reads_beginnings(entry: Entry) -> bool:
-    return bool(getattr(_adapter(entry), "reads_beginnings", False))
-
-
-def names_predecessors(entry: Entry) -> bool:
-    return bool(getattr(_adapter(entry), "names_predecessors", False))
-
-
 def _first_facts(entry: Entry) -> Facts:
     """Looks further until a curve has a few points: a graph or a long header may come first."""
     file, size = entry.file, _FIRST_LOOK_BYTES * (16 if is_url(entry.file.path) else 1)
-    while reads_beginnings(entry) and size < file.size:
+    while entry.reads_beginnings and size < file.size:
         with contextlib.suppress(FormatError):
             part = Beginning(file.path, file.folder, size, modified=math.inf, included=file.included)
             part.line_patterns = file.line_patterns
-            facts = _adapter(entry).read(part)
+            facts = entry.reader.read(part)
             facts = facts.earlier[0] if facts.earlier else facts
-            if any(len(series) > _POINTS and is_measured(series) for series in facts.series):
+            if any(len(series) > TELLING_POINTS and is_measured(series) for series in facts.series):
                 return facts
         size *= 8
-    facts = _adapter(entry).read(file)
+    facts = entry.reader.read(file)
     return facts.earlier[0] if facts.earlier else facts
 
 
 def _last_facts(entry: Entry) -> Facts:
-    facts = _adapter(entry).read(entry.file)
+    facts = entry.reader.read(entry.file)
     return next((one for one in (facts, *facts.earlier[::-1]) if one.series), facts)
 
 
 def _first_job(entry: Entry) -> Facts:
     file = entry.file
     for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
-        last = _adapter(entry).read(replace(file, size=min(file.size, size), parsed_cache=None))
+        last = entry.reader.read(replace(file, size=min(file.size, size), parsed_cache=None))
         facts = next((one for one in (*last.earlier, last) if one.series), last)
-        if size >= file.size or any(len(series) > _POINTS for series in facts.series):
+        if size >= file.size or any(len(series) > TELLING_POINTS for series in facts.series):
             break
     return facts
 
@@ -162,12 +138,8 @@ def _first_rows(listed: Listed) -> Facts:
     run = listed.load(_RECORDED_ROWS)[0].run
     curves = [series for series in run.history.values() if not series.summary]
     # A relative path is from where the script ran, which is where its tracker made its store.
-    outputs = [value for key, value in run.params.items() if _names_an_output(key) and isinstance(value, str)]
-    return Facts(format=listed.tracker, series=curves, started=run.started or None, job=Job(outputs=outputs))
-
-
-def _names_an_output(key: str) -> bool:
-    return hints.has(key, _OUTPUT) and hints.has(key, _FOLDER)
+    job = Job(outputs=outputs_in(run.params))
+    return Facts(format=listed.tracker, series=curves, started=run.started or None, job=job)
 
 
 def _with_few_curves(facts: Facts) -> Facts:
@@ -178,24 +150,18 @@ def _with_few_curves(facts: Facts) -> Facts:
     return facts.model_copy(update={"series": losses + norms or curves[:_SAMPLED_CURVES]})
 
 
+def _first_points(steps: Steps) -> Any:
+    return slice(TELLING_POINTS)
+
+
+def _first_and_last(steps: Steps) -> Any:
+    return np.r_[:TELLING_POINTS, -1]
+
+
 def _first_and_round(steps: Steps) -> Any:
     """A round step has two digits and then zeros, whether it counts from 0 or from 1."""
     units = 10 ** np.maximum(np.log10(np.maximum(steps + 1, 1)).astype(np.int64) - 1, 0)
-    return (steps % units == 0) | ((steps + 1) % units == 0) | (np.arange(len(steps)) < _POINTS)
-
-
-def _outputs(job: Job, folder: str) -> dict[str, list[str]]:
-    """A path may be that of a checkpoint, so the folders above it count too, the nearest first.
-
-    A relative one is from the submit directory, which is the log's own or the one above.
-    """
-    paths = [posixpath.normpath(path) for path in job.outputs]
-    found: list[str | None] = []
-    for level in range(_DEEPEST_OUTPUT):
-        for path in (above for named in paths for above in islice(upwards(named), level, level + 1)):
-            places = [] if path.startswith(("/", ".")) else [f"{start}/{path}" for start in (folder, parent_of(folder))]
-            found += [*map(short, places), path_digest(path)]
-    return {"outputs": list(filter(None, dict.fromkeys(found))), "named": [short(path) for path in paths]}
+    return (steps % units == 0) | ((steps + 1) % units == 0) | (np.arange(len(steps)) < TELLING_POINTS)
 
 
 def _axis(series: Series) -> str | None:
@@ -206,7 +172,7 @@ def _axis(series: Series) -> str | None:
 
 def _summary(facts: Facts, which: Chooser) -> dict[str, Any]:
     curves = sorted(filter(is_measured, facts.series), key=lambda series: (-len(series), series.key))[:_CURVES]
-    parts = [series.take(which(series.steps)) if len(series) > _POINTS else series for series in curves]
+    parts = [series.take(which(series.steps)) if len(series) > TELLING_POINTS else series for series in curves]
     times = [facts.started or math.nan, *(time for series in facts.series for time in series.times[[0, -1]].tolist())]
     times = [time for time in times if math.isfinite(time)]
     params = redacted_params(facts.params or facts.derived_params)
@@ -215,7 +181,6 @@ def _summary(facts: Facts, which: Chooser) -> dict[str, Any]:
         for key, value in settings_of(params).items()
         if not _CHANGES_ON_RESUME.search(key.lower())
     }
-    outputs = (value for key, value in params.items() if _names_an_output(key))
     return {
         "keys": [short(series.key) for series in facts.series if is_curve(series.key)],
         "curves": [(short(one.key), one.steps.tolist(), one.values.tolist(), one.times.tolist()) for one in parts],
@@ -223,5 +188,5 @@ def _summary(facts: Facts, which: Chooser) -> dict[str, Any]:
         "span": (min(times), max(times)) if times else None,
         "settings": {short(key): short(value) for key, value in settings.items() if "/" not in value},
         "continues": facts.continues and digest(facts.continues),
-        "outputs": list(filter(None, (path_digest(value) for value in outputs if isinstance(value, str)))),
+        "outputs": list(filter(None, map(path_digest, outputs_in(params)))),
     }

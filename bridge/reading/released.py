@@ -11,7 +11,7 @@ from bridge.errors import FormatError
 from bridge.model import Facts, Run
 from bridge.model.points import by_key, held
 from bridge.model.settings import differing
-from bridge.reading.claims import Entry
+from bridge.reading.entry import Entry
 from bridge.reading.filling import beyond
 from bridge.reading.restarts import Chains, restart_of
 from bridge.reading.roots import Root

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from bridge.adapters import Claim, Role, registry
 from bridge.model import Ignored
 from bridge.parsing.files import File, parent_of, upwards
-from bridge.reading.claims import Entry
+from bridge.reading.entry import Entry
 from bridge.reading.walk import resolved
 from bridge.recorded import Listed
 from bridge.support.digests import digest
@@ -69,6 +69,19 @@ class Root:
     @property
     def histories(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.claim.role is Role.HISTORY]
+
+    @property
+    def logs(self) -> list[Entry]:
+        """The histories that can be read in part."""
+        return [entry for entry in self.histories if entry.reads_beginnings]
+
+    @property
+    def snapshots(self) -> list[Entry]:
+        """The histories that can only be read whole, such as a checkpoint's."""
+        return [entry for entry in self.histories if not entry.reads_beginnings]
+
+    def has_role(self, role: Role) -> bool:
+        return any(entry.claim.role is role for entry in self.entries)
 
     @property
     def inner_paths(self) -> set[str]:

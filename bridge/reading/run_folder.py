@@ -13,8 +13,9 @@ from bridge.model import Ignored
 from bridge.parsing import hints
 from bridge.parsing.files import File, is_url
 from bridge.reading.claims import NEVER_OURS
+from bridge.reading.patterns import family, path_matcher
 from bridge.reading.roots import Root
-from bridge.reading.walk import Walk, family, path_matcher
+from bridge.reading.walk import Walk
 from bridge.support.words import cause_of
 
 AUTO = "auto"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from bridge.adapters import Role
 from bridge.parsing.files import upwards
-from bridge.reading.claims import Entry
-from bridge.reading.sources import Sources, recency
+from bridge.reading.entry import Entry, recency
+from bridge.reading.sources import Sources
 from bridge.reading.timeline import Timeline
 
 

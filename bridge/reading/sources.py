@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -13,7 +12,7 @@ from bridge.errors import CutShortError, FormatError
 from bridge.model import Facts
 from bridge.parsing.files import is_url
 from bridge.parsing.text import UNDECODABLE
-from bridge.reading.claims import Entry
+from bridge.reading.entry import Entry, recency
 from bridge.reading.roots import Root
 from bridge.support.words import cause_of, listed
 
@@ -34,23 +33,14 @@ class Source(NamedTuple):
     def checkpoint(self) -> str | None:
         return self.entry.claim.checkpoint
 
+    def with_facts(self, **changes: object) -> Source:
+        return self._replace(facts=self.facts.model_copy(update=changes))
+
 
 class Damage(NamedTuple):
     entry: Entry
     cause: str
     half_written: bool
-
-
-def recency(entry: Entry) -> float:
-    """A checkpoint without a number, such as `checkpoint-final`, is the latest."""
-    return math.inf if entry.claim.step is None else entry.claim.step
-
-
-def shown(entry: Entry) -> str:
-    """A file's name in a message about its run."""
-    return (
-        entry.file.path.removeprefix(f"{entry.claim.root}/") if entry.claim.root != entry.file.path else entry.file.name
-    )
 
 
 class Sources:
@@ -143,9 +133,8 @@ def _with_earlier(source: Source) -> list[Source]:
 
 
 def _facts(entry: Entry) -> Facts:
-    installed = registry.installed()
-    facts = installed.adapters[entry.adapter].read(entry.file)
-    if entry.adapter in installed.newer:
+    facts = entry.reader.read(entry.file)
+    if entry.adapter in registry.installed().newer:
         facts.as_released = Facts.unread()
     if garbled := [key for key, value in facts.params.items() if UNDECODABLE in f"{key}{value}"]:
         facts.warnings.append(f"some characters of {listed(garbled)} are lost, as they are not UTF-8")
@@ -154,8 +143,7 @@ def _facts(entry: Entry) -> Facts:
 
 def _covers(newer: Entry, older: Entry) -> bool:
     try:
-        adapter = registry.installed().adapters[newer.adapter]
-        return newer.adapter == older.adapter and adapter.covers(newer.file, older.file)
+        return newer.adapter == older.adapter and newer.reader.covers(newer.file, older.file)
     except OSError:
         return False
 

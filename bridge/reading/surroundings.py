@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 
 from bridge.model import Group, Run
 from bridge.model.points import by_key, distinct
@@ -13,6 +12,7 @@ from bridge.parsing.files import is_url
 from bridge.reading.naming import name_of_folder
 from bridge.reading.roots import Root
 from bridge.reading.sources import Source
+from bridge.recorded import names_in_path
 from bridge.support.digests import digest
 
 _DEEPEST_CHECKPOINT = 3
@@ -32,7 +32,7 @@ def add_surroundings(run: Run, root: Root, sources: list[Source]) -> None:
 
 def _where_it_is_now(recorded: str, root: Root) -> str:
     """The training wrote the path from its own directory, perhaps on another machine."""
-    names = [name for name in re.split(r"[\\/]", recorded) if name.strip(".")]
+    names = names_in_path(recorded)
     checkpoints = {entry.claim.checkpoint for entry in root.entries}
     for depth in range(min(len(names), _DEEPEST_CHECKPOINT), 0, -1):
         for folder in dict.fromkeys([root.folder, *(entry.claim.root for entry in root.histories)]):

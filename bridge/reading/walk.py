@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fnmatch
 import os
 import posixpath
 import re
 import stat
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,40 +29,15 @@ from bridge.parsing.files import (
     remote_time,
     upwards,
 )
+from bridge.reading.patterns import family, matcher, path_matcher
 
 _TOOLS = re.compile(
     r"\.git|\.hg|\.tox|\.venv|\.cache|\.ipynb_checkpoints|\.snapshots?|__pycache__|__MACOSX|node_modules"
     r"|site-packages|mlartifacts|lost\+found"
 )
 _HIDDEN_COPY = re.compile(r"\._.*|\..*\..*\.\w{6}")  # macOS's shadow files and rsync's partial ones
-_NUMBERED = re.compile(r"[^\W\d_]*\d[^\W_]*")
-_WILDCARD = re.compile(r"[*?[]")
 _MANY_NAMES = 500
 _PARENTS_LISTED = 2
-
-
-def family(name: str) -> str:
-    """The same for names that differ only in a number or a hash."""
-    return _NUMBERED.sub("#", name)
-
-
-def matcher(globs: Iterable[str], any_case: bool = False) -> Callable[[str], Any]:
-    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", re.IGNORECASE if any_case else 0).match
-
-
-def name_matcher(globs: Iterable[str]) -> Callable[[str], Any]:
-    """In any case. It is asked about each file of a data set, so most globs are tried without a regular expression."""
-    lowered = {glob.lower() for glob in globs}
-    names = {glob for glob in lowered if not _WILDCARD.search(glob)}
-    endings = tuple(glob[1:] for glob in lowered if glob.startswith("*") and not _WILDCARD.search(glob, 1))
-    fits_another = matcher(sorted(lowered - names - {f"*{ending}" for ending in endings}))
-    return lambda name: (lower := name.lower()) in names or lower.endswith(endings) or fits_another(lower)
-
-
-def path_matcher(globs: Sequence[str]) -> Callable[[str], Any]:
-    """A glob may name a whole path or its end: `*.csv`, `old/*`, `**/tmp`."""
-    bare = [re.sub(r"^(\./|\*\*/)|/(\*\*)?$", "", glob) for glob in globs]
-    return matcher([*bare, *(f"*/{glob}" for glob in bare)])
 
 
 @dataclass

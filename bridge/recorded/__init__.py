@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from bridge.parsing.files import File, Folder
-from bridge.recorded.base import Contents, Copied, Files, Listed, Loaded
+from bridge.recorded.base import Contents, Copied, Files, Listed, Loaded, names_in_path
 from bridge.recorded.mlflow import database, file_store, stores
 from bridge.recorded.wandb import folders
 from bridge.recorded.wandb.folders import is_sdks_own_log
 
-__all__ = ["SUFFIXES", "Contents", "Copied", "Files", "Listed", "Loaded", "contents", "is_sdks_own_log", "is_store"]
+__all__ = [
+    "SUFFIXES",
+    "Contents",
+    "Copied",
+    "Files",
+    "Listed",
+    "Loaded",
+    "contents",
+    "is_sdks_own_log",
+    "is_store",
+    "names_in_path",
+]
 
 SUFFIXES = (folders.LOG_SUFFIX, *database.SUFFIXES)
 """Of the files that may be a store by themselves."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -84,6 +85,11 @@ class Contents:
 
 def stamp_of(files: Iterable[File], *more: object) -> str:
     return digest(sorted((file.path, file.stamp) for file in files), more)
+
+
+def names_in_path(path: str) -> list[str]:
+    """Splits a path that a training wrote down, perhaps on Windows. Leaves out `.` and `..`."""
+    return [name for name in re.split(r"[\\/]", path) if name.strip(".")]
 
 
 def below(files: Files, folder: str) -> Files:

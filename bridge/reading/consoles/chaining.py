@@ -13,12 +13,13 @@ from bridge.model.kinship import is_at_the_start, is_measured
 from bridge.model.points import by_key, count, overlap
 from bridge.model.settings import differing
 from bridge.parsing import hints
-from bridge.reading.consoles.twins import launch_of, launch_order
+from bridge.reading.consoles.launches import launch_of, launch_order
 from bridge.reading.layout import filled
 from bridge.reading.sources import Source
 from bridge.reading.timeline import UNKNOWN_CAUSE, Timeline
 
-_LATE_SECONDS = 60
+LATE_SECONDS = 60
+"""A file that was written so much later than another is from a later job."""
 _NOT_TRAINING = hints.EVALUATING | {"test", "infer", "inference", "predict", "export", "convert", "generate"}
 
 
@@ -31,7 +32,7 @@ class _Start:
     """A job, with the other files that have it too."""
 
     source: Source
-    twins: list[Source] = field(default_factory=list)
+    companions: list[Source] = field(default_factory=list)
 
     @property
     def history(self) -> dict[str, Series]:
@@ -43,8 +44,8 @@ class _Start:
         facts.notes.append(f"left out the few rows in {name}, which show no training")
         return self
 
-    def add(self, twin: Source, with_its_end: bool) -> None:
-        facts, other = self.source.facts, twin.facts
+    def add(self, companion: Source, with_its_end: bool) -> None:
+        facts, other = self.source.facts, companion.facts
         facts.hardware = filled([facts.hardware, other.hardware])
         facts.params = facts.params or other.params
         if with_its_end and not facts.finished and (other.exit or other.finished):
@@ -52,8 +53,8 @@ class _Start:
             if other.finished or (is_surer and not (facts.exit and other.exit and other.exit.reason == "cancelled")):
                 facts.exit, facts.finished = other.exit, bool(other.finished)
                 job_of(self.source).is_live = False
-        job_of(self.source).id = job_of(self.source).id or job_of(twin).id
-        self.twins.append(_without_its_end(twin, series=[]))
+        job_of(self.source).id = job_of(self.source).id or job_of(companion).id
+        self.companions.append(_without_its_end(companion).with_facts(series=[]))
 
 
 def trainings_of(jobs: list[Source]) -> list[Timeline]:
@@ -91,7 +92,7 @@ def _files(chain: list[_Start]) -> set[str]:
 
 
 def _starts(jobs: list[Source]) -> list[_Start]:
-    """In the order in which they ran. Of twins, the first file with rows stands for all."""
+    """In the order in which they ran. Of a launch's logs, the first with rows stands for all."""
     launches: dict[object, dict[str, list[Source]]] = defaultdict(lambda: defaultdict(list))
     for job in jobs:
         launches[launch_of(job.entry.file)][job.entry.file.path].append(job)
@@ -106,9 +107,9 @@ def _starts(jobs: list[Source]) -> list[_Start]:
                 if len(other) < len(starts)
                 else zip(starts[::-1], other[::-1], strict=False)
             )
-            for start, twin in pairs:
-                went_on = start.source.entry.file.modified > twin.entry.file.modified + _LATE_SECONDS
-                start.add(twin, with_its_end=not (went_on and start is starts[-1]))
+            for start, companion in pairs:
+                went_on = start.source.entry.file.modified > companion.entry.file.modified + LATE_SECONDS
+                start.add(companion, with_its_end=not (went_on and start is starts[-1]))
         found.append(starts)
     return [
         start for starts in sorted(found, key=lambda one: launch_order(one[0].source.entry.file)) for start in starts
@@ -142,7 +143,7 @@ def _without_copies(starts: list[_Start]) -> list[_Start]:
         if count(start.source.facts.series) > count(copied.source.facts.series):
             copied.source, start.source = start.source, copied.source
         copied.add(start.source, with_its_end=True)
-        copied.twins += start.twins
+        copied.companions += start.companions
     return kept
 
 
@@ -174,8 +175,8 @@ def _resumes(later: _Start, chain: list[_Start], may_start_over: bool) -> bool:
     return bool(may_start_over and is_requeue and same_settings and overlap({key: mine[key]}, chain[0].history).agrees)
 
 
-def _without_its_end(source: Source, **changes: object) -> Source:
-    return source._replace(facts=source.facts.model_copy(update={"exit": None, "finished": None, **changes}))
+def _without_its_end(source: Source) -> Source:
+    return source.with_facts(exit=None, finished=None)
 
 
 def _timeline(chain: list[_Start]) -> Timeline:
@@ -192,7 +193,7 @@ def _timeline(chain: list[_Start]) -> Timeline:
             timeline.abandon(_restart_steps(timeline, later))
         if timeline.history and not later.history and facts.finished is None and job_of(start.source).is_of_a_framework:
             facts.finished = False
-        later.sources = [*start.twins, start.source if start is chain[-1] else _without_its_end(start.source)]
+        later.sources = [*start.companions, start.source if start is chain[-1] else _without_its_end(start.source)]
         timeline.extend(later)
     return timeline
 

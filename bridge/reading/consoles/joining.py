@@ -8,13 +8,12 @@ import numpy as np
 
 from bridge.model import Series
 from bridge.model.points import by_key, held
-from bridge.reading.consoles.chaining import job_of
+from bridge.reading.consoles.chaining import LATE_SECONDS, job_of
 from bridge.reading.likeness import Likeness, contradicts, has_the_name_of, likeness
-from bridge.reading.sources import Source, shown
+from bridge.reading.sources import Source
 from bridge.reading.timeline import Timeline
 from bridge.support.words import listed
 
-_LATE_SECONDS = 60
 _LOST_ROWS = 3
 """A job that dies may not get to print its last rows."""
 
@@ -44,7 +43,7 @@ def join(printed: list[Timeline], better: list[Timeline]) -> Joined:
     # A job that began again with the same values is the same training.
     for found, _, log, timeline in alike:
         if log in free and timeline in pairs and found.points and not _differs(log, timeline, found):
-            pairs[timeline][0].sources[:0] = [_bare(source) for source in log.sources]
+            pairs[timeline][0].sources[:0] = map(_without_points_and_end, log.sources)
             free.remove(log)
     latest = next((timeline for timeline in reversed(recorded) if timeline not in pairs), None)
     if latest and (unlike := next((log for log in reversed(free) if _may_be_of(log, latest)), None)):
@@ -65,17 +64,15 @@ def _differs(log: Timeline, timeline: Timeline, found: Likeness) -> bool:
 def _may_be_of(log: Timeline, timeline: Timeline) -> bool:
     """For one that shares no point with it. Only of a framework's rows is it known what they should have been."""
     last = log.sources[-1]
-    ended_before = last.entry.file.modified + _LATE_SECONDS < min(one.entry.file.modified for one in timeline.sources)
-    if ended_before and last.entry.file.modified + _LATE_SECONDS < timeline.started < np.inf:
+    ended_before = last.entry.file.modified + LATE_SECONDS < min(one.entry.file.modified for one in timeline.sources)
+    if ended_before and last.entry.file.modified + LATE_SECONDS < timeline.started < np.inf:
         return False
     is_known = any(job_of(source).is_of_a_framework and not source.facts.steps_counted for source in log.sources)
     return not (is_known and contradicts(log.history, timeline.history))
 
 
-def _bare(source: Source, **changes: object) -> Source:
-    """Without its points and its end."""
-    empty: dict[str, object] = {"series": [], "exit": None, "finished": None, "makes_run": False}
-    return source._replace(facts=source.facts.model_copy(update=empty | changes))
+def _without_points_and_end(source: Source) -> Source:
+    return source.with_facts(series=[], exit=None, finished=None, makes_run=False)
 
 
 def _add(log: Timeline, timeline: Timeline, found: Likeness) -> list[Source]:
@@ -97,11 +94,14 @@ def _add(log: Timeline, timeline: Timeline, found: Likeness) -> list[Source]:
 
     notes = [note for note in last.facts.notes if not last.facts.steps_counted or not found.points]
     if left := sorted(log.history.keys() - found.keys.keys() - {series.key for series in added}):
-        notes.append(f"left out {listed(left, 3)} in {shown(last.entry)}, as better files have the training's curves")
+        notes.append(
+            f"left out {listed(left, 3)} in {last.entry.short_path}, as better files have the training's curves"
+        )
     ending = {"exit": last.facts.exit, "finished": last.facts.finished} if own_end else {}
     if not own_end:
         job_of(last).is_live &= bool(may_catch_up)
-    return [_bare(last, notes=notes, **ending), *(_bare(source, notes=[]) for source in log.sources[-2::-1])]
+    latest, *earlier = map(_without_points_and_end, reversed(log.sources))
+    return [latest.with_facts(notes=notes, **ending), *(source.with_facts(notes=[]) for source in earlier)]
 
 
 def _is_saved(source: Source) -> bool:
@@ -132,6 +132,6 @@ def _has_the_last_word(log: Timeline, timeline: Timeline, found: Likeness) -> bo
     key = max(found.keys, key=lambda key: len(log.history[key]), default=None)
     if key is None or len(log.history[key]) < 2:
         written = max(source.entry.file.modified for source in log.sources)
-        return all(source.entry.file.modified <= written + _LATE_SECONDS for source in timeline.sources)
+        return all(source.entry.file.modified <= written + LATE_SECONDS for source in timeline.sources)
     before, last = found.rule.applied_to(log.history[key].steps[-2:])
     return bool(timeline.history[found.keys[key][0]].steps[-1] <= last + _LOST_ROWS * (last - before))

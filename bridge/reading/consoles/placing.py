@@ -12,13 +12,13 @@ from bridge.parsing import hints
 from bridge.parsing.files import upwards
 from bridge.reading import neighbours
 from bridge.reading.belongings import Belongings
-from bridge.reading.claims import Entry
-from bridge.reading.consoles.twins import launch_of, launch_order
+from bridge.reading.consoles.launches import launch_of, launch_order
 from bridge.reading.curve_index import CurveIndex
+from bridge.reading.entry import Entry, recency
 from bridge.reading.neighbours.pairs import NEAR, Pair, are_trials
-from bridge.reading.openings import Opening, Openings, path_digest, reads_beginnings
+from bridge.reading.openings import Opening, Openings
+from bridge.reading.output_folders import path_digest
 from bridge.reading.roots import Root
-from bridge.reading.sources import recency
 from bridge.reading.walk import resolved
 from bridge.support.digests import short
 
@@ -30,7 +30,7 @@ def place_consoles(entries: list[Entry], roots: list[Root], openings: Openings) 
     launches: dict[object, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.file.suffix == ".err", entry.file.path)):
         launches[launch_of(entry.file)].append(entry)
-    logs = [Root(resolved(twins[0].file.path), twins[0].file.path, twins) for twins in launches.values()]
+    logs = [Root(resolved(files[0].file.path), files[0].file.path, files) for files in launches.values()]
     logs.sort(key=lambda log: launch_order(log.entries[0].file))
     placing = _Placing(roots, openings)
     homes = {log: home for log in logs if (home := placing.by_place(log))}
@@ -108,8 +108,7 @@ class _Placing:
         return homes
 
     def _samples(self, root: Root) -> Iterator[Series]:
-        snapshots = sorted((entry for entry in root.histories if not reads_beginnings(entry)), key=recency)
-        for entry in [*islice(filter(reads_beginnings, root.histories), _MOST_TRIED), *snapshots[-2:]]:
+        for entry in root.logs[:_MOST_TRIED] + sorted(root.snapshots, key=recency)[-2:]:
             yield from self._openings.sample(entry).curves.values()
 
     def of_one_training(self, logs: list[Root]) -> Iterator[Pair]:

@@ -10,9 +10,9 @@ from bridge.reading.neighbours.pairs import (
     Pair,
     by_path_digest,
     depth_below,
+    files_to_compare,
     logs_below,
     settings_files,
-    telling_files,
 )
 from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
@@ -36,7 +36,7 @@ def _written_along(outer: Root, inner: list[Root], openings: Openings) -> Iterat
     """Those that overlap it in wall time, and whose keys no other has."""
     if len(inner) > _MOST_PARTS:
         return
-    seen = {root: [openings.beginning(entry) for entry in telling_files(root)] for root in (outer, *inner)}
+    seen = {root: [openings.beginning(entry) for entry in files_to_compare(root)] for root in (outer, *inner)}
     keys = {root: {key for one in found for key in one.keys} for root, found in seen.items()}
     spans = {root: [one.span for one in found if one.span] for root, found in seen.items()}
     for root in inner:

@@ -10,9 +10,7 @@ from itertools import combinations
 from bridge.adapters import Role
 from bridge.parsing import hints
 from bridge.reading import places
-from bridge.reading.neighbours.pairs import (
-    Pair,
-)
+from bridge.reading.neighbours.pairs import Pair
 from bridge.reading.roots import Root
 
 

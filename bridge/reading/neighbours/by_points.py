@@ -12,22 +12,13 @@ from typing import NamedTuple
 
 from bridge.adapters import Role
 from bridge.model import Series
-from bridge.model.kinship import is_copy
+from bridge.model.kinship import COARSEST_ROUNDING, is_copy
 from bridge.parsing import hints
 from bridge.parsing.files import upwards
-from bridge.reading.claims import Entry
-from bridge.reading.neighbours.pairs import (
-    MOST_FILES,
-    NEAR,
-    Pair,
-    are_trials,
-    telling_files,
-)
+from bridge.reading.entry import Entry
+from bridge.reading.neighbours.pairs import MOST_FILES, NEAR, Pair, are_trials, files_to_compare
 from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
-
-_COARSEST_ROUNDING = 0.006
-"""A little more than two decimals or three digits can be off by."""
 
 Kinds = frozenset[tuple[str, str]]
 
@@ -44,7 +35,7 @@ def sharing_points(roots: list[Root], openings: Openings) -> Iterator[Pair]:
     curves = [
         _Curve(root, entry, series)
         for root in _worth_a_look(kinds)
-        for entry in telling_files(root)
+        for entry in files_to_compare(root)
         for series in openings.beginning(entry).curves.values()
         if not math.isnan(series.values[0])
     ]
@@ -87,7 +78,7 @@ def _with_close_first_values(curves: list[_Curve]) -> Iterator[tuple[_Curve, _Cu
     curves = sorted(curves, key=lambda curve: curve.series.values[0])
     firsts = [float(curve.series.values[0]) for curve in curves]
     for at, (curve, value) in enumerate(zip(curves, firsts, strict=True)):
-        end = bisect_left(firsts, value + _COARSEST_ROUNDING * max(1, abs(value)))
+        end = bisect_left(firsts, value + COARSEST_ROUNDING * max(1, abs(value)))
         yield from ((curve, other) for other in curves[at + 1 : min(end, at + MOST_FILES)])
 
 
@@ -96,7 +87,7 @@ def _begin_alike(left: Series, right: Series) -> bool:
     if left.key != right.key and length <= 2:  # under other keys it takes more points to tell
         return False
     distance = abs(left.values[length - 1] - right.values[length - 1])
-    return distance <= _COARSEST_ROUNDING * max(1, abs(left.values).max()) and is_copy(left, right)
+    return distance <= COARSEST_ROUNDING * max(1, abs(left.values).max()) and is_copy(left, right)
 
 
 def _mostly_agree(left: Entry, right: Entry, openings: Openings) -> bool:
@@ -108,7 +99,7 @@ def _mostly_agree(left: Entry, right: Entry, openings: Openings) -> bool:
 
 def _are_two_jobs(left: Root, right: Root, homes: set[str]) -> bool:
     """Each has job settings of its own, and they lie neither in one job's folder nor among logs."""
-    both = all(any(entry.claim.role is Role.JOB for entry in root.entries) for root in (left, right))
+    both = all(root.has_role(Role.JOB) for root in (left, right))
     around = list(islice(upwards(left.home), NEAR + 1))
     among_logs = any(hints.has(posixpath.basename(folder), hints.LOGS) for folder in around[:NEAR])
     return both and not among_logs and not homes.intersection(around, upwards(right.home))

@@ -9,13 +9,8 @@ from collections.abc import Iterator
 
 from bridge.model import Series
 from bridge.model.kinship import begins_midway, is_at_the_start, share_kept
-from bridge.reading.neighbours.pairs import (
-    MOST_FILES,
-    Pair,
-    are_trials,
-    settings_of,
-)
-from bridge.reading.openings import Openings, names_predecessors, reads_beginnings
+from bridge.reading.neighbours.pairs import MOST_FILES, Pair, are_trials, setting_digests
+from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
 from bridge.support.digests import digest
 
@@ -24,7 +19,8 @@ _MOST_TRIED = 5
 
 def said_to_resume(roots: list[Root], openings: Openings) -> Iterator[Pair]:
     """A record that names the folder of the training's earlier part."""
-    records = [(root, entry) for root in roots for entry in root.histories if names_predecessors(entry)]
+    histories = ((root, entry) for root in roots for entry in root.histories)
+    records = [(root, entry) for root, entry in histories if getattr(entry.reader, "names_predecessors", False)]
     homes: dict[str | None, Root] = {digest(entry.file.folder.path): root for root, entry in records}
     for later, entry in records if len(homes) > 1 else ():
         if earlier := homes.get(openings.beginning(entry).continues):
@@ -51,7 +47,7 @@ def resumed(roots: list[Root], openings: Openings) -> Iterator[Pair]:
 
 def _families(roots: list[Root]) -> list[list[Root]]:
     """The logs in each folder, with the folder's own. Snapshots are no pieces of a log: they hold it from its start."""
-    logs = [root for root in roots if root.histories and all(map(reads_beginnings, root.histories))]
+    logs = [root for root in roots if root.histories and not root.snapshots]
     families: dict[str, list[Root]] = defaultdict(list)
     for root in sorted(logs, key=_natural_order):
         families[posixpath.dirname(root.home)].append(root)
@@ -77,7 +73,7 @@ def _kept_by(later: Root, curve: Series, earlier: Root, openings: Openings) -> f
     starts = [openings.beginning(entry).curves[curve.key].steps for entry in having]
     if not having or are_trials(earlier, later) or is_at_the_start(curve.steps, min(starts, key=lambda one: one[0])):
         return 0
-    mine, theirs = (settings_of(root, openings) for root in (earlier, later))
+    mine, theirs = (setting_digests(root, openings) for root in (earlier, later))
     common = mine.keys() & theirs.keys()
     if any(mine[key] != theirs[key] for key in common):
         return 0

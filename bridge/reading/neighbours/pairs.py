@@ -10,8 +10,9 @@ from itertools import islice
 from bridge.adapters import Role
 from bridge.parsing import hints
 from bridge.parsing.files import upwards
-from bridge.reading.claims import Entry
-from bridge.reading.openings import Openings, path_digest, reads_beginnings
+from bridge.reading.entry import Entry
+from bridge.reading.openings import Openings
+from bridge.reading.output_folders import path_digest
 from bridge.reading.roots import Root
 
 Pair = tuple[Root, Root]
@@ -45,11 +46,10 @@ def are_trials(left: Root, right: Root) -> bool:
     return all(numbers) and numbers[0] != numbers[1]
 
 
-def telling_files(root: Root) -> list[Entry]:
+def files_to_compare(root: Root) -> list[Entry]:
     """Its logs, and its first snapshot."""
-    snapshots = [entry for entry in root.histories if not reads_beginnings(entry)]
-    snapshots.sort(key=lambda entry: (entry.claim.step or 0, -entry.file.size))
-    return [*filter(reads_beginnings, root.histories), *snapshots[:1]][:MOST_FILES]
+    snapshots = sorted(root.snapshots, key=lambda entry: (entry.claim.step or 0, -entry.file.size))
+    return (root.logs + snapshots[:1])[:MOST_FILES]
 
 
 def settings_files(root: Root) -> list[Entry]:
@@ -57,7 +57,7 @@ def settings_files(root: Root) -> list[Entry]:
     return [entry for entry in root.entries if entry.claim.role is not Role.WEIGHTS and not entry.claim.checkpoint]
 
 
-def settings_of(root: Root, openings: Openings) -> dict[str, str]:
+def setting_digests(root: Root, openings: Openings) -> dict[str, str]:
     entries = settings_files(root)[:MOST_FILES]
     return {key: value for entry in entries for key, value in openings.beginning(entry).settings.items()}
 

@@ -6,8 +6,8 @@ from itertools import islice
 
 from bridge.adapters import Role
 from bridge.parsing.files import upwards
-from bridge.reading.claims import Entry
-from bridge.reading.neighbours.pairs import NEAR, depth_below, logs_below, settings_of
+from bridge.reading.entry import Entry
+from bridge.reading.neighbours.pairs import NEAR, depth_below, logs_below, setting_digests
 from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
 
@@ -18,7 +18,7 @@ def place_checkpoint_files(roots: list[Root], openings: Openings) -> tuple[list[
     for root in (root for root in roots if all(one.claim.checkpoint == one.file.path for one in root.entries)):
         folders = (folder for folder in islice(upwards(root.home), NEAR) if folder in below)
         near = next(([log for log in below[one] if depth_below(one, log) <= NEAR] for one in folders), [])
-        jobs = [log for log in near if any(one.claim.role is Role.JOB for one in log.entries)]
+        jobs = [log for log in near if log.has_role(Role.JOB)]
         for entry in list(root.entries) if jobs else ():
             own = openings.beginning(entry).settings
             if suiting := [log for log in jobs if _has_all(own, log, openings)]:
@@ -30,5 +30,5 @@ def place_checkpoint_files(roots: list[Root], openings: Openings) -> tuple[list[
 def _has_all(settings: dict[str, str], log: Root, openings: Openings) -> bool:
     """A model that saved no settings has a file of the job that lists none."""
     if settings:
-        return settings.items() <= settings_of(log, openings).items()
+        return settings.items() <= setting_digests(log, openings).items()
     return any(one.claim.role is Role.JOB and not openings.beginning(one).settings for one in log.entries)

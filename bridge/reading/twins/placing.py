@@ -10,17 +10,18 @@ import numpy as np
 
 from bridge.adapters import Role
 from bridge.model import Series
-from bridge.model.kinship import begins_midway
+from bridge.model.kinship import TELLING_POINTS, begins_midway
 from bridge.parsing.files import upwards
 from bridge.reading.curve_index import CurveIndex
-from bridge.reading.neighbours.pairs import telling_files
-from bridge.reading.openings import Opening, Openings, path_digest
+from bridge.reading.entry import recency
+from bridge.reading.neighbours.pairs import files_to_compare
+from bridge.reading.openings import Opening, Openings
+from bridge.reading.output_folders import path_digest
 from bridge.reading.roots import Root
-from bridge.reading.sources import recency
 from bridge.recorded import Listed
 from bridge.support.digests import short
 
-_FIRST_POINTS, _MOST_FILES = 6, 20
+_MOST_FILES = 20
 _CLOCKS_APART_SECONDS = 86400  # a log's times may have no zone
 
 
@@ -39,7 +40,7 @@ def place_recorded(runs: Sequence[Listed], roots: Sequence[Root], openings: Open
 
 def _by_position(curve: Series) -> Series:
     """A tracker may count its own calls where a log has epochs."""
-    first = curve.take(slice(_FIRST_POINTS))
+    first = curve.take(slice(TELLING_POINTS))
     return first.but(steps=np.arange(len(first)))
 
 
@@ -61,7 +62,7 @@ class _Placing:
 
     def _beginnings(self, root: Root) -> list[Opening]:
         if root.histories:
-            return [self._openings.beginning(entry) for entry in telling_files(root)[:_MOST_FILES]]
+            return [self._openings.beginning(entry) for entry in files_to_compare(root)[:_MOST_FILES]]
         return [self._openings.console(one) for one in root.entries[:_MOST_FILES] if one.claim.role is Role.CONSOLE]
 
     def _named_by(self, run: Listed) -> set[Root]:

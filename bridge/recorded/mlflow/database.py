@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import shutil
 import sqlite3
 import sys
@@ -25,7 +24,7 @@ from bridge.model.recording import DataSet
 from bridge.parsing import limits
 from bridge.parsing.cells import number
 from bridge.parsing.files import File, Folder, check_present, is_url, parent_of
-from bridge.recorded.base import Contents, Files, stamp_of
+from bridge.recorded.base import Contents, Files, names_in_path, stamp_of
 from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored
 from bridge.support.words import counted
 
@@ -241,7 +240,7 @@ def _models_by_run(db: sqlite3.Connection, file: File, files_in: Callable[[str],
 
 def _artifacts(database: File, place: str, owner: str, files_in: Callable[[str], Files]) -> Files:
     """`place` is a URI of the machine that wrote it. Only its end is used, and only below the database's folder."""
-    names = [name for name in re.split(r"[\\/]", unquote(place)) if name.strip(".")]
+    names = names_in_path(unquote(place))
     if names[-2:] != [owner, "artifacts"]:
         return {}
     ends = [names[-length:] for length in range(2, min(len(names), _DEEPEST_ARTIFACTS) + 1)]
