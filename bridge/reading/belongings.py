@@ -16,7 +16,7 @@ _MOST_ALIKE = 10
 
 
 class Belongings:
-    """Goes by names alone."""
+    """It goes by paths alone, and opens no file."""
 
     def __init__(self, roots: list[Root]) -> None:
         self._at_home = {root.home: root for root in roots}
@@ -28,7 +28,7 @@ class Belongings:
             for folder in {root.folder, *(entry.claim.root for entry in root.histories)}:
                 self._in_folder[folder].append(root)
         self._near = {place[:-1] for place in self._at_place} | self._at_place.keys()
-        self.is_near_a_run = lru_cache(maxsize=16)(self._is_near_a_run)
+        self._may_have_a_run = lru_cache(maxsize=16)(self._is_near_a_run)
 
     def _is_near_a_run(self, folder: str) -> bool:
         """Whether any file in the folder could belong to one."""
@@ -41,7 +41,7 @@ class Belongings:
 
     def root_of(self, file: File) -> Root | None:
         folder = file.folder.path
-        if not self.is_near_a_run(folder):
+        if not self._may_have_a_run(folder):
             return None
         has_own_name = bool(hints.own_words(file.stem))
         if has_own_name and len(namesakes := self._at_place.get(places.of_file(file), [])) == 1:
@@ -49,8 +49,9 @@ class Belongings:
         if _is_one_of_many(file):
             return None
         if beside := self._in_folder.get(folder):
-            own = self._at_home.get(folder)
-            return beside[0] if len(beside) == 1 else None if has_own_name else own
+            if len(beside) == 1:
+                return beside[0]
+            return None if has_own_name else self._at_home.get(folder)
         says_settings = hints.has(file.stem, hints.SETTINGS)
         # In a folder of results, a file with a name of its own is another model's.
         if not has_own_name or says_settings or hints.has(file.folder.name, hints.SETTINGS):
@@ -69,12 +70,9 @@ class Belongings:
         below = self._below.get(file.folder.path, ())
         if len(below) != 1:
             return None
-        at_its_place = places.of_root(below[0]) == places.of_folder(file.folder.path)
-        return (
-            below[0]
-            if at_its_place or neighbours.depth_below(file.folder.path, below[0]) <= _DEEPEST_ONLY_RUN
-            else None
-        )
+        root, folder = below[0], file.folder.path
+        at_its_place = places.of_root(root) == places.of_folder(folder)
+        return root if at_its_place or neighbours.depth_below(folder, root) <= _DEEPEST_ONLY_RUN else None
 
 
 def _is_one_of_many(file: File) -> bool:

@@ -1,4 +1,4 @@
-"""Asks the adapters whose a file is."""
+"""Finds the adapter that takes a file."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ _NOT_OBEYED = Refusal("runbridge takes its options only from the current directo
 
 
 class Scope(NamedTuple):
-    """What the user says of the files."""
+    """The options that choose files, or say how to read them."""
 
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     line_patterns: Callable[[str], tuple[str, ...]] = lambda path: ()
-    """For a file's path."""
+    """Gives the user's line patterns for a file's path."""
     printed: Sequence[str] = ()
     """Globs that have such patterns. A file that one names is a console log, whatever it is called."""
 
@@ -69,32 +69,36 @@ class Claimer:
         if patterns := self._line_patterns(file.path):  # all that is cached of the file depends on them
             file.line_patterns, file.stamp = patterns, f"{file.stamp} {digest(patterns)}"
             if self._is_printed(file.path):
-                return self._remembered(file, [(name, one) for name, one, fits in self._adapters if fits("stdout")])
+                return self._by_content(file, self._adapters_for("stdout"))
         if in_data_set and family(file_name) != file_name:  # no adapter knows such a name
             return IN_DATA_SET
-        asked = [(name, adapter) for name, adapter, fits in self._adapters if fits(file_name)]
+        asked = self._adapters_for(file_name)
         for name, adapter in asked:
             if isinstance(answer := adapter.claim(file), Claim):
                 return Entry(name, answer, file)
             refusal = refusal or answer
         if file.included:
-            asked += [(name, adapter) for name, adapter, fits in self._adapters if fits(".csv")]
+            asked += self._adapters_for(".csv")
         elif NEVER_OURS(file.name):
             return refusal
         elif in_data_set:
             return IN_DATA_SET
         elif self._misses.are_enough(file):
             return refusal or LIKE_THE_OTHERS
-        by_content = self._remembered(file, asked)
-        self._misses.note(file, looked_like_a_runs=by_content is not None)
+        by_content = self._by_content(file, asked)
+        self._misses.note(file, was_recognised=by_content is not None)
         return by_content if isinstance(by_content, Entry) else refusal or by_content
 
     def answer_near_a_run(self, file: File) -> Entry | Refusal | None:
         """For a file that `answer` gave to no adapter."""
         asked = [(name, adapter) for name, adapter, fits in self._near_runs if fits(file.name)]
-        return self._remembered(file, asked, "near") if asked else None
+        return self._by_content(file, asked, "near")
 
-    def _remembered(self, file: File, asked: list[tuple[str, Adapter]], what: str = "claim") -> Entry | Refusal | None:
+    def _adapters_for(self, file_name: str) -> list[tuple[str, Adapter]]:
+        return [(name, adapter) for name, adapter, fits in self._adapters if fits(file_name)]
+
+    def _by_content(self, file: File, asked: list[tuple[str, Adapter]], what: str = "claim") -> Entry | Refusal | None:
+        """The answer is cached."""
         if not asked:
             return None
         key = digest(what, file.path, length=32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -22,12 +23,13 @@ class CurveIndex:
         self._at_step: dict[int, list[tuple[float, int]]] = defaultdict(list)
         for number, (_, curve) in enumerate(self._curves):
             for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
-                self._at_step[step] += [(value, number)] if value == value else []
+                if not math.isnan(value):
+                    self._at_step[step].append((value, number))
         for points in self._at_step.values():
             points.sort()
 
     def roots_like(self, curves: Iterable[Series]) -> set[Root]:
-        """Those that share most points. Runs with one seed share their first ones."""
+        """The roots that share the most points with these curves. Runs with one seed share only their first ones."""
         shared = Counter[Root]()
         for curve in curves:
             for number, votes in self._votes(curve).most_common(_MOST_TRIED):

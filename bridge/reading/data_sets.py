@@ -1,4 +1,4 @@
-"""Tells a data set's files by their number, so that not each of them is opened."""
+"""Recognises a data set by how many files it has, so that they need not all be opened."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def is_sample(file: File) -> bool:
 
 @lru_cache(maxsize=4)
 def _samples(names: frozenset[str]) -> frozenset[str]:
-    """In a folder with a file for each label or sample, those files. A log beside them has a name unlike theirs."""
+    """The names of the samples, in a folder with a file for each. A log beside them is named differently."""
     documents = [name for name in names if name.lower().endswith((".txt", ".json"))]
     if len(documents) <= _DATA_SET_FILES:
         return frozenset()
@@ -37,15 +37,15 @@ class Misses:
 
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._rewarding: set[tuple[str, str]] = set()
+        self._recognised: set[tuple[str, str]] = set()
 
     def are_enough(self, file: File) -> bool:
         kind = _kind(file)
-        return self._counts[kind] >= _TRIES and kind not in self._rewarding
+        return self._counts[kind] >= _TRIES and kind not in self._recognised
 
-    def note(self, file: File, looked_like_a_runs: bool) -> None:
-        if looked_like_a_runs:
-            self._rewarding.add(_kind(file))
+    def note(self, file: File, was_recognised: bool) -> None:
+        if was_recognised:
+            self._recognised.add(_kind(file))
         elif file.size:
             self._counts[_kind(file)] += 1
 

@@ -1,4 +1,4 @@
-"""Groups the files below some paths by their run's root, and accounts for the rest."""
+"""Groups the files below some paths by their run's root, and lists the files that belong to none."""
 
 from __future__ import annotations
 
@@ -59,8 +59,7 @@ def discover(
 ) -> Discovery:
     """`destinations` are the files and folders that the command's trackers write to."""
     scope = scope or Scope()
-    search = _Search(Claimer(scope, cache), Openings(cache), scope.exclude, for_tracker, explain)
-    search.parsed_cache = parsed_cache
+    search = _Search(Claimer(scope, cache), Openings(cache), scope.exclude, for_tracker, explain, parsed_cache)
     for top in dict.fromkeys(map(resolved, paths)):
         search.walk_through(top)
     if not with_stores:
@@ -70,11 +69,16 @@ def discover(
 
 class _Search:
     def __init__(
-        self, claimer: Claimer, openings: Openings, exclude: Sequence[str], for_tracker: bool, explain: bool
+        self,
+        claimer: Claimer,
+        openings: Openings,
+        exclude: Sequence[str],
+        for_tracker: bool,
+        explain: bool,
+        parsed_cache: ParsedCache | None,
     ) -> None:
         self.claimer, self.for_tracker, self.explain = claimer, for_tracker, explain
-        self.openings = openings
-        self.parsed_cache: ParsedCache | None = None
+        self.openings, self.parsed_cache = openings, parsed_cache
         self.walk = Walk(claimer.wanted, exclude, self.pass_over)
         self.store_files: list[File] = []
         self.found = Discovery(ignored=self.walk.ignored)
@@ -97,7 +101,7 @@ class _Search:
                 elif recorded.is_sdks_own_log(file):
                     self.pass_over(file.path, "it belongs to another tool")
                 elif file.path not in self.entries:
-                    self.place(file)
+                    self.claim(file)
             self.tops.append(top.rstrip("/"))
         except UsageError:
             raise
@@ -110,7 +114,7 @@ class _Search:
     def prepare(self, file: File) -> None:
         file.patient, file.parsed_cache = self.for_tracker, self.parsed_cache
 
-    def place(self, file: File) -> None:
+    def claim(self, file: File) -> None:
         try:
             answer = self.claimer.answer(file)
         except FileNotFoundError:  # it was removed meanwhile
@@ -142,31 +146,37 @@ class _Search:
         found = self.found
         for unreadable in self.walk.unreadable:
             self.fail(*unreadable)
-        roots, alone = self.roots(), {}
-        for file, error in self.failed:
-            # A denial lasts, so it holds up no run further above.
-            above = list(upwards(resolved(file.folder.path)))[: 1 if isinstance(error, PermissionError) else None]
-            root = next((roots[path] for path in above if path in roots), None)
-            if root is None:
-                root = alone[file.path] = Root(file.path, file.path, [Entry("", Claim(file.path), file)])
-            root.errors.append(f"{file.path}: cannot be read ({cause_of(error)})")
-        roots |= alone
+        roots = self.with_failures(self.roots())
         entries = [entry for root in roots.values() for entry in root.entries]
-        self.sort_unknown(entries)
-        found.roots = self.each_once([root for _, root in sorted(roots.items())])
+        self.report_unclaimed(entries)
+        found.roots = self.without_second_mounts([root for _, root in sorted(roots.items())])
         name_roots(found.roots)
         used = [entry.file.path for entry in entries] + self.add_recorded(destinations)
         reached = {above for path in used for above in upwards(path)} if len(self.tops) > 1 else self.tops
         found.paths_without_run = [top for top in self.tops if top and top not in reached]
         for root in found.roots:
-            inner = root.entries[0].file.path if root.entries else root.home
-            top = next((top for top in self.tops if f"{inner}/".startswith(f"{top}/")), root.home)
-            root.relative = root.home[len(top) + 1 :] if root.home.startswith(f"{top}/") else ""
-            root.explain = self.explain
+            root.relative, root.explain = self.relative_home(root), self.explain
         return found
 
+    def with_failures(self, roots: dict[str, Root]) -> dict[str, Root]:
+        """A file that could not be read is an error of the nearest root above it, or else of a root of its own."""
+        alone = {}
+        for file, error in self.failed:
+            # A lack of permission does not pass, so it must not block a run further above for good.
+            above = list(upwards(resolved(file.folder.path)))[: 1 if isinstance(error, PermissionError) else None]
+            root = next((roots[path] for path in above if path in roots), None)
+            if root is None:
+                root = alone[file.path] = Root(file.path, file.path, [Entry("", Claim(file.path), file)])
+            root.errors.append(f"{file.path}: cannot be read ({cause_of(error)})")
+        return roots | alone
+
+    def relative_home(self, root: Root) -> str:
+        inner = root.entries[0].file.path if root.entries else root.home
+        top = next((top for top in self.tops if f"{inner}/".startswith(f"{top}/")), root.home)
+        return root.home[len(top) + 1 :] if root.home.startswith(f"{top}/") else ""
+
     def add_recorded(self, destinations: Collection[str]) -> list[str]:
-        """Returns the paths of the stores."""
+        """Adds the runs that trackers left on disk. Returns the paths of their stores."""
         found, folders, files = self.found, self.walk.stores, self.store_files
         contents = stores.stores_contents(folders, files, self.walk.exclude, self.tops, self.prepare, destinations)
         runs = stores.without_copies(contents, found.roots)
@@ -179,19 +189,19 @@ class _Search:
         found.ignored += contents.ignored
         return [one.path for one in folders] + [one.path for one in files]
 
-    def sort_unknown(self, entries: list[Entry]) -> None:
-        """An unknown file near a run's own files may well be part of it, unless each checkpoint has one."""
+    def report_unclaimed(self, entries: list[Entry]) -> None:
+        """An unknown file in a run's folder may well be part of it, so it is listed. One in a checkpoint is not."""
         homes = {one.file.folder.path if one.claim.root == one.file.path else one.claim.root for one in entries}
         checkpoints = {entry.claim.checkpoint for entry in entries}
 
         @lru_cache(maxsize=1)
-        def is_a_runs(folder: str) -> bool:
+        def is_in_a_run(folder: str) -> bool:
             return not homes.isdisjoint(upwards(folder)) and checkpoints.isdisjoint(upwards(folder))
 
         for path, (file, refusal) in self.unclaimed.items():
             if refusal:
                 self.found.ignored.append(Ignored(path, refusal.reason, refusal.lost))
-            elif is_a_runs(file.folder.path):
+            elif is_in_a_run(file.folder.path):
                 self.found.ignored.append(Ignored(path, _UNKNOWN))
             else:
                 self.pass_over(path, _UNKNOWN)
@@ -219,8 +229,7 @@ class _Search:
             self.unclaimed[file.path] = file, answer
         return answer if isinstance(answer, Entry) else None
 
-    def each_once(self, roots: list[Root]) -> list[Root]:
-        """A tree may be mounted in two places."""
+    def without_second_mounts(self, roots: list[Root]) -> list[Root]:
         kept, seen = [], set[object]()
         for root in roots:
             if seen & (marks := marks_on_disk(root.path)):

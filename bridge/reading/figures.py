@@ -16,7 +16,7 @@ _WITHOUT_STAGES = ("ddp", "dp", "fsdp")
 
 
 def add_figures(run: Run, ranked: list[Facts]) -> None:
-    """A run's id derives from what each file says alone, so this comes after it."""
+    """Runs after the run's id is settled, since the id must not depend on what is worked out here."""
     ranked = without_whole_copies(ranked)
     given, sharding = sizes_in(run.params), joined_sharding(ranked)
     if sharding is None and given.keys() & {"tensor_parallel", "pipeline_parallel"}:
@@ -42,7 +42,8 @@ def _add_sizes(sharding: Sharding, given: dict[str, int]) -> None:
     for name, size in ((sizes_of(sharding.mesh) if is_the_only_mesh else {}) | given).items():
         if getattr(sharding, name) is None:
             setattr(sharding, name, size)
-            sharding.worked_out += [name] * (name not in given)
+            if name not in given:
+                sharding.worked_out.append(name)
     # Experts are spread over the data-parallel ranks, so they are no further factor.
     factors = sharding.tensor_parallel, sharding.pipeline_parallel, sharding.context_parallel
     per_replica = math.prod(size or 1 for size in factors)

@@ -11,7 +11,7 @@ from bridge.model.settings import is_same_setting
 from bridge.reading import scores
 from bridge.reading.dating import add_times
 from bridge.reading.entry import Entry, recency
-from bridge.reading.layout import filled, joined_sharding
+from bridge.reading.layout import first_known, joined_sharding
 from bridge.reading.sources import Source
 from bridge.reading.status import add_status
 from bridge.reading.timeline import Timeline
@@ -31,7 +31,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
     ranked = [source.facts for source in used]
 
     run.metrics = {key: distinct(series) for key, series in timeline.history.items()}
-    run.abandoned = beyond(timeline.abandoned, run)
+    run.abandoned = not_in_run(timeline.abandoned, run)
     run.notes += abandoned_notes(run.abandoned)
     run.saved_step = max((facts.step for facts in ranked if facts.snapshot and facts.step is not None), default=None)
     scores.add_scores(run, [source for source in extra + own if source.facts.scores], run.saved_step or 0)
@@ -55,7 +55,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
 
 
 def _without_clashes(ranked: list[Facts]) -> list[Facts]:
-    """Where a settings file of any name gives a known param another value, the file's name goes before it."""
+    """Where a freely named settings file gives a known param another value, its name prefixes that key."""
     known: dict[str, Param] = {}
     result = []
     for facts in ranked:
@@ -82,7 +82,7 @@ def _add_settings(run: Run, ranked: list[Facts]) -> None:
         run.destination = facts.destination or run.destination
     run.derived_params = sorted(derived.keys() - run.params.keys())
     run.params = dict(sorted((derived | run.params).items()))
-    run.hardware = filled([Hardware(), *(facts.hardware for facts in ranked)])
+    run.hardware = first_known([Hardware(), *(facts.hardware for facts in ranked)])
     run.sharding = joined_sharding(ranked)
     run.tags = tags | run.hardware.tags() | (run.sharding.tags() if run.sharding else {})
 
@@ -91,6 +91,5 @@ def makes_run(sources: list[Source]) -> bool:
     return any(source.facts.makes_run and source.entry.claim.role is not Role.SETTINGS for source in sources)
 
 
-def beyond(history: list[Series], run: Run) -> dict[str, Series]:
-    """The points that the run does not have."""
+def not_in_run(history: list[Series], run: Run) -> dict[str, Series]:
     return by_key(distinct(one.take(~held(one, run.metrics.get(key)))) for key, one in by_key(history).items())

@@ -9,7 +9,7 @@ import numpy as np
 
 from bridge.model import Facts, Precision, Series
 from bridge.model.kinship import digits_of, is_copy, is_measured, rounding
-from bridge.model.points import count, is_curve, overlap, positions
+from bridge.model.points import History, count, is_curve, overlap, positions
 from bridge.parsing import hints
 from bridge.parsing.nested_tables import INDEX
 from bridge.reading.sources import Source
@@ -26,7 +26,7 @@ def fitted(sources: list[Source]) -> list[Source]:
     for table, peer in pairs:
         sources[table] = sources[table]._replace(facts=_fitted_to(sources[peer], sources[table]))
     for table, peer in pairs:
-        if keys := _keys_that_sum_up(sources[table].facts, sources[peer].facts):
+        if keys := _keys_summarised_by_epoch(sources[table].facts, sources[peer].facts):
             for at in [at for at, source in enumerate(sources) if _repeats(source.facts, sources[table].facts)]:
                 sources[at] = sources[at]._replace(facts=_with_prefix(sources[at].facts, "epoch", keys))
     return sources
@@ -46,14 +46,14 @@ def _tables_and_their_peers(sources: list[Source]) -> list[tuple[int, int]]:
     return pairs
 
 
-def _under_one_key(mine: Facts, theirs: Facts) -> list[tuple[Series, Series]]:
+def _curves_in_both(mine: Facts, theirs: Facts) -> list[tuple[Series, Series]]:
     others = {series.key: series for series in theirs.series}
     return [(series, others[series.key]) for series in mine.series if series.key in others]
 
 
 def _repeats(mine: Facts, theirs: Facts) -> bool:
     return mine is theirs or any(
-        is_measured(one) and is_copy(one, other) for one, other in _under_one_key(mine, theirs)
+        is_measured(one) and is_copy(one, other) for one, other in _curves_in_both(mine, theirs)
     )
 
 
@@ -79,10 +79,8 @@ def _with_parts_apart(sources: list[Source]) -> list[Source]:
     """`loss` in `val.csv` becomes `val/loss`, where `train.csv` has another one."""
     owners: dict[str, list[tuple[str | None, Series]]] = defaultdict(list)
     result = list(sources)
-    for at in sorted(
-        range(len(sources)),
-        key=lambda at: (sources[at].facts.part not in (None, hints.TRAIN), sources[at].facts.part or ""),
-    ):
+    parts = [source.facts.part for source in sources]
+    for at in sorted(range(len(sources)), key=lambda at: (parts[at] not in (None, hints.TRAIN), parts[at] or "")):
         facts = sources[at].facts
         part = None if facts.part == hints.TRAIN else facts.part
         rivals = {
@@ -97,33 +95,33 @@ def _with_parts_apart(sources: list[Source]) -> list[Source]:
 
 
 def _fitted_to(reference: Source, table: Source) -> Facts:
+    """The table's facts, with the steps and the rounding that show when it is compared with the reference."""
     facts, theirs = table.facts, {series.key: series for series in reference.facts.series}
-    measured = [(mine, other) for mine, other in _under_one_key(facts, reference.facts) if is_measured(mine)]
+    measured = [(mine, other) for mine, other in _curves_in_both(facts, reference.facts) if is_measured(mine)]
     if not any(_rounding_at_common_steps(*pair) for pair in measured):
         copies = [(mine, other) for mine, other in measured if min(len(mine), len(other)) > 1 and is_copy(mine, other)]
-        if not copies or (_is_table(reference.facts) and not _yields_to(facts, reference.facts, *copies[0])):
+        if not copies or (
+            _is_table(reference.facts) and not _has_less_trusted_steps(facts, reference.facts, *copies[0])
+        ):
             return facts
         facts = _at_their_steps(facts, copies)
-    found = {
-        series.key: _rounding_at_common_steps(series, theirs[series.key])
-        for series in facts.series
-        if series.key in theirs
-    }
-    facts = _changed(facts, lambda one: one.but(precision=one.precision.coarser(found.get(one.key) or one.precision)))
-    # Where one curve is the same in both, another that differs from its first point on is of something else.
-    alike = any(
-        len(overlap({one.key: one}, theirs).shared) > 2
-        for one in facts.series
-        if hints.is_measure(one.key) and is_measured(one)
-    )
-    unlike = {
-        one.key
-        for one in facts.series
-        if (both := overlap({one.key: one}, theirs)).conflicts.size and not both.shared.size
-    }
-    if alike and unlike and not _is_table(reference.facts):
-        return _with_prefix(facts, table.entry.file.stem, unlike)
+    facts = _with_rounding(facts, theirs)
+    if not _is_table(reference.facts) and (keys := _keys_of_other_measures(facts, theirs)):
+        return _with_prefix(facts, table.entry.file.stem, keys)
     return facts
+
+
+def _with_rounding(facts: Facts, theirs: History) -> Facts:
+    found = {one.key: _rounding_at_common_steps(one, theirs[one.key]) for one in facts.series if one.key in theirs}
+    return _changed(facts, lambda one: one.but(precision=one.precision.coarser(found.get(one.key) or one.precision)))
+
+
+def _keys_of_other_measures(facts: Facts, theirs: History) -> set[str]:
+    """Where one curve is the same in both files, another that differs at every step only shares its name."""
+    overlaps = [(one, overlap({one.key: one}, theirs)) for one in facts.series]
+    if not any(len(both.shared) > 2 and hints.is_measure(one.key) and is_measured(one) for one, both in overlaps):
+        return set()
+    return {one.key for one, both in overlaps if both.conflicts.size and not both.shared.size}
 
 
 def _rounding_at_common_steps(mine: Series, theirs: Series) -> Precision | None:
@@ -140,7 +138,7 @@ def _rounding_at_common_steps(mine: Series, theirs: Series) -> Precision | None:
     return rounding(mine.values[here], theirs.values[there], mine.precision, mine.values)
 
 
-def _yields_to(mine: Facts, theirs: Facts, my_copy: Series, their_copy: Series) -> bool:
+def _has_less_trusted_steps(mine: Facts, theirs: Facts, my_copy: Series, their_copy: Series) -> bool:
     """Of two tables with the same values at other steps, the one that names its steps is right."""
 
     def trust(facts: Facts, series: Series) -> tuple[object, ...]:
@@ -166,7 +164,7 @@ def _at_their_steps(facts: Facts, copies: list[tuple[Series, Series]]) -> Facts:
         length = min(len(mine), len(theirs))
         shifts = theirs.steps[:length] - mine.steps[:length]
         before = np.maximum(np.searchsorted(mine.steps[:length], series.steps, side="right") - 1, 0)
-        # Beyond the other file's end, a step is known only where the two have kept their distance.
+        # Beyond the other file's end, a step is known only if the last shifts between the two were equal.
         known = (series.steps <= mine.steps[length - 1]) | (shifts[-1] == shifts[-2])
         return series.but(steps=series.steps + shifts[before]).take(known)
 
@@ -176,7 +174,7 @@ def _at_their_steps(facts: Facts, copies: list[tuple[Series, Series]]) -> Facts:
     return result
 
 
-def _keys_that_sum_up(table: Facts, finer: Facts) -> set[str]:
+def _keys_summarised_by_epoch(table: Facts, finer: Facts) -> set[str]:
     """A log by epoch beside a finer one is the same training's summary, and not another training."""
 
     def is_summary(mine: Series, theirs: Series) -> bool:
@@ -184,7 +182,7 @@ def _keys_that_sum_up(table: Facts, finer: Facts) -> set[str]:
         longer = theirs.steps[-1] > 2 * (mine.steps[-1] + 1)
         return by_epoch == [True, False] and longer and not _rounding_at_common_steps(mine, theirs)
 
-    pairs = _under_one_key(table, finer)
+    pairs = _curves_in_both(table, finer)
     curves = [pair for pair in pairs if is_measured(pair[0])]
     summary = curves and all(is_summary(*pair) for pair in curves) and not _repeats(table, finer)
     return {mine.key for mine, _ in pairs} if summary else set()

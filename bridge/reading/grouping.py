@@ -10,7 +10,7 @@ from bridge.reading.sources import Source
 from bridge.reading.timeline import Timeline
 
 
-def trainings(sources: list[Source], chains: type[Chains] = Chains) -> tuple[list[Timeline], list[Source]]:
+def trainings(sources: list[Source], chains: type[Chains]) -> tuple[list[Timeline], list[Source]]:
     """The trainings, the oldest first, and the sources that have no history to place them by."""
     snapshots = [source for source in sources if source.facts.snapshot and source.facts.series]
     pieces = [
@@ -19,30 +19,13 @@ def trainings(sources: list[Source], chains: type[Chains] = Chains) -> tuple[lis
     placed = {id(source) for source in snapshots + pieces}
     loose = [source for source in sources if id(source) not in placed]
 
-    timelines: list[Timeline] = []
-    for snapshot in sorted(map(Timeline.of, snapshots), key=lambda timeline: -timeline.last_step):
-        if longer := next(
-            (
-                one
-                for one in timelines
-                if not one.is_other_than(snapshot) and overlap(one.history, snapshot.history).agrees
-            ),
-            None,
-        ):
-            longer.merge(snapshot)
-        else:
-            timelines.append(snapshot)
-
+    timelines = _merged_snapshots(snapshots)
     logs = sorted(chains(timelines).of(pieces), key=lambda timeline: timeline.age_order)
     for log in reversed([log for log in logs if log.history]):
-        if home := _home_of(
-            log,
-            [
-                timeline
-                for timeline in timelines
-                if not timeline.stream_formats & log.stream_formats and not timeline.is_other_than(log)
-            ],
-        ):
+        candidates = [
+            one for one in timelines if not (one.stream_formats & log.stream_formats or one.is_surely_not(log))
+        ]
+        if home := _home_of(log, candidates):
             home.merge(log)
         else:
             timelines.append(log)
@@ -51,9 +34,21 @@ def trainings(sources: list[Source], chains: type[Chains] = Chains) -> tuple[lis
     empty = [log for log in logs if not log.history]
     if not timelines and empty:
         loose += empty[-1].sources
-        # Of two files that it began, only one may say how it ended.
+        # It may have begun two files, of which only the earlier says how it ended.
         loose += [source for log in empty[-2:-1] for source in log.sources if source.facts.exit]
     return sorted(timelines, key=lambda timeline: timeline.age_order), loose
+
+
+def _merged_snapshots(snapshots: list[Source]) -> list[Timeline]:
+    """Each snapshot joins a longer one that agrees with it."""
+    timelines: list[Timeline] = []
+    for snapshot in sorted(map(Timeline.of, snapshots), key=lambda timeline: -timeline.last_step):
+        candidates = (one for one in timelines if not one.is_surely_not(snapshot))
+        if longer := next((one for one in candidates if overlap(one.history, snapshot.history).agrees), None):
+            longer.merge(snapshot)
+        else:
+            timelines.append(snapshot)
+    return timelines
 
 
 def _home_of(log: Timeline, timelines: list[Timeline]) -> Timeline | None:
@@ -61,12 +56,13 @@ def _home_of(log: Timeline, timelines: list[Timeline]) -> Timeline | None:
     compared = [(timeline, overlap(timeline.history, _in_names_of(timeline, log).history)) for timeline in timelines]
     agreeing = [(len(found.shared), timeline) for timeline, found in compared if found.agrees]
     home = max(agreeing, key=lambda pair: pair[0])[1] if agreeing else None
-    for timeline, found in compared if home is None and not log.finished else []:
-        # The process that wrote this log was killed, and the one that resumed kept no such log.
-        if len(found.conflicts) and np.count_nonzero(found.shared < found.conflicts[0]) >= 2:
-            log.abandon(dict.fromkeys(log.history, int(found.conflicts[0])))
-            home = timeline
-            break
+    if home is None and not log.finished:
+        # The process that wrote this log may have been killed, and resumed by one that kept no such log.
+        for timeline, found in compared:
+            if len(found.conflicts) and np.count_nonzero(found.shared < found.conflicts[0]) >= 2:
+                log.abandon(dict.fromkeys(log.history, int(found.conflicts[0])))
+                home = timeline
+                break
     if home is None:
         fitting = [timeline for timeline, found in compared if not len(found.conflicts) and _complements(timeline, log)]
         home = max(fitting, key=lambda timeline: timeline.age_order, default=None)

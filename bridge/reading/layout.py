@@ -13,7 +13,7 @@ from bridge.model.weights import without_containers
 M = TypeVar("M", bound=BaseModel)
 
 
-def filled(parts: list[M]) -> M:
+def first_known(parts: list[M]) -> M:
     """Each field from the first part that knows it."""
     whole = parts[0].model_copy()
     for part in parts[1:]:
@@ -23,7 +23,7 @@ def filled(parts: list[M]) -> M:
     return whole
 
 
-def _giver_of(field: str, parts: list[Sharding]) -> Sharding:
+def _first_with(field: str, parts: list[Sharding]) -> Sharding:
     return next((part for part in parts if getattr(part, field) is not None), parts[0])
 
 
@@ -58,14 +58,14 @@ def joined_sharding(ranked: list[Facts]) -> Sharding | None:
         for array in sharding.arrays:
             items[item][array.name].append(array)
     one_folder = len({item.rpartition("/")[0] for item in items}) == 1
-    whole = filled([sharding for _, sharding in parts])
-    whole.worked_out = [name for name, _ in whole if name in _giver_of(name, [one for _, one in parts]).worked_out]
+    whole = first_known([sharding for _, sharding in parts])
+    whole.worked_out = [name for name, _ in whole if name in _first_with(name, [one for _, one in parts]).worked_out]
     whole.arrays = []
     for item, arrays in sorted(items.items()):
         label = item.rpartition("/")[2] if one_folder else item.replace("/", ".")
         prefix = f"{label}." if len(items) > 1 else ""
-        for name, accounts in sorted(arrays.items()):
-            whole.arrays.append(filled(accounts))
+        for name, records in sorted(arrays.items()):
+            whole.arrays.append(first_known(records))
             whole.arrays[-1].name = prefix + name
     if len(items) > 1:
         whole.recorded_bytes = None  # one item's total

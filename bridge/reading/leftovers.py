@@ -1,4 +1,4 @@
-"""Tells which of a folder's files are not known to describe the training at hand."""
+"""Finds the files in a run's folder that may be from another training, and so are left out."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _EPOCH_ROUNDING = 0.01
 
 
 def leftovers(sources: list[Source], timeline: Timeline, run: Run) -> dict[str, str]:
-    """For the path of each file to leave out, the reason. Also says so in `run`."""
+    """For the path of each file to leave out, the reason. Also adds notes and warnings to `run`."""
     reasons: dict[str, str] = {}
     rivals = Counter(source.facts.format for source in sources if source.facts.alternative)
     for format in (format for format, number in rivals.items() if number > 1):

@@ -35,7 +35,7 @@ def add_media(run: Run, logs: Iterable[Iterable[Attachment]], redactor: Redactor
 
 
 def _still_valid(logs: Iterable[Iterable[Attachment]]) -> dict[tuple[str, str], list[Attachment]]:
-    """As with a curve, a later file replaces a key from the step on at which it takes that up."""
+    """As with a curve, a later file replaces a key from the step at which it first logs it."""
     found: dict[tuple[str, str], list[Attachment]] = {}
     for attachments in logs:
         later = defaultdict(list)

@@ -24,7 +24,7 @@ _MOST_PARTS = 4
 
 
 def _names(root: Root, shares_its_folder: bool) -> Iterator[str]:
-    """Ever longer ones. The first has parents above generic names, and a file goes with its folder."""
+    """The root's possible names, ever longer. Even the first goes up past generic folder names, such as `logs`."""
     parts = _parts(parent_of(root.path) if root.is_file else root.path)
     # A log that has its folder's settings is that folder's only training.
     is_alone = any(

@@ -33,12 +33,12 @@ _CURVES, _SAMPLED_CURVES = 24, 3
 _RECORDED_ROWS = 2000
 _CHANGES_ON_RESUME = re.compile(r"epoch|iter|step|resum|load|restore|checkpoint|ckpt|start|name|date|time")
 
-Chooser = Callable[[Steps], Any]
+_PointChooser = Callable[[Steps], Any]
 """Which of a curve's points to keep."""
 
 
 class Opening:
-    """Keys and settings are digests here, so that the cache holds no secret."""
+    """A summary of a file. Keys and settings are digests, so that the cache holds no secret."""
 
     def __init__(self, stored: dict[str, Any]) -> None:
         self._stored = stored
@@ -48,7 +48,7 @@ class Opening:
         self.span: tuple[float, float] | None = stored.get("span")
         """The first and last wall time."""
         self.settings: dict[str, str] = stored.get("settings", {})
-        """Those that a resume leaves as they are."""
+        """The settings that a resume does not change."""
         self.outputs: list[str] = stored.get("outputs", [])
         """`path_digest` of each folder that the settings say the training writes to."""
         self.named: list[str] = stored.get("named", [])
@@ -80,15 +80,15 @@ class Openings:
         return self._remembered("sample", entry.file, lambda: _with_few_curves(_last_facts(entry)), _first_and_round)
 
     def console(self, entry: Entry) -> Opening:
-        """With such a sample of its first training."""
+        """Like `sample`, for the first training in a console log."""
         return self._remembered("console", entry.file, lambda: _with_few_curves(_first_job(entry)), _first_and_round)
 
     def recorded(self, run: Listed) -> Opening:
-        """With such a sample of its first rows."""
+        """Like `sample`, for the first rows of a recorded run."""
         file = File(run.path, Folder(run.folder), run.size, stamp=run.stamp)
         return self._remembered("recorded", file, lambda: _with_few_curves(_first_rows(run)), _first_and_round)
 
-    def _remembered(self, what: str, file: File, read: Callable[[], Facts], points: Chooser) -> Opening:
+    def _remembered(self, what: str, file: File, read: Callable[[], Facts], points: _PointChooser) -> Opening:
         if (what, file.path) not in self._seen:
             key, stamp = digest(what, file.path, length=32), digest(registry.installed().version, file.stamp)
             stored = self._cache.get(key, stamp) if self._cache else None
@@ -170,7 +170,7 @@ def _axis(series: Series) -> str | None:
     return "epochs" if "epoch" in hints.words(series.step_key) else "batches"
 
 
-def _summary(facts: Facts, which: Chooser) -> dict[str, Any]:
+def _summary(facts: Facts, which: _PointChooser) -> dict[str, Any]:
     curves = sorted(filter(is_measured, facts.series), key=lambda series: (-len(series), series.key))[:_CURVES]
     parts = [series.take(which(series.steps)) if len(series) > TELLING_POINTS else series for series in curves]
     times = [facts.started or math.nan, *(time for series in facts.series for time in series.times[[0, -1]].tolist())]

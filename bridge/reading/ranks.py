@@ -11,7 +11,7 @@ from bridge.support.words import listed
 
 
 def jobs(pieces: list[Source]) -> list[Timeline]:
-    """`pieces` are in the order in which they began."""
+    """One timeline for each job, with its ranks joined. `pieces` are in the order in which they began."""
     groups: list[list[Timeline]] = []
     latest: dict[str, list[Timeline]] = {}
     for piece in pieces:
@@ -20,7 +20,8 @@ def jobs(pieces: list[Source]) -> list[Timeline]:
             latest[stream].append(timeline)
         else:
             groups.append([timeline])
-            latest[stream] = groups[-1] if timeline.history or stream not in latest else latest[stream]
+            if timeline.history or stream not in latest:
+                latest[stream] = groups[-1]
     for group in groups:
         group.sort(key=lambda timeline: _rank(timeline.sources[0]) or 0)
         for other in group[1:]:
@@ -41,7 +42,7 @@ def _ranks_stream(piece: Source) -> str:
 
 
 def _ran_together(one: Timeline, other: Timeline) -> bool:
-    if one.is_other_than(other) or differing(one.settings, other.settings):
+    if one.is_surely_not(other) or differing(one.settings, other.settings):
         return False
     mine, theirs = one.span, other.span
     if mine is None or theirs is None:

@@ -12,7 +12,7 @@ from bridge.model import Facts, Run
 from bridge.model.points import by_key, held
 from bridge.model.settings import differing
 from bridge.reading.entry import Entry
-from bridge.reading.filling import beyond
+from bridge.reading.filling import not_in_run
 from bridge.reading.restarts import Chains, restart_of
 from bridge.reading.roots import Root
 from bridge.reading.sources import Source, Sources
@@ -88,9 +88,9 @@ def inherit(run: Run, root: Root, former: list[Run], has_rivals: bool) -> None:
     run.origin.place = "" if main.path == root.path else posixpath.relpath(f"/{main.path}", f"/{root.path}")
     history = [series for one in former for series in one.metrics.values()]
     history += [series for one in former for series in one.abandoned.values() if not has_rivals]
-    wrong = beyond([series for series in history if series.key in run.metrics], run)
+    wrong = not_in_run([series for series in history if series.key in run.metrics], run)
     run.misread = by_key(series.take(~held(series, run.abandoned.get(key))) for key, series in wrong.items())
-    if len(former) > 1 or beyond(list(main.metrics.values()), run) or main.first_logged != run.first_logged:
+    if len(former) > 1 or not_in_run(list(main.metrics.values()), run) or main.first_logged != run.first_logged:
         kept = {"metrics", "abandoned", "scores", "first_logged", "saved_step"}
         run.former += [
             Run(name="", path="", **{name: getattr(one, name) for name in kept}) for one in former if one.metrics

@@ -16,40 +16,43 @@ from bridge.reading.timeline import UNKNOWN_CAUSE, Timeline
 
 
 class Chains:
-    """`released.py` has a subclass with the rules of release 1."""
+    """Chains the pieces of logs into trainings. `released.py` has a subclass with the rules of release 1."""
 
     def __init__(self, snapshots: list[Timeline]) -> None:
         self.snapshots = snapshots
 
     def of(self, pieces: list[Source]) -> list[Timeline]:
         """One timeline for each training that the pieces record."""
+        result: list[Timeline] = []
+        for later in sorted(self._within_sessions(pieces), key=_order):
+            earlier_ones = (
+                one for one in reversed(result) if _format(one) == _format(later) and not one.is_surely_not(later)
+            )
+            if resumed := next((one for one in earlier_ones if self.resumes(one, later)), None):
+                self.append_resume(resumed, later)
+            else:
+                result.append(later)
+        return result
+
+    def _within_sessions(self, pieces: list[Source]) -> list[Timeline]:
+        """Chains the pieces of each stream, and then joins each session's streams."""
         sessions: dict[tuple[str, str], dict[str, list[Timeline]]] = defaultdict(lambda: defaultdict(list))
         in_order = sorted(pieces, key=lambda one: (one.facts.started or 0, one.entry.claim.step or 0, one.number))
         for later in self.jobs(in_order):
             piece = later.sources[0]
             earlier = sessions[piece.facts.format, piece.facts.session or piece.stream][piece.stream]
             if earlier and not self.is_another_training(earlier[-1], later):
-                self.go_on(earlier[-1], later)
+                self.append_resume(earlier[-1], later)
             else:
                 earlier.append(later)
-
-        result: list[Timeline] = []
-        for later in sorted((one for streams in sessions.values() for one in _side_by_side(streams)), key=_order):
-            earlier_ones = (
-                one for one in reversed(result) if _format(one) == _format(later) and not one.is_other_than(later)
-            )
-            if resumed := next((one for one in earlier_ones if self.resumes(one, later)), None):
-                self.go_on(resumed, later)
-            else:
-                result.append(later)
-        return result
+        return [timeline for streams in sessions.values() for timeline in _side_by_side(streams)]
 
     def jobs(self, pieces: list[Source]) -> list[Timeline]:
         return ranks.jobs(pieces)
 
     def is_another_training(self, earlier: Timeline, later: Timeline) -> bool:
         """For two files in one folder."""
-        if earlier.is_other_than(later):
+        if earlier.is_surely_not(later):
             return True
         if not _starts_over(earlier, later):
             return False
@@ -57,23 +60,20 @@ class Chains:
 
     def resumes(self, earlier: Timeline, later: Timeline) -> bool:
         """For two processes that each wrote a folder or a table of their own."""
-        compared = bool(earlier.settings and later.settings)
-        alike = compared and not differing(earlier.settings, later.settings)
+        both_have_settings = bool(earlier.settings and later.settings)
+        alike = both_have_settings and not differing(earlier.settings, later.settings)
+        are_streams = all(one.sources[0].facts.stream for one in (earlier, later))
         if not (earlier.history and later.history):
-            return alike and all(one.sources[0].facts.stream for one in (earlier, later))
-        if _starts_over(earlier, later) or (
-            later.first_step <= earlier.first_step and not main_key(earlier.history, later.history)
-        ):
-            return alike and earlier.finished is False and _repeats(earlier, later)
-        if all(one.sources[0].facts.stream for one in (earlier, later)) and (
-            alike or self.is_shown_to_resume(earlier, later)
-        ):
-            return True
+            return alike and are_streams
         key = main_key(earlier.history, later.history)
+        if _starts_over(earlier, later) or (not key and later.first_step <= earlier.first_step):
+            return alike and earlier.finished is False and _repeats(earlier, later)
+        if are_streams and (alike or self.is_shown_to_resume(earlier, later)):
+            return True
         kept = key and share_kept(earlier.history[key], later.history[key])
-        # Folders of their own are in one root only where it has been seen that one goes on from the other.
+        # Two folders share a root only if `neighbours` has already seen that one goes on from the other.
         were_joined = later.sources[0].entry.claim.root not in {source.entry.claim.root for source in earlier.sources}
-        return bool(kept) and (were_joined or (float(kept or 0) >= 0.5 and not compared))
+        return bool(kept) and (were_joined or (float(kept or 0) >= 0.5 and not both_have_settings))
 
     def is_shown_to_resume(self, earlier: Timeline, later: Timeline) -> bool:
         if (after := later.sources[0].facts.resumes_after) is not None and after <= earlier.last_step:
@@ -85,14 +85,11 @@ class Chains:
             for snapshot in self.snapshots
         )
 
-    def go_on(self, earlier: Timeline, later: Timeline) -> None:
+    def append_resume(self, earlier: Timeline, later: Timeline) -> None:
         steps = self.restart_steps(earlier, later)
         # A writer may also begin a new file in mid-training. But only a new process trains over steps, or has settings.
-        if (
-            main_key(earlier.history, later.history)
-            and later.first_step < later.last_step
-            and (steps or later.settings)
-        ):
+        trains = main_key(earlier.history, later.history) and later.first_step < later.last_step
+        if trains and (steps or later.settings):
             stopped = earlier.sources[-1].facts.exit
             earlier.restarts.append(stopped.reason if stopped else UNKNOWN_CAUSE)
         earlier.abandon(steps)
@@ -117,15 +114,15 @@ class Chains:
         steps = {}
         for key, series in earlier.history.items():
             by_time = len(moment) and np.isfinite(moment[0]) and np.isfinite(series.times).all()
-            void = (
+            replaced = (
                 series.times >= moment[0] if by_time else (series.steps >= start) & (series.step_key == main.step_key)
             )
             if key in later.history and later.history[key].steps[0] > series.steps[0]:
-                void = void | (series.steps >= later.history[key].steps[0])
+                replaced = replaced | (series.steps >= later.history[key].steps[0])
             if key == main.key:
-                void = series.steps >= start
-            if void.any():
-                steps[key] = int(series.steps[void].min())
+                replaced = series.steps >= start
+            if replaced.any():
+                steps[key] = int(series.steps[replaced].min())
         return steps
 
 
@@ -142,7 +139,7 @@ def restart_of(earlier: Timeline, later: Timeline) -> str | None:
 
 
 def _starts_over(earlier: Timeline, later: Timeline) -> bool:
-    """Where only an evaluation's or a clock's count begins anew, the training does not."""
+    """Whether most of the main curves begin anew. It is not enough that an evaluation's count does."""
     if restart_of(earlier, later) is None:
         return False
     shared = [key for key in earlier.history if key in later.history and is_curve(key)]
@@ -153,7 +150,7 @@ def _starts_over(earlier: Timeline, later: Timeline) -> bool:
 
 
 def _repeats(earlier: Timeline, later: Timeline) -> bool:
-    """As a job does that is requeued before its first checkpoint. Its timings differ all the same."""
+    """Whether the measurements are the same, as after a requeue before the first checkpoint. Timings may differ."""
     same = [
         overlap({key: series}, later.history).agrees
         for key, series in earlier.history.items()
@@ -170,11 +167,9 @@ def _order(timeline: Timeline) -> tuple[object, ...]:
     """File dates are lost in a copy, so without a recorded time the steps and the names give the order."""
     recorded = any(source.facts.started for source in timeline.sources)
     first = timeline.sources[0]
-    return (
-        (timeline.age_order[0], timeline.last_step, "", 0)
-        if recorded
-        else (0, timeline.first_step, first.entry.file.path, first.number)
-    )
+    if recorded:
+        return timeline.age_order[0], timeline.last_step, "", 0
+    return 0, timeline.first_step, first.entry.file.path, first.number
 
 
 def _side_by_side(streams: dict[str, list[Timeline]]) -> list[Timeline]:
@@ -182,7 +177,7 @@ def _side_by_side(streams: dict[str, list[Timeline]]) -> list[Timeline]:
     joined: list[tuple[set[str], Timeline]] = []
     every = [(stream, timeline) for stream, timelines in streams.items() for timeline in timelines]
     for stream, timeline in sorted(every, key=lambda pair: pair[1].started):
-        if joined and stream not in joined[-1][0] and not joined[-1][1].is_other_than(timeline):
+        if joined and stream not in joined[-1][0] and not joined[-1][1].is_surely_not(timeline):
             joined[-1][0].add(stream)
             joined[-1][1].extend(timeline)
         else:

@@ -15,8 +15,9 @@ from bridge.reading.walk import resolved
 from bridge.recorded import Listed
 from bridge.support.digests import digest
 
-_A_COLLECTION = 3
+_RUNS_OF_A_COLLECTION = 3
 """A folder with so many runs below it is no run's own, even if a log lies in it."""
+_MAKE_A_RUN = (Role.HISTORY, Role.JOB)
 
 
 @dataclass
@@ -28,7 +29,7 @@ class ChosenFiles:
     """The most useful first."""
     left_out: list[Ignored] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
-    """Globs."""
+    """The globs that matched no file."""
     globs: Sequence[str] = ()
     """As they were given, for a recorded run's files."""
 
@@ -43,14 +44,14 @@ class Root:
     relative: str = ""
     """From the PATH that it was found under; empty for that PATH itself or a folder above it."""
     name: str = ""
-    """For a run that recorded none. No other root that was found with it has the same."""
+    """The name for a run that recorded none. It is unique among the roots that were found together."""
     errors: list[str] = field(default_factory=list)
     """About files that could not even be looked at."""
     explain: bool = False
-    """Reading is to say what each file gave."""
+    """Whether to report what each file gave, for `--explain`."""
     files: ChosenFiles = field(default_factory=ChosenFiles)
     recorded: list[Listed] = field(default_factory=list)
-    """The same training as a tracker has it. A root without `entries` has nothing else."""
+    """The recorded runs of the same training. In a root without `entries`, they are all there is."""
 
     @property
     def is_file(self) -> bool:
@@ -85,7 +86,7 @@ class Root:
 
     @property
     def inner_paths(self) -> set[str]:
-        """Of its files, and of the folders on the way to them. A neighbour that has joined it is among them."""
+        """The resolved paths of its files and of the folders that lead to them, also in neighbours that joined it."""
         ways = (
             upwards(entry.file.path, posixpath.commonprefix([entry.file.path, f"{self.home}/"]).rpartition("/")[0])
             for entry in self.entries
@@ -114,7 +115,7 @@ def claimed_roots(entries: list[Entry]) -> tuple[list[Root], list[Entry]]:
     wider = {entry.claim.root: entry.claim.within for entry in entries if entry.claim.within}
     checkpoints = {entry.claim.root: entry.claim for entry in entries if entry.claim.checkpoint == entry.claim.root}
     roots: dict[str, Root] = {}
-    for entry in _settled(entries):
+    for entry in _moved_to_nearest_run(entries):
         home = entry.claim.root
         if (marked := checkpoints.get(home)) and not entry.claim.checkpoint:
             entry = entry._replace(claim=replace(marked, role=entry.claim.role))
@@ -127,25 +128,30 @@ def claimed_roots(entries: list[Entry]) -> tuple[list[Root], list[Entry]]:
     return [root for root in roots.values() if root not in only_settings], loose
 
 
-def _settled(entries: list[Entry]) -> Iterable[Entry]:
-    """Moves weights and settings to the nearest root that has a run of its own, where there is one."""
-    makers = [entry for entry in entries if entry.claim.role in (Role.HISTORY, Role.JOB)]
+def _folders_of_runs(entries: list[Entry]) -> set[str]:
+    """The folders that have a history or a job of their own."""
+    makers = [entry for entry in entries if entry.claim.role in _MAKE_A_RUN]
     folders = {entry.claim.root for entry in makers if entry.claim.root != entry.file.path}
     runs_below = Counter(above for folder in folders for above in upwards(folder))
     beside_a_log = {entry.file.folder.path for entry in makers if entry.claim.root == entry.file.path}
-    strong = folders | {folder for folder in beside_a_log if runs_below[folder] < _A_COLLECTION}
-    strong |= {entry.claim.within for entry in makers if entry.claim.within}
+    folders |= {folder for folder in beside_a_log if runs_below[folder] < _RUNS_OF_A_COLLECTION}
+    return folders | {entry.claim.within for entry in makers if entry.claim.within}
+
+
+def _moved_to_nearest_run(entries: list[Entry]) -> Iterable[Entry]:
+    """Moves weights and settings to the nearest folder that has a run of its own, where there is one."""
+    run_folders = _folders_of_runs(entries)
     for entry in entries:
         claim = entry.claim
-        if claim.role in (Role.HISTORY, Role.JOB) or claim.within:
+        if claim.role in _MAKE_A_RUN or claim.within:
             yield entry
             continue
         # A model saved into `final/` or `adapter/` is part of the run above it.
         highest = claim.root if claim.checkpoint else parent_of(claim.root)
         below, folder = None, entry.file.folder.path
-        while folder not in strong and len(folder) > len(highest):
+        while folder not in run_folders and len(folder) > len(highest):
             below, folder = folder, parent_of(folder)
-        if folder in strong and folder != claim.root:
+        if folder in run_folders and folder != claim.root:
             inside = claim.checkpoint is not None and len(claim.checkpoint) > len(folder)
             claim = replace(claim, root=folder) if inside else Claim(folder, claim.role, below)
         yield entry._replace(claim=claim)

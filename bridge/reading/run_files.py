@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bridge.errors import FormatError
 from bridge.model import Attachment, Ignored, Param, Run
@@ -44,7 +45,7 @@ class _Content:
 
 
 @dataclass(frozen=True)
-class _Checked:
+class _CheckedReader:
     content: _Content
     md5: str
 
@@ -54,34 +55,49 @@ class _Checked:
         return data
 
 
-def add_files(run: Run, chosen: ChosenFiles, redactor: Redactor, wording: str = "--files left out") -> None:
-    """`run` is not redacted yet."""
-    left_out, starts = list(chosen.left_out), dict[str, tuple[File, int]]()
+class _Tail(NamedTuple):
+    file: File
+    start: int
+    """0, but for a long console log, of which only the end is sent."""
+
+
+def _within_budget(chosen: ChosenFiles) -> tuple[dict[str, _Tail], list[Ignored]]:
+    """What fits, by its name, and what does not."""
+    kept, left_out = {}, []
     for files, budget in ((chosen.named, limits.NAMED_FILES), (chosen.auto, limits.AUTO_FILES)):
         number = total = 0
         for name, file in files.items():
             is_cut = files is chosen.auto and is_console_log(file)
             size = min(file.size, limits.LOG_TAIL_BYTES) if is_cut else file.size
             if size > budget.bytes_each:
-                left_out.append(Ignored(name, f"past the budget of {size_text(budget.bytes_each)} for a file", True))
+                reason = f"past the budget of {size_text(budget.bytes_each)} for a file"
+                left_out.append(Ignored(name, reason, lost=True))
             elif number >= budget.files or total + size > budget.bytes:
-                left_out.append(
-                    Ignored(name, f"past the budget of {budget.files:,} files or {size_text(budget.bytes)}", True)
-                )
+                reason = f"past the budget of {budget.files:,} files or {size_text(budget.bytes)}"
+                left_out.append(Ignored(name, reason, lost=True))
             elif size:
-                starts[name], number, total = (file, file.size - size), number + 1, total + size
+                kept[name] = _Tail(file, file.size - size)
+                number, total = number + 1, total + size
+    return kept, left_out
 
-    secrets = {file.path: secrets_among(_settings_in(file)) for file, _ in starts.values()}
+
+def add_files(run: Run, chosen: ChosenFiles, redactor: Redactor, wording: str = "--files left out") -> None:
+    """`run` is not redacted yet. `wording` begins each message about a file that is left out."""
+    tails, over_budget = _within_budget(chosen)
+    left_out = chosen.left_out + over_budget
+    secrets = {file.path: secrets_among(_settings_in(file)) for file, _ in tails.values()}
     of_the_run = redactor.knowing(set[str]().union(*secrets.values()))
-    for name, (file, start) in starts.items():
+    for name, (file, start) in tails.items():
         content = _Content(file, start, FileRedactor(of_the_run, secrets[file.path]))
         try:
             md5 = md5_of(data := content.read())
-            run.attachments.append(Attachment("file", of_the_run.path(name), len(data), md5, _Checked(content, md5)))
+            run.attachments.append(
+                Attachment("file", of_the_run.path(name), len(data), md5, _CheckedReader(content, md5))
+            )
         except (OSError, FormatError) as error:
             left_out.append(Ignored(name, cause_of(error), lost=True))
             run.growing |= isinstance(error, OSError)  # so that the next sync tries again
-    _say(left_out, run, wording)
+    _report(left_out, run, wording)
     run.notes += [f"--files {glob} matches no file" for glob in chosen.unmatched]
 
 
@@ -93,7 +109,7 @@ def _settings_in(file: File) -> dict[str, Param]:
     return {}
 
 
-def _say(left_out: list[Ignored], run: Run, wording: str) -> None:
+def _report(left_out: list[Ignored], run: Run, wording: str) -> None:
     names = defaultdict(list)
     for one in left_out:
         names[one.lost, one.reason].append(one.path)

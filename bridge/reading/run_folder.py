@@ -19,7 +19,7 @@ from bridge.reading.walk import Walk
 from bridge.support.words import cause_of
 
 AUTO = "auto"
-CONSOLE_SUFFIXES = (".log", ".out", ".err")
+_CONSOLE_SUFFIXES = (".log", ".out", ".err")
 _SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
 _PLOTS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".pdf")
 _SAMPLES = (".json", ".jsonl", ".csv", ".tsv", ".txt")
@@ -33,7 +33,7 @@ _MOST_ALIKE = 100
 
 
 def is_console_log(file: File) -> bool:
-    return file.suffix in CONSOLE_SUFFIXES or (file.suffix == ".txt" and hints.has(file.stem, _CONSOLE_WORDS))
+    return file.suffix in _CONSOLE_SUFFIXES or (file.suffix == ".txt" and hints.has(file.stem, _CONSOLE_WORDS))
 
 
 def named_by(globs: Sequence[str]) -> Callable[[str], Any]:
@@ -77,11 +77,9 @@ class _FolderWalk(Walk):
         is_anothers = path in self._homes and path != self._root.home
         if self._is_shared and path not in self._entries:
             is_anothers |= not _begins_with_words(relative, posixpath.splitext(self._relative(self._root.home))[0])
-        if (
-            is_anothers
-            or not (self._globs or self._is_open_to_auto(path))
-            or not super()._enters(self._path_given, path)
-        ):
+        if is_anothers or not (self._globs or self._is_open_to_auto(path)):
+            return False
+        if not super()._enters(self._path_given, path):
             return False
         if not is_url(path) and os.path.islink(path) and not os.path.realpath(path).startswith(f"{self._real_top}/"):
             is_named = bool(self._is_named(relative))
@@ -93,7 +91,7 @@ class _FolderWalk(Walk):
     def _is_open_to_auto(self, path: str) -> bool:
         *folders, _ = self._relative(path).split("/")
         in_checkpoint = any(f"{self._top}/{'/'.join(folders[:depth])}" in self._checkpoints for depth in range(1, 4))
-        is_data = any(set(hints.words(name)) & _DATA_WORDS == set(hints.words(name)) != set() for name in folders)
+        is_data = any(words and _DATA_WORDS.issuperset(words) for words in map(hints.words, folders))
         return self._is_auto and len(folders) <= _DEEPEST_AUTO and not in_checkpoint and not is_data
 
     def fill_in(self) -> None:
@@ -120,7 +118,7 @@ class _FolderWalk(Walk):
                 chosen.left_out.append(Ignored(relative, f"`auto` takes none of over {_MOST_ALIKE} files named alike"))
 
     def _rank(self, file: File) -> int | None:
-        """For a file that `auto` takes, how soon: settings, a README, the console, samples, and then plots."""
+        """The order in which `auto` takes files: settings, a README, the console, samples, plots. Else None."""
         entry, relative = self._entries.get(file.path), self._relative(file.path)
         role = entry and entry.claim.role
         is_private = hints.has(file.stem, hints.PRIVATE) or file.name.startswith(".")

@@ -10,7 +10,7 @@ from bridge.model.points import comparable, last_step, same_values
 from bridge.reading.sources import Source
 
 
-def is_logged(score: Series, series: Series | None) -> bool:
+def _is_logged(score: Series, series: Series | None) -> bool:
     if series is None:
         return False
     wanted = np.full(len(series), comparable(score.values)[0])
@@ -18,9 +18,9 @@ def is_logged(score: Series, series: Series | None) -> bool:
 
 
 def _apart_from_curves(score: Series, source: Source, run: Run) -> Series:
-    """A file of any name may mean something else by `loss` than the log does. Then its name goes before the key."""
+    """A freely named file may mean something else by `loss` than the log does. Then its name prefixes the key."""
     known = run.metrics.get(score.key)
-    if known is None or is_logged(score, known) or _is_rounded(score, known) or source.facts.part is None:
+    if known is None or _is_logged(score, known) or _is_rounded(score, known) or source.facts.part is None:
         return score
     key = f"{source.entry.file.stem}/{score.key}"
     return score.but(key=key, chart_key=key)
@@ -39,7 +39,7 @@ def _is_rounded(score: Series, series: Series) -> bool:
 def add_scores(run: Run, sources: list[Source], end: int) -> None:
     """A score that the history lacks becomes a point at the last step."""
     end = max(end, last_step(run.metrics.values()) or 0)
-    # A file that gathers the others is updated key by key, and so may mix trainings.
+    # The smallest files go first: one that gathers the others is updated key by key, and may mix trainings.
     placed: set[tuple[str, int]] = set()
     for source in sorted(sources, key=lambda source: len(source.facts.scores)):
         step = end if source.entry.claim.step is None else source.entry.claim.step
@@ -49,7 +49,7 @@ def add_scores(run: Run, sources: list[Source], end: int) -> None:
                 continue
             score = _apart_from_curves(score, source, run)
             known = run.metrics.get(score.key)
-            repeated = is_logged(score, known) or is_logged(score, run.abandoned.get(score.key))
+            repeated = _is_logged(score, known) or _is_logged(score, run.abandoned.get(score.key))
             repeated |= bool(known and source.facts.part and _is_rounded(score, known))
             if (score.key, step) not in placed and not repeated and not (known and score.key == "epoch"):
                 point = score.but(steps=np.array([step], dtype=np.int64))

@@ -1,10 +1,10 @@
-"""Reads a root's files, each at most once, and keeps account of the damaged ones."""
+"""Reads a root's files, each at most once, and keeps track of the damaged ones."""
 
 from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from bridge.adapters import Role, registry
@@ -20,6 +20,8 @@ _RECENT_SNAPSHOTS = 8
 
 
 class Source(NamedTuple):
+    """A file, with what it says of one training."""
+
     entry: Entry
     facts: Facts
     number: int = 0
@@ -48,11 +50,13 @@ class Sources:
         self.root, self._facts = root, read or _facts
         self.damaged: list[Damage] = []
         self.uncommitted: set[str | None] = set()
+        """The checkpoints that are incomplete."""
         self.covered: dict[str, list[Entry]] = defaultdict(list)
         """For a snapshot's path, the older snapshots that it was seen to hold."""
         self.errors = list(root.errors)
         """About files that may be whole, but could not be read. Without them, the run is not known."""
         self.denied = False
+        """Some weights could not be read for lack of permission."""
         self._read: dict[str, Source | None] = {}
 
     def read(self, entry: Entry) -> Source | None:
@@ -66,13 +70,17 @@ class Sources:
             except FormatError as error:
                 self.damaged.append(Damage(entry, str(error), isinstance(error, CutShortError) and entry.file.fresh))
             except OSError as error:
-                # Libraries save weights for their owner's eyes only, and the run is whole without them.
+                # Libraries often save weights so that only the owner can read them, and a run does without.
                 if isinstance(error, PermissionError) and entry.claim.role is Role.WEIGHTS and not is_url(path):
                     self.damaged.append(Damage(entry, cause_of(error), False))
                     self.denied = True
                 else:
                     self.errors.append(f"{path}: cannot be read ({cause_of(error)})")
         return self._read[path]
+
+    @property
+    def uncommitted_names(self) -> list[str]:
+        return sorted(posixpath.basename(path) for path in self.uncommitted if path)
 
     def was_read(self, entry: Entry) -> bool:
         return entry.file.path in self._read
@@ -93,12 +101,12 @@ class Sources:
         return [source for source in found if source.checkpoint not in self.uncommitted]
 
     def jobs(self) -> list[Source]:
-        """Those of the console logs."""
+        """The jobs in the console logs. One log may hold several."""
         logs = (self.read(entry) for entry in self.root.entries if entry.claim.role is Role.CONSOLE)
         return [job for log in logs if log for job in _with_earlier(log)]
 
     def others(self, preference: Callable[[Entry], tuple[float, ...] | None]) -> list[Source]:
-        """Settings and arrays, the most preferred first. Of a name in several checkpoints, one file is read.
+        """Settings and arrays, the most preferred first. Where several checkpoints have a file, one copy is read.
 
         `preference` gives None for a file that is another run's.
         """
@@ -146,7 +154,3 @@ def _covers(newer: Entry, older: Entry) -> bool:
         return newer.adapter == older.adapter and newer.reader.covers(newer.file, older.file)
     except OSError:
         return False
-
-
-def checkpoint_names(checkpoints: Iterable[str | None]) -> list[str]:
-    return sorted(posixpath.basename(path) for path in checkpoints if path)

@@ -1,4 +1,4 @@
-"""Whether a training has ended, and how, where several files have a say."""
+"""Decides a run's status, where several files say something about its end."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def add_status(run: Run, timeline: Timeline, extra: list[Source], used: list[Sou
     elif _unfinished(timeline, extra):
         run.status = "killed" if job and not job.is_last else "running"
     elif job and job.is_live and not run.says_finished:
-        # A job script may sync as its last line, so a fresh log alone takes no end from files that show none.
+        # A job script may sync as its last line. So where other files have the history, a fresh log is not enough.
         is_all_there_is = any(source.facts.job for source in timeline.sources)
         run.status = "running" if is_all_there_is or timeline.restarts else "finished"
     else:
@@ -34,9 +34,12 @@ def _last_exit(timeline: Timeline, used: list[Source]) -> Exit | None:
         went_on = facts.step is not None and facts.step < timeline.last_step
         if facts.exit and not restarted and not went_on:
             standing.append(facts.exit)
+    if not standing:
+        return None
+    if standing[0].reason != "interrupted":
+        return standing[0]
     # A process only sees that it is told to stop. The scheduler's log says why.
-    why = (exit for exit in standing if exit.status == "killed" and exit.reason != "interrupted")
-    return next(why, standing[0]) if standing and standing[0].reason == "interrupted" else next(iter(standing), None)
+    return next((exit for exit in standing if exit.status == "killed" and exit.reason != "interrupted"), standing[0])
 
 
 def _unfinished(timeline: Timeline, extra: list[Source]) -> bool:

@@ -21,10 +21,10 @@ class _StoreWalk(Walk):
         super().__init__(lambda name: True, exclude, lambda path, reason: None)
         self._tops, self._prepare = tops, prepare
 
-    def _is_trackers(self, folder: Folder) -> bool:
+    def _set_aside_if_store(self, folder: Folder) -> bool:
         return False
 
-    def _listed(self, path: str, lister: Callable[[str], list[str]], levels: int = 0) -> Folder:
+    def _folder_above(self, path: str, lister: Callable[[str], list[str]], levels: int = 0) -> Folder:
         return Folder(path)
 
     def _enters(self, top: str, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""What lies around a training: the machine's own metrics, the search that it is part of, and its best checkpoint."""
+"""Adds a run's system metrics, its group, and the present path of its best checkpoint."""
 
 from __future__ import annotations
 

@@ -58,7 +58,7 @@ class Timeline:
     def trial(self) -> str | None:
         return next((source.facts.trial for source in self.sources if source.facts.trial), None)
 
-    def is_other_than(self, other: Timeline) -> bool:
+    def is_surely_not(self, other: Timeline) -> bool:
         """Two trials are never one training, and neither are two that one file tells apart."""
         numbers = {source.entry.file.path: source.number for source in self.sources}
         in_one_file = any(numbers.get(one.entry.file.path, one.number) != one.number for one in other.sources)

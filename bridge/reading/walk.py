@@ -42,13 +42,13 @@ _PARENTS_LISTED = 2
 
 @dataclass
 class Walk:
-    """Symlink loops, pipes and unreadable folders neither hang nor end it."""
+    """Finds the wanted files. Symlink loops, pipes and unreadable folders neither hang nor stop it."""
 
     wanted: Callable[[str], Any]
     """Says by its name whether a file is worth a look."""
     exclude: Sequence[str]
     passed_over: Callable[[str, str], None]
-    """Told the path of each thing that does not look like part of a run, and why."""
+    """Called with the path of each thing that does not look like part of a run, and the reason."""
     ignored: list[Ignored] = field(default_factory=list)
     unreadable: list[tuple[File, OSError]] = field(default_factory=list)
     stores: list[Folder] = field(default_factory=list)
@@ -72,28 +72,28 @@ class Walk:
             return True
         return False
 
-    def _is_trackers(self, folder: Folder) -> bool:
+    def _set_aside_if_store(self, folder: Folder) -> bool:
         if found := recorded.is_store(folder):
             self.stores.append(folder)
         return found
 
     def _folder(self, path: str, names: Collection[str], above: Folder | None) -> Folder:
-        # Every file keeps its folders alive, and takes them along to a worker.
+        # A long listing is thinned out, as each file keeps its folders in memory and takes them along to a worker.
         if len(names) > _MANY_NAMES:
             wanted = set(filter(self.wanted, names))
             others = {family(name): name for name in sorted(names) if name not in wanted}
             names = [*wanted, *sorted(others.values(), key=len)[:_MANY_NAMES]]
         return Folder(path, frozenset(names), above)
 
-    def _listed(self, path: str, lister: Callable[[str], list[str]], levels: int = _PARENTS_LISTED) -> Folder:
-        """A folder above the walk: adapters look around to tell a checkpoint from a run."""
-        above = self._listed(parent_of(path), lister, levels - 1) if levels > 1 else None
+    def _folder_above(self, path: str, lister: Callable[[str], list[str]], levels: int = _PARENTS_LISTED) -> Folder:
+        """Adapters look at the folders above the walk, to tell a checkpoint from a run."""
+        above = self._folder_above(parent_of(path), lister, levels - 1) if levels > 1 else None
         with contextlib.suppress(OSError, ValueError):
             return self._folder(path, lister(path), above)
         return Folder(path, above=above)
 
     def _local(self, top: str) -> Iterator[File]:
-        status, above = os.stat(top), self._listed(parent_of(top), os.listdir)
+        status, above = os.stat(top), self._folder_above(parent_of(top), os.listdir)
         if stat.S_ISREG(status.st_mode):
             yield _local_file(top, above, status)
             return
@@ -113,13 +113,12 @@ class Walk:
             except OSError as error:
                 if path == top:
                     raise
-                if isinstance(error, PermissionError):
-                    self.ignored.append(Ignored(path, f"cannot be listed ({error.strerror})", lost=True))
-                elif not isinstance(error, FileNotFoundError):  # a checkpoint may have been rotated out meanwhile
-                    self.unreadable.append((File(path, above, 0, time.time()), error))
+                self._note_unlistable(path, above, error)
                 continue
             folder = self._folder(path, entries, above)
-            for name in [] if self._is_trackers(folder) else sorted(entries):
+            if self._set_aside_if_store(folder):
+                continue
+            for name in sorted(entries):
                 inner, entry = prefix + name, entries[name]
                 try:
                     if entry.is_dir():
@@ -135,12 +134,18 @@ class Walk:
                     elif entry.is_symlink() and self.wanted(name):
                         self.ignored.append(Ignored(inner, "the link is broken", lost=True))
 
+    def _note_unlistable(self, path: str, above: Folder, error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            self.ignored.append(Ignored(path, f"cannot be listed ({error.strerror})", lost=True))
+        elif not isinstance(error, FileNotFoundError):  # a checkpoint may have been rotated out meanwhile
+            self.unreadable.append((File(path, above, 0, time.time()), error))
+
     def _remote(self, top: str) -> Iterator[File]:
         system, inner = filesystem(top)
         system.invalidate_cache()
         listing: dict[str, dict[str, Any]] = system.find(inner, detail=True)
         if not listing:
-            raise FileNotFoundError(2, "No such file or directory")
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         files = {top + key[len(inner.rstrip("/")) :]: info for key, info in listing.items() if not key.endswith("/")}
         names: dict[str, list[str]] = defaultdict(list)
         for path in dict.fromkeys(link for file in files for link in upwards(file, top)):
@@ -152,11 +157,11 @@ class Walk:
         def lister(url: str) -> list[str]:
             return [posixpath.basename(name.rstrip("/")) for name in system.ls(filesystem(url)[1], detail=False)]
 
-        folders = {parent_of(top): self._listed(parent_of(top), lister)} if parent_of(top) != top else {}
+        folders = {parent_of(top): self._folder_above(parent_of(top), lister)} if parent_of(top) != top else {}
         entered = {top}
         for path in sorted(names):
             folder = self._folder(path, names[path], folders.get(parent_of(path)))
-            if path in entered and not self._is_trackers(folder):
+            if path in entered and not self._set_aside_if_store(folder):
                 folders[path] = folder
                 entered.update(f"{path}/{name}" for name in names[path])
         for path in sorted(entered & files.keys()):

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _log = logging.getLogger("runbridge")
 DEFAULT_JOBS = 8
-_PARTING_SECONDS = 5
+_STOP_WAIT_SECONDS = 5
 _WORTH_A_PROCESS_BYTES = 8 << 20
 _READ_WHOLE = (Role.HISTORY, Role.CONSOLE)
 _DASK_POLL_SECONDS = 5
@@ -72,18 +72,24 @@ class Reader:
         except BaseException:
             self._stop.set()
             pool.shutdown(wait=False, cancel_futures=True)
-            wait([future for future in futures if future.running()], _PARTING_SECONDS)
+            wait([future for future in futures if future.running()], _STOP_WAIT_SECONDS)
             raise
         pool.shutdown()
+
+    def _is_worth_a_process(self, root: Root) -> bool:
+        if self.jobs == 1 or self._bytes < _WORTH_A_PROCESS_BYTES:
+            return False
+        if self._roots == 1:  # there is nothing to parse in parallel, and its points would be copied twice
+            return False
+        if is_url(root.path):  # remote reading mostly waits, and its credentials may live in this process
+            return False
+        # A run in a database has no size. A helper might need its own copy of the database.
+        return all(run.size for run in root.recorded)
 
     def _read(self, root: Root) -> Reading:
         self._bytes += sum(bytes_to_parse(entry.file) for entry in root.entries if entry.claim.role in _READ_WHOLE)
         self._bytes += sum(run.bytes_to_parse for run in root.recorded)
-        # Remote reading mostly waits, and its credentials may live in this process.
-        # A lone root has nothing to be parsed beside, and a helper would hold its points twice more.
-        # A database's run has no size, and a helper might need its own copy of the database.
-        is_for_here = self._roots == 1 or not all(run.size for run in root.recorded)
-        if self.jobs == 1 or is_for_here or self._bytes < _WORTH_A_PROCESS_BYTES or is_url(root.path):
+        if not self._is_worth_a_process(root):
             return read_root(root)
         child = self._idle.get()
         try:
@@ -119,24 +125,24 @@ class DaskReader(Reader):
         except (OSError, ValueError) as error:
             raise UsageError(redacted_text(f"the Dask scheduler {scheduler} cannot be reached ({error})")) from None
         super().__init__(jobs or max(DEFAULT_JOBS, min(2 * sum(self._client.nthreads().values()), 128)), stop)
-        self._deserted = False
+        self._has_no_cluster = False
 
     def _read(self, root: Root) -> Reading:
-        if self._deserted:
+        if self._has_no_cluster:
             return super()._read(root)
         try:
-            future, alone = self._client.submit(read_root, root, pure=False, retries=2), 0
-            while alone < _DASK_POLLS_WITHOUT_WORKERS:
+            future, polls_without_workers = self._client.submit(read_root, root, pure=False, retries=2), 0
+            while polls_without_workers < _DASK_POLLS_WITHOUT_WORKERS:
                 if self._stop.is_set():
                     raise Stopped
                 with contextlib.suppress(TimeoutError):
                     return future.result(_DASK_POLL_SECONDS)  # type: ignore[no-any-return]
-                alone = 0 if self._client.nthreads() else alone + 1
-            self._deserted = True
+                polls_without_workers = 0 if self._client.nthreads() else polls_without_workers + 1
+            self._has_no_cluster = True
         except Exception as error:
             if type(error).__name__ == "KilledWorker":
                 return failed_reading(root, f"{root.path}: each Dask worker that read it died")
-            self._deserted = self._client.status != "running"
+            self._has_no_cluster = self._client.status != "running"
         return super()._read(root)
 
     def close(self) -> None:

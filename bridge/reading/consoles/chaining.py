@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bridge.model import Series
+from bridge.model import Exit, Series
 from bridge.model.job import Job
 from bridge.model.kinship import is_at_the_start, is_measured
 from bridge.model.points import by_key, count, overlap
 from bridge.model.settings import differing
 from bridge.parsing import hints
 from bridge.reading.consoles.launches import launch_of, launch_order
-from bridge.reading.layout import filled
+from bridge.reading.layout import first_known
 from bridge.reading.sources import Source
 from bridge.reading.timeline import UNKNOWN_CAUSE, Timeline
 
@@ -29,7 +29,7 @@ def job_of(source: Source) -> Job:
 
 @dataclass(eq=False)
 class _Start:
-    """A job, with the other files that have it too."""
+    """A job, with its companions: the same job as other logs have it, such as its errors or another rank."""
 
     source: Source
     companions: list[Source] = field(default_factory=list)
@@ -46,45 +46,59 @@ class _Start:
 
     def add(self, companion: Source, with_its_end: bool) -> None:
         facts, other = self.source.facts, companion.facts
-        facts.hardware = filled([facts.hardware, other.hardware])
+        facts.hardware = first_known([facts.hardware, other.hardware])
         facts.params = facts.params or other.params
-        if with_its_end and not facts.finished and (other.exit or other.finished):
-            is_surer = other.exit and (facts.exit is None or facts.exit.reason in ("exception", "interrupted"))
-            if other.finished or (is_surer and not (facts.exit and other.exit and other.exit.reason == "cancelled")):
-                facts.exit, facts.finished = other.exit, bool(other.finished)
-                job_of(self.source).is_live = False
+        if with_its_end and not facts.finished and (other.finished or _says_more(other.exit, facts.exit)):
+            facts.exit, facts.finished = other.exit, bool(other.finished)
+            job_of(self.source).is_live = False
         job_of(self.source).id = job_of(self.source).id or job_of(companion).id
         self.companions.append(_without_its_end(companion).with_facts(series=[]))
 
 
+def _says_more(new: Exit | None, known: Exit | None) -> bool:
+    """An exception or an interrupt often has a cause that another log names. `cancelled` is no such cause."""
+    if new is None or known is None:
+        return new is not None
+    return known.reason in ("exception", "interrupted") and new.reason != "cancelled"
+
+
 def trainings_of(jobs: list[Source]) -> list[Timeline]:
     """The oldest first. The last source of each says how it ended. Where no job trained, one has no history."""
-    chains: list[list[_Start]] = []
-    idle: list[_Start] = []
-    for start in _without_copies(_starts(jobs)):
-        if not start.source.facts.series:
-            idle.append(start)
-            continue
-        if chain := _resumed_by(start, chains):
-            chain += [*idle, start]
-        elif start.source.facts.makes_run or _has_stopped(start.source):
-            chains.append([start])
-        else:
-            idle.append(start.without_rows())
-            continue
-        idle = []
-    # File dates may have put a resume before what it resumes.
-    for chain in sorted(chains, key=lambda chain: _main_curve(chain[0].history).steps[0]):
-        before = [one for one in chains if not _files(one) & _files(chain)]
-        if earlier := _resumed_by(chain[0], before, may_start_over=False):
-            earlier += chain
-            chains.remove(chain)
+    chains, idle = _chained(_without_copies(_starts(jobs)))
+    _join_misordered(chains)
     idle = [start for start in idle if not hints.has(start.source.entry.file.stem, _NOT_TRAINING)]
     if idle and not chains:
         chains.append(idle)
     elif idle and not chains[-1][-1].source.facts.finished:
         chains[-1] += idle
     return list(map(_timeline, chains))
+
+
+def _chained(starts: list[_Start]) -> tuple[list[list[_Start]], list[_Start]]:
+    """The jobs of each training, and the jobs at the end that did not train."""
+    chains: list[list[_Start]] = []
+    idle: list[_Start] = []
+    for start in starts:
+        if not start.source.facts.series:
+            idle.append(start)
+        elif chain := _resumed_by(start, chains):
+            chain += [*idle, start]
+            idle = []
+        elif start.source.facts.makes_run or _has_stopped(start.source):
+            chains.append([start])
+            idle = []
+        else:
+            idle.append(start.without_rows())
+    return chains, idle
+
+
+def _join_misordered(chains: list[list[_Start]]) -> None:
+    """File dates may have put a resume before what it resumes."""
+    for chain in sorted(chains, key=lambda chain: _main_curve(chain[0].history).steps[0]):
+        in_other_files = [one for one in chains if not _files(one) & _files(chain)]
+        if earlier := _resumed_by(chain[0], in_other_files, may_start_over=False):
+            earlier += chain
+            chains.remove(chain)
 
 
 def _files(chain: list[_Start]) -> set[str]:
@@ -101,7 +115,7 @@ def _starts(jobs: list[Source]) -> list[_Start]:
         main, *others = sorted(files.values(), key=_precedence)
         starts = list(map(_Start, main))
         for other in others:
-            # A file of errors shows no start of a job that has had none.
+            # A file of errors lacks the jobs that had none, so it may be shorter. Else they are paired from the end.
             pairs = (
                 zip(starts, other, strict=False)
                 if len(other) < len(starts)
@@ -167,7 +181,7 @@ def _resumes(later: _Start, chain: list[_Start], may_start_over: bool) -> bool:
         return False
     steps, earlier_steps = mine[key].steps, chain[0].history[key].steps
     if steps[0] > earlier_steps[0]:
-        # A job that is resumed keeps its pace, so with a single step before it there is no other start than that one.
+        # A resume goes on at a step that was logged, in the middle of the earlier log, or after its end.
         return steps[0] in earlier_steps or not is_at_the_start(steps, earlier_steps) or steps[0] > earlier_steps[-1]
     # A requeue before the first checkpoint begins again, as the same job and with the same values.
     is_requeue = job_of(last).id is not None and job_of(last).id == job_of(later.source).id and last.facts.exit
@@ -199,7 +213,7 @@ def _timeline(chain: list[_Start]) -> Timeline:
 
 
 def _is_a_restart(source: Source, before: Source) -> bool:
-    """Last words that follow a look at the GPUs are those of the job that was running."""
+    """A job with only an exit is a restart only if the one before had stopped. Else the exit is that job's."""
     return bool(source.facts.series or job_of(source).is_of_a_framework or (source.facts.exit and _has_stopped(before)))
 
 

@@ -17,6 +17,8 @@ from bridge.support.words import listed
 _LOST_ROWS = 3
 """A job that dies may not get to print its last rows."""
 
+_Pairs = dict[Timeline, tuple[Timeline, Likeness]]
+
 
 @dataclass
 class Joined:
@@ -26,33 +28,40 @@ class Joined:
     """For each better record, the jobs that describe it, the latest first."""
     as_printed: dict[Timeline, Timeline] = field(default_factory=dict)
     """For each better record, the printed training. It may have been synced before there was a better one."""
-    own: list[Timeline] = field(default_factory=list)
+    only_printed: list[Timeline] = field(default_factory=list)
     """Those that no better file records."""
 
 
 def join(printed: list[Timeline], better: list[Timeline]) -> Joined:
-    """Adds points to `better`, which may have no history at all."""
-    joined, recorded = Joined(), [timeline for timeline in better if timeline.history]
-    alike = [(likeness(log.history, one.history), at, log, one) for at, log in enumerate(printed) for one in recorded]
-    pairs: dict[Timeline, tuple[Timeline, Likeness]] = {}
+    """Adds points to the timelines in `better`. Those without a history are left alone."""
+    pairs, unpaired = _paired(printed, [timeline for timeline in better if timeline.history])
+    joined = Joined(only_printed=unpaired)
+    for timeline, (log, found) in pairs.items():
+        joined.sources[timeline], joined.as_printed[timeline] = _add(log, timeline, found), log
+    return joined
+
+
+def _paired(printed: list[Timeline], better: list[Timeline]) -> tuple[_Pairs, list[Timeline]]:
+    """The printed training of each better record that has one, and the printed trainings that are left."""
+    compared = [(likeness(log.history, one.history), at, log, one) for at, log in enumerate(printed) for one in better]
+    pairs: _Pairs = {}
     free = list(printed)
-    for found, _, log, timeline in sorted(alike, key=lambda one: (one[0].points, one[1]), reverse=True):
+    # The pairs with most points in common go first, and among those the latest log.
+    for found, _, log, timeline in sorted(compared, key=lambda one: (one[0].points, one[1]), reverse=True):
         if found.points and log in free and timeline not in pairs:
             pairs[timeline] = log, found
             free.remove(log)
     # A job that began again with the same values is the same training.
-    for found, _, log, timeline in alike:
+    for found, _, log, timeline in compared:
         if log in free and timeline in pairs and found.points and not _differs(log, timeline, found):
             pairs[timeline][0].sources[:0] = map(_without_points_and_end, log.sources)
             free.remove(log)
-    latest = next((timeline for timeline in reversed(recorded) if timeline not in pairs), None)
+    # With no point in common, the latest record takes the latest log that does not contradict it.
+    latest = next((timeline for timeline in reversed(better) if timeline not in pairs), None)
     if latest and (unlike := next((log for log in reversed(free) if _may_be_of(log, latest)), None)):
         pairs[latest] = unlike, likeness(unlike.history, latest.history)
         free.remove(unlike)
-    for timeline, (log, found) in pairs.items():
-        joined.sources[timeline], joined.as_printed[timeline] = _add(log, timeline, found), log
-    joined.own = free
-    return joined
+    return pairs, free
 
 
 def _differs(log: Timeline, timeline: Timeline, found: Likeness) -> bool:
@@ -62,7 +71,7 @@ def _differs(log: Timeline, timeline: Timeline, found: Likeness) -> bool:
 
 
 def _may_be_of(log: Timeline, timeline: Timeline) -> bool:
-    """For one that shares no point with it. Only of a framework's rows is it known what they should have been."""
+    """For a log that shares no point with the record. Only a known framework's rows can contradict it."""
     last = log.sources[-1]
     ended_before = last.entry.file.modified + LATE_SECONDS < min(one.entry.file.modified for one in timeline.sources)
     if ended_before and last.entry.file.modified + LATE_SECONDS < timeline.started < np.inf:
@@ -76,19 +85,22 @@ def _without_points_and_end(source: Source) -> Source:
 
 
 def _add(log: Timeline, timeline: Timeline, found: Likeness) -> list[Source]:
+    """Adds to `timeline` what only the log has. Returns the log's jobs without their points, the latest first."""
     last, theirs = log.sources[-1], timeline.history
-    own_end = _has_the_last_word(log, timeline, found)
+    shows_the_end = _shows_the_end(log, timeline, found)
     # An event file lags by a flush, and a tracker cannot take a rounded value back.
     may_catch_up = (
-        job_of(last).is_live and last.entry.file.patient and not all(_is_saved(one) for one in timeline.sources)
+        job_of(last).is_live
+        and last.entry.file.patient
+        and not all(_grows_by_checkpoint(one) for one in timeline.sources)
     )
     added = [] if may_catch_up else _lacking(log, timeline, found)
     for key, (name, precision) in found.keys.items():
-        # A value that the log gave first is then known again in the better file.
-        if any(map(_is_saved, timeline.sources)) or any(series.key == name for series in added):
+        # The log may have been sent first. With its precision, those values are recognised in the better file.
+        if any(map(_grows_by_checkpoint, timeline.sources)) or any(series.key == name for series in added):
             theirs[name] = theirs[name].but(precision=theirs[name].precision.coarser(precision))
-        void = (found.in_their_terms(series, theirs[name]) for series in log.abandoned if series.key == key)
-        timeline.abandoned += list(void)
+        abandoned = (found.in_their_terms(series, theirs[name]) for series in log.abandoned if series.key == key)
+        timeline.abandoned += list(abandoned)
     timeline.history = by_key([*theirs.values(), *added])
     timeline.restarts = max(log.restarts, timeline.restarts, key=len)
 
@@ -97,24 +109,23 @@ def _add(log: Timeline, timeline: Timeline, found: Likeness) -> list[Source]:
         notes.append(
             f"left out {listed(left, 3)} in {last.entry.short_path}, as better files have the training's curves"
         )
-    ending = {"exit": last.facts.exit, "finished": last.facts.finished} if own_end else {}
-    if not own_end:
+    ending = {"exit": last.facts.exit, "finished": last.facts.finished} if shows_the_end else {}
+    if not shows_the_end:
         job_of(last).is_live &= bool(may_catch_up)
     latest, *earlier = map(_without_points_and_end, reversed(log.sources))
     return [latest.with_facts(notes=notes, **ending), *(source.with_facts(notes=[]) for source in earlier)]
 
 
-def _is_saved(source: Source) -> bool:
-    """Such a record grows only with each checkpoint."""
+def _grows_by_checkpoint(source: Source) -> bool:
     return source.facts.snapshot or source.checkpoint is not None
 
 
 def _lacking(log: Timeline, timeline: Timeline, found: Likeness) -> list[Series]:
-    theirs, void, lacking = timeline.history, by_key(timeline.abandoned), []
+    theirs, abandoned, lacking = timeline.history, by_key(timeline.abandoned), []
     for key, (name, _) in found.keys.items():
         series = found.in_their_terms(log.history[key], theirs[name])
-        lacking.append(series.take(~np.isin(series.steps, theirs[name].steps) & ~held(series, void.get(name))))
-    # What it has under other keys may be theirs in other units. Not so where they have far less, or nothing alike.
+        lacking.append(series.take(~np.isin(series.steps, theirs[name].steps) & ~held(series, abandoned.get(name))))
+    # The log's other keys may be the record's curves in other units. They are added only where that is unlikely.
     is_richer = max(map(len, log.history.values()), default=0) > 2 * max(map(len, theirs.values()))
     has_same_names = any(key == name for key, (name, _) in found.keys.items())
     if not found.points or is_richer or (has_same_names and all(source.facts.snapshot for source in timeline.sources)):
@@ -125,8 +136,8 @@ def _lacking(log: Timeline, timeline: Timeline, found: Likeness) -> list[Series]
     return [series for series in lacking if len(series)]
 
 
-def _has_the_last_word(log: Timeline, timeline: Timeline, found: Likeness) -> bool:
-    """Not where the training has ended well, or has gone on in a job whose log is not here."""
+def _shows_the_end(log: Timeline, timeline: Timeline, found: Likeness) -> bool:
+    """Whether the log's end is the training's. It is not if that finished, or went on in a job with no log here."""
     if timeline.finished:
         return False
     key = max(found.keys, key=lambda key: len(log.history[key]), default=None)

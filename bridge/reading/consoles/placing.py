@@ -37,14 +37,14 @@ def place_consoles(entries: list[Entry], roots: list[Root], openings: Openings) 
     for rule in (placing.by_output, placing.by_points) if roots else ():
         homes |= rule([log for log in logs if log not in homes])
     pairs = list(placing.of_one_training(logs)) if len(logs) > 1 and len(homes) < len(logs) else []
-    # A resume follows its training, and so does the training that a resume goes on from.
+    # Where one log of a training has a root, the logs before and after it go there too.
     for earlier, later in [*pairs, *(pair[::-1] for pair in pairs[::-1])]:
         if earlier in homes:
             homes.setdefault(later, homes[earlier])
     for log, home in homes.items():
         home.entries += log.entries
-    homeless = [log for log in logs if log not in homes]
-    return neighbours.joined(homeless, [pair for pair in pairs if homes.keys().isdisjoint(pair)])
+    unplaced = [log for log in logs if log not in homes]
+    return neighbours.joined(unplaced, [pair for pair in pairs if homes.keys().isdisjoint(pair)])
 
 
 class _Placing:
@@ -56,14 +56,14 @@ class _Placing:
             for folder in islice(upwards(root.folder), 2 * NEAR):
                 self._below[folder].append(root)
 
-    def _seen(self, log: Root) -> list[Opening]:
+    def _openings_of(self, log: Root) -> list[Opening]:
         return [self._openings.console(entry) for entry in log.entries[:_MOST_TRIED]]
 
     def _curves(self, log: Root) -> dict[str, Series]:
-        return next((one.curves for one in self._seen(log) if one.curves), {})
+        return next((one.curves for one in self._openings_of(log) if one.curves), {})
 
     def by_place(self, log: Root) -> Root | None:
-        """It lies in a run's folder with no other run below it, or has the name of a run's log."""
+        """The run whose folder holds the log and no other run, or whose log has the same name."""
         file = log.entries[0].file
         for folder in (file.folder, file.folder.parent):
             root = self._at_home.get(folder.path)
@@ -81,6 +81,7 @@ class _Placing:
         return next(filter(None, map(self._below.get, islice(upwards(log.folder), NEAR))), [])
 
     def by_output(self, logs: list[Root]) -> dict[Root, Root]:
+        """For each log, the one run nearby whose folder it says that it writes to."""
         named: dict[str | None, set[Root]] = defaultdict(set)
         for root in self._roots if logs else ():
             for folder in _folders_of(root):
@@ -89,7 +90,7 @@ class _Placing:
         homes = {}
         for log in logs:
             above = set(islice(upwards(log.folder), NEAR))
-            for output in (output for opening in self._seen(log) for output in opening.outputs):
+            for output in (output for opening in self._openings_of(log) for output in opening.outputs):
                 near = [root for root in named.get(output, ()) if not above.isdisjoint(upwards(root.folder))]
                 below = [root for root in near if log.folder in upwards(root.folder)]
                 if len(below or near) == 1:
@@ -98,6 +99,7 @@ class _Placing:
         return homes
 
     def by_points(self, logs: list[Root]) -> dict[Root, Root]:
+        """For each log, the one run nearby that has its values."""
         logs = [log for log in logs if self._near(log) and self._curves(log)]
         near = {root for folder in {log.folder: log for log in logs}.values() for root in self._near(folder)}
         index = CurveIndex((root, curve) for root in near for curve in self._samples(root))
@@ -121,13 +123,14 @@ class _Placing:
             yield from self._copies(family)
             for at, later in enumerate(family):
                 nearest_first = [*family[:at][::-1][:_MOST_TRIED], *family[at + 1 :][:_MOST_TRIED]]
-                if earlier := self._predecessor(
-                    later, [log for log in nearest_first if log not in continued], family[:at]
-                ):
-                    continued.update([earlier] if self._curves(later) else [])
+                candidates = [log for log in nearest_first if log not in continued]
+                if earlier := self._predecessor(later, candidates, before=family[:at]):
+                    if self._curves(later):
+                        continued.add(earlier)
                     yield earlier, later
 
     def _copies(self, family: list[Root]) -> Iterator[Pair]:
+        """A scheduler's log, and the program's own that begins with the same values."""
         alike: dict[object, list[Root]] = defaultdict(list)
         for log in family:
             if curve := next(iter(self._curves(log).values()), None):
@@ -142,21 +145,22 @@ class _Placing:
             return next((log for log in same if outputs <= self._outputs(log)), None)
         if not begins_midway(curve):
             return None
-        kept = {log: self._kept_by(curve, later, log) for log in candidates}
+        kept = {log: self._share_kept_by(curve, later, log) for log in candidates}
         shares_outputs = {log: bool(outputs & self._outputs(log)) for log in kept}
         best = max(kept, key=lambda log: (bool(kept[log]) and shares_outputs[log], round(kept[log], 1)), default=None)
         return best if best and kept[best] else None
 
     def _outputs(self, log: Root) -> set[str]:
-        return {output for opening in self._seen(log) for output in opening.named}
+        return {output for opening in self._openings_of(log) for output in opening.named}
 
-    def _kept_by(self, curve: Series, later: Root, earlier: Root) -> float:
+    def _share_kept_by(self, curve: Series, later: Root, earlier: Root) -> float:
         """How much of the earlier log stands if the later one resumes it; 0 where it does not."""
         start = self._curves(earlier).get(curve.key)
         if start is None or start.steps[0] >= curve.steps[0] or are_trials(earlier, later):
             return 0
         mine, theirs = (
-            {key: value for one in self._seen(log) for key, value in one.settings.items()} for log in (earlier, later)
+            {key: value for one in self._openings_of(log) for key, value in one.settings.items()}
+            for log in (earlier, later)
         )
         outputs = self._outputs(earlier), self._outputs(later)
         if any(mine[key] != theirs[key] for key in mine.keys() & theirs.keys()):
@@ -165,10 +169,12 @@ class _Placing:
             return 0
         ends = (self._openings.whole(entry).curves.get(curve.key) for entry in earlier.entries[:2])
         end = next(filter(None, ends), None)
-        return share_kept(start.take(slice(2)).followed_by([end]), curve) or 0 if end else 0
+        if end is None:
+            return 0
+        return share_kept(start.take(slice(2)).followed_by([end]), curve) or 0
 
 
 def _folders_of(root: Root) -> set[str]:
-    """Its own, and those in it that a job may name."""
+    """The root's folder, and those in it that a job may name as its output."""
     inner = (folder for entry in root.entries for folder in (entry.claim.root, entry.claim.checkpoint) if folder)
     return {root.folder, *inner, *(entry.file.folder.path for entry in root.histories)}

@@ -33,7 +33,7 @@ def nested(roots: list[Root], openings: Openings) -> Iterator[Pair]:
 
 
 def _written_along(outer: Root, inner: list[Root], openings: Openings) -> Iterator[Root]:
-    """Those that overlap it in wall time, and whose keys no other has."""
+    """The inner roots that were written at the same time as the outer, and whose keys no other has."""
     if len(inner) > _MOST_PARTS:
         return
     seen = {root: [openings.beginning(entry) for entry in files_to_compare(root)] for root in (outer, *inner)}

@@ -39,7 +39,7 @@ def resumed(roots: list[Root], openings: Openings) -> Iterator[Pair]:
             nearest_first = [*family[:position][::-1], *family[position + 1 :]]
             free = (root for root in nearest_first if root in firsts and root not in continued)
             earlier_ones = [root for root in free if firsts[root].steps[0] < curve.steps[0]][:_MOST_TRIED]
-            kept = {root: _kept_by(later, curve, root, openings) for root in earlier_ones}
+            kept = {root: _share_kept_by(later, curve, root, openings) for root in earlier_ones}
             if any(kept.values()):
                 continued.add(earlier := max(kept, key=lambda root: round(kept[root], 1)))
                 yield earlier, later
@@ -67,7 +67,7 @@ def _first_curve(root: Root, openings: Openings) -> Series | None:
     return min(filter(None, found), key=lambda series: series.steps[0], default=None)
 
 
-def _kept_by(later: Root, curve: Series, earlier: Root, openings: Openings) -> float:
+def _share_kept_by(later: Root, curve: Series, earlier: Root, openings: Openings) -> float:
     """How much of the earlier log stands if the later one resumes it; 0 where it does not."""
     having = [entry for entry in earlier.histories[-MOST_FILES:] if curve.key in openings.beginning(entry).curves]
     starts = [openings.beginning(entry).curves[curve.key].steps for entry in having]
@@ -81,11 +81,11 @@ def _kept_by(later: Root, curve: Series, earlier: Root, openings: Openings) -> f
     kept = share_kept(ends[0].followed_by(ends[1:]), curve) if ends else None
     if kept is None:
         return 0
-    # The more a resume would take back, the more it takes to believe in one.
-    needed = 0 if kept == 1 else 1 if kept >= 0.5 else 2
-    return kept if bool(common) + _are_named_alike(earlier, later) >= needed else 0
+    # The more points a resume would replace, the more signs it needs: shared settings, and a similar name.
+    signs_needed = 0 if kept == 1 else 1 if kept >= 0.5 else 2
+    return kept if bool(common) + _are_named_alike(earlier, later) >= signs_needed else 0
 
 
 def _are_named_alike(earlier: Root, later: Root) -> bool:
-    """But for a number or a date. Or the earlier lies in the later's folder."""
+    """Whether the paths differ only in numbers, or the earlier lies in the folder of the later."""
     return re.sub(r"\d+", "", earlier.home) == re.sub(r"\d+", "", later.home) or earlier.folder.startswith(later.folder)

@@ -1,4 +1,4 @@
-"""What the rules have in common."""
+"""Joins pairs of roots, and has the helpers that several rules use."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def files_to_compare(root: Root) -> list[Entry]:
 
 
 def settings_files(root: Root) -> list[Entry]:
-    """Those that may say how the job was started."""
+    """The files that may say how the job was started."""
     return [entry for entry in root.entries if entry.claim.role is not Role.WEIGHTS and not entry.claim.checkpoint]
 
 

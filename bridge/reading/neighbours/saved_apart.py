@@ -28,7 +28,7 @@ def place_checkpoint_files(roots: list[Root], openings: Openings) -> tuple[list[
 
 
 def _has_all(settings: dict[str, str], log: Root, openings: Openings) -> bool:
-    """A model that saved no settings has a file of the job that lists none."""
+    """Whether the job has all of the checkpoint's settings. If that has none, a job file must have none too."""
     if settings:
         return settings.items() <= setting_digests(log, openings).items()
     return any(one.claim.role is Role.JOB and not openings.beginning(one).settings for one in log.entries)

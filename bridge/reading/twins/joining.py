@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bridge.model import Run
 from bridge.model.ending import EXIT_TAGS, REASON_TAG
-from bridge.reading.layout import filled
+from bridge.reading.layout import first_known
 from bridge.reading.recorded_runs import recorded_runs
 from bridge.reading.roots import Root
 from bridge.reading.twins.curves import Comparison
@@ -15,11 +15,11 @@ _SAME_END_SECONDS = 60
 
 
 def with_recorded(runs: list[Run], root: Root) -> list[Run]:
-    """The root's runs with its recorded ones. One that is none of them after all is a run of its own."""
+    """The root's runs, each joined with its recorded twin. A recorded run that has no twin is a run of its own."""
     alone = [run for listed in root.recorded for run in recorded_runs(listed, root)]
     comparisons = [Comparison(run, recorded) for run in runs for recorded in alone if not (run.error or recorded.error)]
     twins: dict[int, list[Comparison]] = {id(run): [] for run in runs}
-    for one in sorted(comparisons, key=_merit, reverse=True):
+    for one in sorted(comparisons, key=_closeness, reverse=True):
         is_alike = one.agrees or (len(runs) == 1 and not one.run.history)
         if is_alike and any(one.recorded is other for other in alone) and _is_a_new_part(one, twins[id(one.run)]):
             twins[id(one.run)].append(one)
@@ -30,8 +30,8 @@ def with_recorded(runs: list[Run], root: Root) -> list[Run]:
     return runs + alone
 
 
-def _merit(one: Comparison) -> tuple[float, ...]:
-    """Of trainings with one seed, the folder has the one of its time, or else the last."""
+def _closeness(one: Comparison) -> tuple[float, ...]:
+    """Trainings with one seed share all their points. Then the nearest in time wins, or else the latest."""
     apart = 0 if one.run.times_estimated else abs(one.run.started - one.recorded.started)
     return one.shared, -apart, one.recorded.started
 
@@ -52,7 +52,7 @@ def _join(comparison: Comparison, root: Root) -> None:
         run.name = recorded.name if recorded.recording.is_named and run.name == root.name else run.name
     comparison.add_curves()
     run.params = dict(sorted((recorded.params | run.params).items()))
-    run.hardware = filled([run.hardware, recorded.hardware])
+    run.hardware = first_known([run.hardware, recorded.hardware])
     run.tags = {key: value for key, value in recorded.tags.items() if key not in EXIT_TAGS} | run.tags
     run.group, run.owner = run.group or recorded.group, recorded.owner or run.owner
     taken = {one.key for one in run.attachments} | run.metrics.keys()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from bridge.adapters import Role
 from bridge.model import Facts, Ignored
 from bridge.model.points import count
 from bridge.reading.sources import Sources
-from bridge.support.words import counted
+from bridge.support.words import counted, listed
 
 
 def what_it_gave(facts: Facts) -> str:
@@ -25,14 +25,22 @@ def what_it_gave(facts: Facts) -> str:
         "hardware": facts.hardware.tags(),
         "versions": facts.software,
         "times": facts.started or facts.ended,
+        "the end": facts.job and (facts.exit or facts.finished),
     }
-    others["the end"] = facts.job and (facts.exit or facts.finished)
     parts = [counted(number, noun) for noun, number in amounts.items() if number]
     return f"{facts.format}: {', '.join(parts + [name for name, known in others.items() if known]) or 'nothing'}"
 
 
-def unused(sources: Sources, used: set[str], reasons: dict[str, str]) -> Iterator[tuple[Ignored, bool]]:
-    """Each file that no run uses, and whether that is routine: a later file has the same."""
+def by_cause(damaged: Iterable[tuple[str, str]]) -> list[str]:
+    """One message for each cause, from pairs of a file's name and what is wrong with it."""
+    names = defaultdict(list)
+    for name, cause in damaged:
+        names[cause].append(name)
+    return [f"{listed(files, 3)}: {cause}" for cause, files in names.items()]
+
+
+def unused_files(sources: Sources, used: set[str], reasons: dict[str, str]) -> Iterator[tuple[Ignored, bool]]:
+    """Each file that no run uses, and whether that is routine, as when a later file has the same content."""
     damage = {damage.entry.file.path: damage.cause for damage in sources.damaged}
     covered = {older.file.path for olders in sources.covered.values() for older in olders}
     for entry in (entry for entry in sources.root.entries if entry.file.path not in used):
