@@ -1,1 +1,1 @@
-"""The files that are made for a run: the sharding page, and the table of arrays."""
+"""What is written to present a run: its description, its summary line, the sharding page and the table of arrays."""

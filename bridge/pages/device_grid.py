@@ -8,21 +8,21 @@ from typing import NamedTuple
 from bridge.model import Sharding
 from bridge.model.parallelism import sizes_of
 
-MOST_DRAWN = 4096
+_MOST_DRAWN = 4096
 _MOST_UNGROUPED = 16
 _SLOWEST_FIRST = ("pipeline", "data", "context", "tensor")
 
 
 class Grid(NamedTuple):
     axes: list[tuple[str, int]]
-    """The last varies fastest."""
+    """The name and size of each axis. The last varies fastest."""
     devices: list[str]
-    """Empty names where only the settings give them."""
+    """Their names, which are empty where only the settings say how many there are."""
 
     @property
-    def says_something(self) -> bool:
-        """Many equal squares in a row do not."""
-        return 1 < len(self.devices) <= (MOST_DRAWN if len(self.axes) > 1 else _MOST_UNGROUPED)
+    def is_worth_drawing(self) -> bool:
+        """A long row of equal squares is not."""
+        return 1 < len(self.devices) <= (_MOST_DRAWN if len(self.axes) > 1 else _MOST_UNGROUPED)
 
     def stages(self) -> list[list[str]]:
         """The devices of each pipeline stage; none where there is no pipeline."""
@@ -40,12 +40,11 @@ def grid_of(sharding: Sharding) -> Grid:
     groups = {id(array.devices): array.devices for array in sharding.arrays}.values()
     holding = sorted({device for group in groups for device in group}, key=lambda name: (len(name), name))
     devices = sharding.mesh_devices if len(sharding.mesh_devices) >= len(holding) else holding
-    if not devices and sharding.devices and sharding.devices <= MOST_DRAWN:
+    if not devices and sharding.devices and sharding.devices <= _MOST_DRAWN:
         devices = [""] * sharding.devices
     axes = list(sharding.mesh.items())
-    if not axes and (
-        sharding.strategy == "megatron" or not holding
-    ):  # another framework may number its ranks otherwise
+    # Another framework than Megatron may number its ranks in another order.
+    if not axes and (sharding.strategy == "megatron" or not holding):
         axes = [(axis, getattr(sharding, f"{axis}_parallel") or 1) for axis in _SLOWEST_FIRST]
     axes = [(axis, size) for axis, size in axes if size > 1]
     if math.prod(size for _, size in axes) != len(devices):

@@ -13,7 +13,7 @@ from bridge.model.sharding import PARALLEL_SIZES, Basis, Kind
 from bridge.pages.device_grid import grid_of
 from bridge.support.words import counted, listed, size_text
 
-_MOST_MODULES = 16
+_MOST_MODULES, _DEEPEST_MODULE = 16, 8
 _LEAST_ADVISED_BYTES, _LEAST_ADVISED_SHARE = 1024, 0.0025
 _LABELS = {
     "bytes": "total",
@@ -57,7 +57,7 @@ class _Layout:
         self.modules = _modules(self._largest_first)
         is_placed = any(array.sharded is not None for array in sharding.arrays)
         self.is_size_alone = bool(sharding.arrays) and not (is_placed or sharding.devices or sharding.strategy)
-        """Most weights are saved without a word about devices, and nothing is amiss with that."""
+        """The files say nothing of devices, as is usual. The page then shows sizes, and calls nothing unknown."""
         self.columns = {
             heading: text
             for heading, (field, text) in _columns(sharding.mesh).items()
@@ -117,12 +117,17 @@ def _modules(arrays: list[Array]) -> dict[str, list[Array]]:
     """Groups by as long a prefix as keeps the list short, with all numbered layers as one. The largest come first."""
     paths = [re.sub(r"(?<![^._/])\d+(?![^._/])", "*", array.name).split(".") for array in arrays]
     depth = 1
-    while depth < 8 and len({tuple(path[: min(depth + 1, max(len(path) - 1, 1))]) for path in paths}) <= _MOST_MODULES:
+    while depth < _DEEPEST_MODULE and len({_module(path, depth + 1) for path in paths}) <= _MOST_MODULES:
         depth += 1
     modules = defaultdict(list)
     for array, path in zip(arrays, paths, strict=True):
-        modules[".".join(path[: min(depth, max(len(path) - 1, 1))])].append(array)
+        modules[_module(path, depth)].append(array)
     return dict(sorted(modules.items(), key=lambda module: (-_total(module[1]), -len(module[1]))))
+
+
+def _module(path: list[str], depth: int) -> str:
+    """The first names of an array's path. The array's own name counts only where it is the only one."""
+    return ".".join(path[: min(depth, max(len(path) - 1, 1))])
 
 
 def _total(arrays: Iterable[Array]) -> int:
@@ -140,8 +145,10 @@ def _placement(array: Array) -> str:
 def _partition(array: Array, mesh: dict[str, int]) -> str:
     if array.on_host:
         return "on the host"
+    if array.sharded is None:
+        return "unknown"
     if not array.sharded:
-        return "unknown" if array.sharded is None else "replicated" if array.devices else "in one piece"
+        return "replicated" if array.devices else "in one piece"
     if array.partition is None:
         return f"{_shape(array.splits)} pieces"
     splitting = ([axis for axis in axes if mesh.get(axis) != 1] for axes in array.partition)

@@ -27,7 +27,7 @@ def summary_line(run: Run, separator: str = _SEPARATOR) -> str:
 def worked_out_text(run: Run) -> str:
     """Names the line's figures that no file states."""
     sharding = run.sharding or Sharding()
-    names = ["parameters"] * ("parameters" in sharding.worked_out)
+    names = ["parameters"] if "parameters" in sharding.worked_out else []
     shown = ("devices", *PARALLEL_SIZES, "bytes_weights", "bytes_optimizer", "bytes_per_device")
     known = (name for name in shown if run.tags.get(f"sharding.{name}", 1) != 1)
     return ", ".join(names + [name.replace("_", " ") for name in known if sharding.basis(name) == "worked out"])
@@ -60,7 +60,7 @@ def _machines(run: Run) -> str:
 
 
 def _parallelism(sharding: Sharding | None) -> str:
-    """Sizes of 1 say nothing."""
+    """Sizes of 1 are left out."""
     if sharding is None:
         return ""
     data, shards = sharding.data_parallel, sharding.data_shards or 1
@@ -75,9 +75,9 @@ def _parallelism(sharding: Sharding | None) -> str:
 
 def _state(run: Run) -> list[str]:
     """As saved: gradients and activations are no part of it."""
-    size = {key.removeprefix("sharding.bytes"): whole(value) for key, value in run.tags.items() if "bytes_" in key}
-    kinds = [f"{size_text(size[f'_{kind}'])} {kind}" for kind in ("weights", "optimizer") if size.get(f"_{kind}")]
-    exact, most = size.get("_per_device"), size.get("_per_device_at_most")
+    size = {key.removeprefix("sharding.bytes_"): whole(value) for key, value in run.tags.items() if "bytes_" in key}
+    kinds = [f"{size_text(size[kind])} {kind}" for kind in ("weights", "optimizer") if size.get(kind)]
+    exact, most = size.get("per_device"), size.get("per_device_at_most")
     per_device = f"{size_text(exact)} per device" if exact else f"at most {size_text(most)} per device" if most else ""
     return [" + ".join(kinds), per_device]
 

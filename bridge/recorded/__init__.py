@@ -33,7 +33,7 @@ def is_store(folder: Folder) -> bool:
 
 
 def contents(found: Sequence[Folder], files: Sequence[File], files_in: Callable[[str], Files]) -> Contents:
-    """Of what `is_store` and SUFFIXES have chosen. `files_in` gives nothing for a folder that is not there."""
+    """The runs in what `is_store` and SUFFIXES have chosen. `files_in` gives nothing for a missing folder."""
     listed = Contents()
     logs = [file for file in files if file.suffix == folders.LOG_SUFFIX]
     folders.list_runs([one for one in found if folders.is_run_folder(one)], logs, files_in, listed)

@@ -13,7 +13,7 @@ from bridge.parsing.files import File
 from bridge.support.digests import digest
 
 Files = dict[str, File]
-"""By the path below some folder. A path from a record is only ever looked up here, so it can lead nowhere else."""
+"""Files by their path below some folder. Paths in records are only looked up here, so they cannot lead outside it."""
 
 
 @dataclass
@@ -25,17 +25,17 @@ class Loaded:
     saved: Files = field(default_factory=dict)
     """What the training gave its tracker to keep."""
     are_artifacts: bool = False
-    """Programs find the saved files by their paths, so those are to stay."""
+    """The saved files keep their paths on the tracker, as programs find them by those."""
     optional: Files = field(default_factory=dict)
     """What `--files` may choose from."""
     console: str = ""
     """The end of what the training printed, where no file has that."""
     secrets: set[str] = field(default_factory=set)
-    """Those that stand elsewhere than in the params."""
+    """Secrets that were found outside the params."""
 
 
 class Copied(NamedTuple):
-    """What runbridge made a stored run of."""
+    """The original of a run that runbridge itself sent to this store."""
 
     location: str
     tracker: str | None
@@ -55,7 +55,7 @@ class Listed(ABC):
     size: int
     """In bytes, of what `load` parses. 0 for a run in a database."""
     folder: str
-    """The one that holds its store."""
+    """The folder that holds its store."""
     depth: int = field(default=0, init=False)
     """How many parents it has above it."""
 

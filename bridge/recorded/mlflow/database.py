@@ -33,6 +33,8 @@ _HEADER = b"SQLite format 3\0"
 _WAL_BYTE, _WAL_MODE = 18, b"\x02"
 _TABLES = {"experiments", "runs", "metrics", "params", "tags"}
 _DEEPEST_ARTIFACTS = 6
+_RUNS = "SELECT run_uuid, experiment_id, lifecycle_stage, artifact_uri, start_time, end_time, name, status FROM runs"
+_INPUTS_PER_RUN = "SELECT destination_id, count(*) FROM inputs GROUP BY destination_id"
 _DATA_SETS = """
     SELECT name, digest, dataset_source_type, dataset_source,
         (SELECT value FROM input_tags WHERE input_uuid = inputs.input_uuid AND name = 'mlflow.data.context')
@@ -42,8 +44,8 @@ _copying = threading.Lock()
 
 
 @lru_cache(maxsize=2)
-def _copy(path: str, stamp: str) -> tempfile.TemporaryDirectory[str]:
-    """It is removed once it has dropped out of this cache, or the process ends."""
+def _temporary_copy(path: str, stamp: str) -> tempfile.TemporaryDirectory[str]:
+    """A temporary copy of the database. It is removed when it drops out of this cache, or the process ends."""
     copy, (folder, _, name) = tempfile.TemporaryDirectory(prefix="runbridge-"), path.rpartition("/")
     for suffix in ("", "-wal"):
         with (
@@ -78,7 +80,7 @@ class _Database:
         path, options, copy = self.path, "mode=ro&immutable=1" if self.is_in_wal_mode else "mode=ro", None
         if is_url(path) or self.has_wal:
             with _copying:
-                copy = _copy(path, self.stamp)
+                copy = _temporary_copy(path, self.stamp)
             path, options = f"{copy.name}/db", "mode=rw"
         try:
             with contextlib.closing(sqlite3.connect(f"{Path(path).as_uri()}?{options}", 20, uri=True)) as db:
@@ -105,7 +107,7 @@ def _pairs(rows: Any) -> dict[str, str]:
 class _RunRow(ListedRun):
     database: _Database
     rows: tuple[int, int]
-    """Where its points lie. An old database has no index by run."""
+    """The first and last rowid of its points. An old database has no index by run."""
 
     def stored(self, most_rows: int | None) -> Stored:
         with self.database.reading() as db:
@@ -152,7 +154,10 @@ class _RunRow(ListedRun):
 
 
 def may_be_mlflows(file: File) -> bool:
-    """Without copying another program's large database. Raises for a file of MLflow's name that is none at all."""
+    """Looks only at the file's start, so that another program's large database is not copied.
+
+    Raises FormatError for a file that has MLflow's name and is no database.
+    """
     if file.stem.lower() == "mlflow" and file.size and not file.head().startswith(_HEADER):
         check_present(file.head())
         raise FormatError("it is no SQLite database")
@@ -162,7 +167,7 @@ def may_be_mlflows(file: File) -> bool:
     return "mlflow" in file.name.lower() or file.size < limits.MIB or b"experiment_id" in file.part(0, limits.MIB)
 
 
-def list_runs(file: File, files_in: Callable[[str], Files], listed: Contents) -> tuple[list[ListedRun], int]:
+def list_runs(file: File, files_in: Callable[[str], Files], contents: Contents) -> tuple[list[ListedRun], int]:
     """Returns the runs, and how many more are deleted. Another program's database has neither."""
     database = _Database.at(file)
     with database.reading() as db:
@@ -170,46 +175,48 @@ def list_runs(file: File, files_in: Callable[[str], Files], listed: Contents) ->
         if not tables >= _TABLES or "run_uuid" not in _columns(db, "runs"):
             return [], 0
         if "model_versions" in tables and db.execute("SELECT 1 FROM model_versions").fetchone():
-            listed.ignored.append(Ignored(file.path, "the model registry is not carried over"))
+            contents.ignored.append(Ignored(file.path, "the model registry is not carried over"))
         experiments = _experiments(db, tables)
-        query = "SELECT run_uuid, experiment_id, lifecycle_stage, artifact_uri, start_time, end_time, name, status"
-        rows = db.execute(f"{query} FROM runs").fetchall()
-        query = "SELECT run_uuid, min(rowid), max(rowid), count(*) FROM {} GROUP BY run_uuid"
-        points, params = (
-            {run_id: rest for run_id, *rest in db.execute(query.format(t))} for t in ("metrics", "params")
-        )
+        rows = db.execute(_RUNS).fetchall()
+        points, params = _extents(db, "metrics"), _extents(db, "params")
         tags = _by_owner(db.execute("SELECT run_uuid, key, value FROM tags"))
-        query = "SELECT destination_id, count(*) FROM inputs GROUP BY destination_id"
-        inputs = dict(db.execute(query) if "inputs" in tables else ())
+        inputs = dict(db.execute(_INPUTS_PER_RUN) if "inputs" in tables else ())
         models = _models_by_run(db, file, files_in) if "logged_models" in tables else {}
         query = "SELECT timestamp FROM metrics WHERE rowid = ?"
         last_times = {run_id: db.execute(query, [last]).fetchone()[0] for run_id, (_, last, _) in points.items()}
     runs: list[ListedRun] = []
     for row in rows:
         run_id, experiment_id, stage, place, started, ended = row[:6]
-        if stage != "deleted" and (experiment := experiments.get(experiment_id)):
-            artifacts = models.get(run_id, {}) | _artifacts(file, str(place), str(run_id), files_in)
-            own_tags, (first, last, size) = tags.get(run_id, {}), points.get(run_id, (0, -1, 0))
-            facts = row, first, last, size, params.get(run_id), own_tags, inputs.get(run_id), vars(experiment)
-            # The file's own date is that of any run's last write.
-            moments = [(number(moment) or 0) / 1000 for moment in (started, ended, last_times.get(run_id))]
-            runs.append(
-                _RunRow(
-                    TRACKER,
-                    str(run_id),
-                    f"{file.path}/{str(run_id).replace('/', '_')}",
-                    stamp_of(artifacts.values(), facts),
-                    max(moments) or file.modified,
-                    0,
-                    file.folder.path,
-                    experiment,
-                    {key: own_tags[key] for key in LISTED_TAGS if key in own_tags},
-                    artifacts,
-                    database=database,
-                    rows=(first, last),
-                )
+        if stage == "deleted" or not (experiment := experiments.get(experiment_id)):
+            continue
+        artifacts = models.get(run_id, {}) | _artifacts(file, str(place), str(run_id), files_in)
+        own_tags, (first, last, size) = tags.get(run_id, {}), points.get(run_id, (0, -1, 0))
+        state = row, first, last, size, params.get(run_id), own_tags, inputs.get(run_id), vars(experiment)
+        # The file's own date is that of any run's last write.
+        moments = [(number(moment) or 0) / 1000 for moment in (started, ended, last_times.get(run_id))]
+        runs.append(
+            _RunRow(
+                tracker=TRACKER,
+                id=str(run_id),
+                path=f"{file.path}/{str(run_id).replace('/', '_')}",
+                stamp=stamp_of(artifacts.values(), state),
+                modified=max(moments) or file.modified,
+                size=0,
+                folder=file.folder.path,
+                experiment=experiment,
+                tags={key: own_tags[key] for key in LISTED_TAGS if key in own_tags},
+                artifacts=artifacts,
+                database=database,
+                rows=(first, last),
             )
+        )
     return runs, len(rows) - len(runs)
+
+
+def _extents(db: sqlite3.Connection, table: str) -> dict[Any, list[int]]:
+    """For each run, its first and last rowid in the table, and its number of rows."""
+    rows = db.execute(f"SELECT run_uuid, min(rowid), max(rowid), count(*) FROM {table} GROUP BY run_uuid")
+    return {run_id: extent for run_id, *extent in rows}
 
 
 def _by_owner(rows: Any) -> dict[Any, dict[str, str]]:

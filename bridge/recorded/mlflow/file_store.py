@@ -37,10 +37,12 @@ _SYSTEMS_OWN = (".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep")
 
 
 def is_store(folder: Folder) -> bool:
-    """A store of any other name is met at its experiments. PATH may also be one run."""
+    """A store that is not called `mlruns` is recognised by its experiments. PATH may also be a single run."""
     names = folder.names
-    if folder.name == "mlruns" or _META not in names:
-        return folder.name == "mlruns"
+    if folder.name == "mlruns":
+        return True
+    if _META not in names:
+        return False
     if _RUN_ID.fullmatch(folder.name):
         return len(names) > 1 and all(map(_IN_A_RUN.fullmatch, names))
     return any(map(_RUN_ID.fullmatch, names)) and all(map(_IN_AN_EXPERIMENT.fullmatch, names))
@@ -118,7 +120,8 @@ def _points(key: str, file: File, stored: Stored, most_rows: int | None) -> NDAr
             limits.check(abs(step), limits.STEP, "a step")
             rows.append((step, float(fields[0]), float(fields[1])))
         except (ValueError, IndexError, FormatError):
-            damaged += [line_number] * bool(line.strip("\0 "))
+            if line.strip("\0 "):
+                damaged.append(line_number)
     if damaged:
         lost = counted(len(damaged), "damaged line")
         stored.warnings.append(f"metrics/{key}: left out {lost}, the first at line {damaged[0]}")
@@ -174,14 +177,14 @@ def list_runs(store: Folder, files: Files, contents: Contents) -> tuple[list[Lis
             elif (experiment := experiment_at(parent_of(path))) is None or _IS_DELETED.search(own[_META].head()):
                 deleted += 1
             else:
-                runs.append(_listed(path, own, experiment, models))
+                runs.append(_listed_run(path, own, experiment, models))
         except (OSError, FormatError) as error:
             contents.failed[path] = cause_of(error)
-    contents.ignored += dict.fromkeys(filter(None, (_why_left(path, store) for path in others)))
+    contents.ignored += dict.fromkeys(filter(None, (_why_left_out(path, store) for path in others)))
     return runs, deleted
 
 
-def _why_left(path: str, store: Folder) -> Ignored | None:
+def _why_left_out(path: str, store: Folder) -> Ignored | None:
     """For a file that belongs to no run."""
     inner = path[len(store.path) :]
     if found := _NOT_CARRIED.match(inner):
@@ -193,25 +196,25 @@ def _why_left(path: str, store: Folder) -> Ignored | None:
 
 
 def _without_meta(path: str, files: Files) -> list[Ignored]:
-    """Artifacts alone are those of a run in a database."""
+    """A folder with only artifacts is no fault: it belongs to a run in a database."""
     has_more = any(not name.startswith("artifacts/") for name in files)
-    return [Ignored(path, f"this run of MLflow's has lost its {_META}", lost=True)] * has_more
+    return [Ignored(path, f"this run of MLflow's has lost its {_META}", lost=True)] if has_more else []
 
 
-def _listed(path: str, files: Files, experiment: Experiment, models: dict[str, Files]) -> ListedRun:
+def _listed_run(path: str, files: Files, experiment: Experiment, models: dict[str, Files]) -> ListedRun:
     run_id = path.rpartition("/")[2]
     tags = {key: _text(files[f"tags/{key}"]).strip() for key in LISTED_TAGS if f"tags/{key}" in files}
     artifacts = models.get(run_id, {}) | below(files, "artifacts")
     return _RunFolder(
-        TRACKER,
-        run_id,
-        path,
-        stamp_of([*files.values(), *artifacts.values()], experiment.name, experiment.tags),
-        max(file.modified for file in files.values()),
-        sum(file.size for name, file in files.items() if not name.startswith("artifacts/")),
-        path.rsplit("/", 3)[0],
-        experiment,
-        tags,
-        artifacts,
+        tracker=TRACKER,
+        id=run_id,
+        path=path,
+        stamp=stamp_of([*files.values(), *artifacts.values()], experiment.name, experiment.tags),
+        modified=max(file.modified for file in files.values()),
+        size=sum(file.size for name, file in files.items() if not name.startswith("artifacts/")),
+        folder=path.rsplit("/", 3)[0],
+        experiment=experiment,
+        tags=tags,
+        artifacts=artifacts,
         files=files,
     )

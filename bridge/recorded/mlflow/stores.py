@@ -18,42 +18,42 @@ _DEEPEST_NESTING = 16
 
 
 def list_runs(
-    folders: Sequence[Folder], files: Sequence[File], files_in: Callable[[str], Files], listed: Contents
+    folders: Sequence[Folder], files: Sequence[File], files_in: Callable[[str], Files], contents: Contents
 ) -> None:
-    stores = {folder.path: file_store.list_runs(folder, files_in(folder.path), listed) for folder in folders}
+    stores = {folder.path: file_store.list_runs(folder, files_in(folder.path), contents) for folder in folders}
     for file in files:
         try:
             if database.may_be_mlflows(file):
-                stores[file.path] = database.list_runs(file, files_in, listed)
+                stores[file.path] = database.list_runs(file, files_in, contents)
         except (OSError, FormatError) as error:
             cause = cause_of(error).removeprefix(f"{file.path}: ")
             if "mlflow" in file.name.lower():
-                listed.failed[file.path] = cause
+                contents.failed[file.path] = cause
             else:  # it is more likely another program's
-                listed.ignored.append(Ignored(file.path, f"cannot be read ({cause})"))
+                contents.ignored.append(Ignored(file.path, f"cannot be read ({cause})"))
         finally:
             file.cached_head = None
     for path, (_, deleted) in stores.items():
         if deleted:
-            listed.ignored.append(Ignored(path, f"left behind {counted(deleted, 'deleted run')}"))
-    runs = _each_once([run for runs, _ in stores.values() for run in runs], listed)
+            contents.ignored.append(Ignored(path, f"left behind {counted(deleted, 'deleted run')}"))
+    runs = _each_once([run for runs, _ in stores.values() for run in runs], contents)
     for run in runs.values():
         _link(run, runs)
-    listed.runs += [run for run in runs.values() if not run.is_a_group]
+    contents.runs += [run for run in runs.values() if not run.is_a_group]
 
 
-def _each_once(runs: list[ListedRun], listed: Contents) -> dict[str, ListedRun]:
+def _each_once(runs: list[ListedRun], contents: Contents) -> dict[str, ListedRun]:
     """A store may lie beside its backup, or beside the database that it was migrated to, where its runs go on."""
     by_id: dict[str, ListedRun] = {}
     for run in sorted(runs, key=lambda run: (run.size > 0, -run.size, -run.modified, run.path)):
         if (kept := by_id.setdefault(run.id, run)) is not run:
             kept.artifacts, kept.stamp = run.artifacts | kept.artifacts, digest(kept.stamp, run.stamp)
-            listed.ignored.append(Ignored(run.path, "another store has the same run"))
+            contents.ignored.append(Ignored(run.path, "another store has the same run"))
     return by_id
 
 
 def _link(run: ListedRun, runs: dict[str, ListedRun]) -> None:
-    """A parent that is deleted, or that PATH leaves out, is none."""
+    """Sets the run's parent and depth. A parent that is deleted, or outside PATH, does not count."""
     above = parent = runs.get(run.tags.get(PARENT_TAG, ""))
     while above and run.depth < _DEEPEST_NESTING:
         above, run.depth = runs.get(above.tags.get(PARENT_TAG, "")), run.depth + 1

@@ -19,7 +19,7 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str | None:
-    return str(value) or None if isinstance(value, str | int) else None
+    return (str(value) or None) if isinstance(value, str | int) else None
 
 
 def _arguments(environment: dict[str, Any]) -> list[str]:
@@ -37,7 +37,7 @@ def add_environment(run: Run, environment: dict[str, Any], software: dict[str, s
         gpu_memory_bytes=positive(gpu.get("memoryTotal") or gpu.get("memory_total")),
         nodes=positive(slurm.get("job_num_nodes")),
     )
-    # As a list first, where a flag names the word after it.
+    # Redacted while they are still a list, in which a flag shows that the next word is a secret.
     arguments = Redactor().params({"args": _arguments(environment)})["args"]
     found = {
         **{f"software.{name}": version for name, version in software.items()},
@@ -57,7 +57,7 @@ def add_environment(run: Run, environment: dict[str, Any], software: dict[str, s
 
 
 def secrets_in(environment: dict[str, Any]) -> set[str]:
-    """They are removed wherever else the run has them, as in what it printed."""
+    """The secrets in the arguments, Slurm's variables and the git remote, to be removed from the whole run."""
     arguments = _arguments(environment)
     named = [(flag, value) for flag, value in pairwise(arguments) if flag.startswith("--") and "=" not in flag]
     named = [(flag, value) for flag, value in named if not value.startswith("--")]
@@ -65,5 +65,5 @@ def secrets_in(environment: dict[str, Any]) -> set[str]:
     named += [(key, str(value)) for key, value in _mapping(environment.get("slurm")).items()]
     secrets = {value for name, value in named if value and (name == "jwt" or is_secret_name(name.lstrip("-+")))}
     login = _IN_A_REMOTE.match(str(_mapping(environment.get("git")).get("remote")))
-    # Alone, that may be a user's name as well as a token.
+    # Only the part after the colon: a login without one may be a user's name.
     return secrets | ({login[1].partition(":")[2]} - {""} if login else set())

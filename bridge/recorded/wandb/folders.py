@@ -37,7 +37,7 @@ def is_run_folder(folder: Folder) -> bool:
 
 
 def is_sdks_own_log(file: File) -> bool:
-    """It lies beside the runs, and has the last one's config with its secrets."""
+    """The SDK's debug log lies beside the runs, and has the last one's config with its secrets."""
     is_named_so = file.path.endswith(".log") and _DEBUG_LOG.fullmatch(file.name)
     return bool(is_named_so) and any(map(_RUN_FOLDER.fullmatch, file.folder.names))
 
@@ -50,6 +50,11 @@ class _StartFiles(NamedTuple):
     @property
     def every_file(self) -> list[File]:
         return [*filter(None, [self.log]), *self.files.values()]
+
+    @property
+    def has_a_record(self) -> bool:
+        """The log names the project, and so the run. Until it has a record, the side files have to wait."""
+        return self.log.size > len(HEADER) if self.log else any(name in self.files for name in _EVIDENCE)
 
     def read(self, run_id: str, most_rows: int | None) -> Start:
         start = Start(self.path, self.files, run_id)
@@ -81,7 +86,7 @@ class _ListedRun(Listed):
 
 
 def _each_once(starts: list[Start]) -> list[Start]:
-    """The tree may hold a copy of a folder, made while it grew. `latest-run` is one wherever links were followed."""
+    """Keeps the fullest of the copies of a folder. `latest-run` is such a copy wherever links were followed."""
     fullest: dict[object, Start] = {}
     for start in sorted(starts, key=lambda one: (-one.rows.count, one.exit_code is None, -len(one.files))):
         fullest.setdefault(start.started or start.path.rpartition("/")[2], start)
@@ -107,28 +112,40 @@ def _id_in(path: str) -> str:
 
 
 def list_runs(
-    folders: Sequence[Folder], logs: Sequence[File], files_in: Callable[[str], Files], listed: Contents
+    folders: Sequence[Folder], logs: Sequence[File], files_in: Callable[[str], Files], contents: Contents
 ) -> None:
     """`logs` were named as PATH, or lie outside a run's folder."""
     starts = [_StartFiles(log.path, log, {}) for log in logs if not is_run_folder(log.folder)]
-    for path in _with_other_starts([*folders, *(log.folder for log in logs if is_run_folder(log.folder))]):
-        files = files_in(path)
-        own_logs = (file for name, file in files.items() if name.endswith(LOG_SUFFIX) and "/" not in name)
-        log = max(own_logs, key=lambda file: file.size, default=None)
-        is_before_0_10 = not log and not below(files, "files")
-        starts.append(_StartFiles(path, log, files if is_before_0_10 else below(files, "files")))
+    run_folders = [*folders, *(log.folder for log in logs if is_run_folder(log.folder))]
+    starts += [_start_in(path, files_in(path)) for path in _with_other_starts(run_folders)]
     by_id: dict[str, list[_StartFiles]] = defaultdict(list)
     for start in sorted(starts, key=lambda start: (start.path.endswith("/latest-run"), start.path)):
-        # The log names the project, and so the run. Until it has a record, the side files have to wait.
-        if start.log.size > len(HEADER) if start.log else any(name in start.files for name in _EVIDENCE):
+        if start.has_a_record:
             by_id[_id_in(start.log.path if start.log else start.path)].append(start)
         elif start.every_file:
             is_lost = not start.log and bool(saved_files(start.files))
-            listed.ignored.append(Ignored(start.path, "it holds no record of W&B's", is_lost))
-    for run_id, own in by_id.items():
-        stamp = stamp_of(file for start in own for file in start.every_file)
-        parsed = (start.log or start.files.get(side_files.HISTORY) for start in own)
-        # `wandb sync` writes side files later, which is no sign of life.
-        modified = max(file.modified for start in own for file in ([start.log] if start.log else start.every_file))
-        size, holder = sum(file.size for file in parsed if file), own[0].path.rsplit("/", 2)[0]
-        listed.runs.append(_ListedRun(TRACKER, run_id, own[0].path, stamp, modified, size, holder, own))
+            contents.ignored.append(Ignored(start.path, "it holds no record of W&B's", is_lost))
+    contents.runs += [_listed_run(run_id, own) for run_id, own in by_id.items()]
+
+
+def _start_in(folder: str, files: Files) -> _StartFiles:
+    logs = (file for name, file in files.items() if name.endswith(LOG_SUFFIX) and "/" not in name)
+    log = max(logs, key=lambda file: file.size, default=None)
+    is_before_0_10 = not log and not below(files, "files")
+    return _StartFiles(folder, log, files if is_before_0_10 else below(files, "files"))
+
+
+def _listed_run(run_id: str, starts: list[_StartFiles]) -> _ListedRun:
+    parsed = (start.log or start.files.get(side_files.HISTORY) for start in starts)
+    # `wandb sync` writes side files later, which does not mean that the run went on.
+    dated = (file for start in starts for file in ([start.log] if start.log else start.every_file))
+    return _ListedRun(
+        tracker=TRACKER,
+        id=run_id,
+        path=starts[0].path,
+        stamp=stamp_of(file for start in starts for file in start.every_file),
+        modified=max(file.modified for file in dated),
+        size=sum(file.size for file in parsed if file),
+        folder=starts[0].path.rsplit("/", 2)[0],
+        starts=starts,
+    )

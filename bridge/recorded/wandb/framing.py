@@ -13,7 +13,7 @@ from bridge.parsing.files import check_present
 HEADER = b":W&B\xe1\xbe\x00"
 BLOCK_BYTES = 32_768
 _HEAD = struct.Struct("<IHB")
-_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+_GAP, _WHOLE, _FIRST, _MIDDLE, _LAST = 0, 1, 2, 3, 4
 _CHECKSUM_SEEDS = [zlib.crc32(bytes([kind])) for kind in range(256)]
 
 
@@ -50,7 +50,7 @@ class Records:
         self._offset += len(data)
 
     def _fragments(self, start: int, block: bytes) -> Iterator[tuple[int, bytes]]:
-        """A fragment of kind 0 stands for a gap."""
+        """Each fragment with its kind. A gap stands for the rest of a block that is cut or damaged."""
         at, end = 0 if start else len(HEADER), len(block)
         while at + _HEAD.size <= end:
             checksum, length, kind = _HEAD.unpack_from(block, at)
@@ -59,7 +59,7 @@ class Records:
                 is_cut = end < at + _HEAD.size + length <= BLOCK_BYTES
                 if not is_cut and any(block[at:]):  # a crash can leave zeros
                     self.damaged.append(start + at)
-                yield 0, b""
+                yield _GAP, b""
                 break
             yield kind, data
             at += _HEAD.size + length

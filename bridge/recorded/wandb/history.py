@@ -1,4 +1,4 @@
-"""Puts the rows of a run's starts on their steps."""
+"""Gives the rows of a run's starts their steps. An axis is a key that the script declared as another's step."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class History:
         self._values_of = cache(self._values_by_row)
         self._axes = {key: self._axis_for(key, self._rows_of(key)) for key in self.keys}
         self.axes = frozenset(filter(None, self._axes.values()))
-        counted = [key for key in self.keys if self._axes[key] is None and key not in self.axes]
+        on_row_counter = [key for key in self.keys if self._axes[key] is None and key not in self.axes]
         self.main_axis = self._declared.get("*") if self._declared.get("*") in self.axes else None
-        """For results and media. It must not change as the run grows."""
+        """The axis of results and media. It must not change as the run grows."""
         self._step_name = "step" if "step" not in self.keys else "wandb_step"
-        if not counted:  # then `_step` only counts the calls, and an axis is no curve over it
+        if not on_row_counter:  # then `_step` only counts the calls, so the axes are not sent as curves
             self.keys = [key for key in self.keys if self._axes[key] or key not in self.axes]
 
     def _steps_of_rows(self) -> list[Steps]:
@@ -55,38 +55,45 @@ class History:
             reached = int(found[-1].max()) if len(rows) else reached
         return found
 
-    def _values_by_row(self, key: str, number: int) -> Floats:
-        rows = self._starts[number].rows
+    def _values_by_row(self, key: str, start_number: int) -> Floats:
+        rows = self._starts[start_number].rows
         return _last_known(rows.columns.get(key, Column.empty()), np.arange(rows.count))
 
     def _rows_of(self, key: str) -> list[Steps]:
         return [np.asarray(start.rows.columns.get(key, Column.empty()).rows) for start in self._starts]
 
     def _axis_for(self, key: str, rows: list[Steps]) -> str | None:
-        """The declared one, if it gives each of these rows a whole step."""
+        """The key's declared axis, if that gives each of these rows a whole step."""
         glob = next((glob for glob in self._globs if key.startswith(glob[:-1]) and self._declared[glob]), "")
         axis = self._declared.get(key, self._declared.get(glob))
         if not axis or axis == key or axis in OWN_KEYS:
             return None
-        is_usable = all(_are_whole(self._values_of(axis, number)[at]) for number, at in enumerate(rows) if len(at))
+        is_usable = all(
+            _are_whole(self._values_of(axis, start_number)[at]) for start_number, at in enumerate(rows) if len(at)
+        )
         return axis if is_usable else None
 
-    def _steps(self, axis: str | None, number: int, rows: Steps) -> Steps:
-        return self._values_of(axis, number)[rows].astype(np.int64) if axis else self._row_steps[number][rows]
+    def _steps(self, axis: str | None, start_number: int, rows: Steps) -> Steps:
+        return (
+            self._values_of(axis, start_number)[rows].astype(np.int64) if axis else self._row_steps[start_number][rows]
+        )
 
     def step_key(self, axis: str | None) -> str:
         return axis or self._step_name
 
-    def place(self, number: int, row: int) -> tuple[int, float]:
-        """The step on the main axis, and the time, of a row of that start. Before its first row, the last there was."""
-        while row < 0 and number > 0:
-            number -= 1
-            row = self._starts[number].rows.count - 1
+    def step_and_time(self, start_number: int, row: int) -> tuple[int, float]:
+        """A row's step on the main axis, and its time. Row -1 stands for the last row of the starts before."""
+        while row < 0 and start_number > 0:
+            start_number -= 1
+            row = self._starts[start_number].rows.count - 1
         if row < 0:
             return self._starts[-1].summary_step, np.nan
-        on_axis = self._values_of(self.main_axis, number)[row : row + 1] if self.main_axis else None
-        step = self._row_steps[number][row] if on_axis is None else on_axis[0] if _are_whole(on_axis) else 0
-        return int(step), float(self._values_of(TIME, number)[row])
+        if self.main_axis:
+            on_axis = self._values_of(self.main_axis, start_number)[row : row + 1]
+            step = on_axis[0] if _are_whole(on_axis) else 0
+        else:
+            step = self._row_steps[start_number][row]
+        return int(step), float(self._values_of(TIME, start_number)[row])
 
     def curves(self) -> tuple[dict[str, Series], dict[str, Series]]:
         """The curves, and the points that a resume trained over."""
@@ -107,11 +114,11 @@ class History:
         return [
             Series.of(
                 key,
-                self._steps(axis, number, rows),
-                self._starts[number].rows.columns[key].values,
-                self._values_of(TIME, number)[rows],
+                self._steps(axis, start_number, rows),
+                self._starts[start_number].rows.columns[key].values,
+                self._values_of(TIME, start_number)[rows],
                 step_key=self.step_key(axis),
             )
-            for number, rows in enumerate(self._rows_of(key))
+            for start_number, rows in enumerate(self._rows_of(key))
             if len(rows)
         ]

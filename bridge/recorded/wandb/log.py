@@ -86,6 +86,8 @@ def _plain(message: Any) -> Any:
 
 
 class _Reader:
+    """`feed` hands each field of a `Record` in `schema.py` to the method `take_<field>`."""
+
     def __init__(self, start: Start, most_rows: int | None = None) -> None:
         self.start, self.console, self._most_rows = start, bytearray(), most_rows
         self.records, self.unreadable = Records(), 0

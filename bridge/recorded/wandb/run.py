@@ -1,9 +1,9 @@
-"""Makes one run of its starts."""
+"""Makes one run out of its starts: the first folder, and one for each resume."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bridge.adapters import trainer
@@ -60,7 +60,7 @@ def run_of(starts: Sequence[Start], with_media: bool) -> Loaded:
     add_environment(run, environment, _merged(start.software for start in starts))
     _add_end(run, starts)
     media = _media(starts, results, history) if with_media else LoggedMedia()
-    _say_what_is_left(run, starts, media)
+    _report_left_out(run, starts, media)
     files = _merged(start.files for start in starts)
     return Loaded(
         run,
@@ -72,7 +72,7 @@ def run_of(starts: Sequence[Start], with_media: bool) -> Loaded:
     )
 
 
-def _merged(parts: Any) -> dict[str, Any]:
+def _merged(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for part in parts for key, value in part.items()}
 
 
@@ -95,7 +95,7 @@ def _add_results(run: Run, results: dict[str, tuple[int, Logged]], history: Hist
     for key, (start, (_, value, row)) in sorted(results.items()):
         number, curve = cells.number(value), curves.get(key) or curves.get(key.rpartition(".")[0])
         if number is not None and curve is None:
-            step, time = history.place(start, row)
+            step, time = history.step_and_time(start, row)
             run.metrics[key] = Series.of(key, [step], [number], [time], step_key=step_key, summary=True)
         elif number is not None and curve:
             if has_ended and math.isfinite(number) and (key not in curves or number not in curve.values):
@@ -146,12 +146,12 @@ def _media(starts: Sequence[Start], results: dict[str, tuple[int, Logged]], hist
     logged = [(number, one) for number, start in enumerate(starts) for one in start.rows.media]
     media = LoggedMedia()
     for number, (key, value, row) in logged + [result for result in results.values() if is_media(result[1].value)]:
-        step, time = history.place(number, row)
+        step, time = history.step_and_time(number, row)
         media.add(key, value, starts[number].files, step, time if is_a_time(time) else 0.0)
     return media
 
 
-def _say_what_is_left(run: Run, starts: Sequence[Start], media: LoggedMedia) -> None:
+def _report_left_out(run: Run, starts: Sequence[Start], media: LoggedMedia) -> None:
     run.warnings += [warning for start in starts for warning in start.warnings]
     if not all(start.has_history_file for start in starts):
         run.notes.append("a folder of this run lacks its history, which W&B keeps only in run-<id>.wandb")

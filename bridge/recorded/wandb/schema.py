@@ -35,7 +35,7 @@ _MESSAGES = {
     },
     "Time": {1: "int64 seconds", 2: "int32 nanos"},
     "History": {1: "*HistoryItem items", 2: "Step step"},
-    # Items that are parsed as one merge, which turns each field into a list. That is quicker than taking each.
+    # History again, but with its items declared as one message. Protobuf merges them into lists, which is quicker.
     "FlatHistory": {1: "Items items"},
     "Items": {1: "*bytes keys", 2: "*bytes nested_keys", 16: "*bytes values"},
     "Step": {1: "int64 number"},

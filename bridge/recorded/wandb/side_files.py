@@ -23,22 +23,22 @@ def read_side_files(start: Start, most_rows: int | None) -> None:
     """They add only what the log lacks."""
     files, has_log = start.files, start.has_history_file
     if not has_log and HISTORY in files:
-        with _faults(files[HISTORY], start):
+        with _warning_of_damage(files[HISTORY], start):
             start.has_history_file = True
             _read_rows(files[HISTORY], start, start.rows, most_rows)
     if not has_log and EVENTS in files:
-        with _faults(files[EVENTS], start):
+        with _warning_of_damage(files[EVENTS], start):
             _read_rows(files[EVENTS], start, start.stats, most_rows)
     if not start.config.keys() - {"_wandb"} and CONFIG in files:
-        with _faults(files[CONFIG], start):
+        with _warning_of_damage(files[CONFIG], start):
             entries = yamls.load_mapping(files[CONFIG]).items()
             start.config = {str(key): entry.get("value") for key, entry in entries if isinstance(entry, dict)}
     if METADATA in files:
-        with _faults(files[METADATA], start):
+        with _warning_of_damage(files[METADATA], start):
             _take_metadata(jsons.load_object(files[METADATA]), start)
     # While a log grows, this file is ahead of it.
     if SUMMARY in files and (start.exit_code is not None or not has_log):
-        with _faults(files[SUMMARY], start):
+        with _warning_of_damage(files[SUMMARY], start):
             for key, value in jsons.load_object(files[SUMMARY]).items():
                 if key not in start.summary:
                     start.summarise(key, value)
@@ -49,7 +49,7 @@ def read_side_files(start: Start, most_rows: int | None) -> None:
 
 
 @contextlib.contextmanager
-def _faults(file: File, start: Start) -> Iterator[None]:
+def _warning_of_damage(file: File, start: Start) -> Iterator[None]:
     try:
         yield
     except FormatError as error:

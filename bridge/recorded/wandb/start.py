@@ -95,7 +95,7 @@ class Start:
     software: dict[str, str] = field(default_factory=dict)
     artifacts: list[str] = field(default_factory=list)
     console: str = ""
-    """Its end."""
+    """The end of what the training printed."""
     started: float | None = None
     runtime: float = 0.0
     exit_code: int | None = None
@@ -116,4 +116,4 @@ class Start:
 
     @property
     def summary_step(self) -> int:
-        return whole(self.summary[STEP].value) or 0 if STEP in self.summary else 0
+        return (whole(self.summary[STEP].value) or 0) if STEP in self.summary else 0
