@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from bridge.adapters import trainer
 from bridge.adapters.console.draft import Draft
-from bridge.adapters.console.grammar import GROUPED, NUMBER, WHOLE, Found, Grammar, numbers, rule, ungrouped
+from bridge.adapters.console.grammar import NUMBER, WHOLE, WITH_COMMAS, Found, Grammar, numbers, rule, without_commas
 from bridge.adapters.console.transcript import Transcript
 from bridge.model import Series
-from bridge.parsing import limits
 
 _FIELD = re.compile(rf"'([^']{{1,120}})': (?:np\.float\d\d\()?'?({NUMBER})'?\)?(?=[,}}])")
 _SPEED = re.compile(r"(\d{1,6}\.\d\d)it/s")
@@ -30,7 +29,7 @@ class _Row(NamedTuple):
     values: dict[str, float]
     trains: bool
     awaits_redraw: bool
-    """The bar before it lacks its step. But a bar that is wiped for a row is drawn again after it, up to date."""
+    """The bar before it is out of date. A bar that was wiped for a row is redrawn after it, with the row's step."""
 
 
 class TrainerLog(Grammar):
@@ -38,37 +37,36 @@ class TrainerLog(Grammar):
 
     def __init__(self, log: Transcript) -> None:
         super().__init__(log)
-        self._bar: _Bar | None = None
-        """The latest one."""
-        self._training: _Bar | None = None
+        self._latest_bar: _Bar | None = None
+        self._training_bar: _Bar | None = None
         """The latest that is known to be the training's, and not an evaluation's."""
         self._is_evaluating = self._was_wiped = False
         self._waiting: _Row | None = None
         """A row waits for the next bar. If a later step's row comes first, stdout was buffered and stderr was not."""
-        self._is_out_of_step = False
+        self._rows_lag_behind_bars = False
         self._last_values: dict[str, float] = {}
-        self._number = 0
+        self._row_number = 0
 
     def chart(self, series: Series) -> Series:
         return trainer.charted(series)
 
     @rule("%|", rf"^ {{0,3}}\d{{1,3}}%\|[^|]{{0,400}}\| ({WHOLE})/({WHOLE}) \[([^\]]{{1,200}})\]", closed=True)
     def bar(self, found: Found) -> None:
-        """Other bars have a title."""
+        """The Trainer's bars have no title, unlike others."""
         self.log.leave_to_the_general_rule()  # a row may follow on the same line
         speed = _SPEED.search(found[3])
         may_lag = 2 * float(speed[1]) > _REDRAWS_A_SECOND if speed else found[1] == "0"
         bar = _Bar(int(found[1]), int(found[2]), may_lag)
-        has_the_total = self._training is None or bar.total == self._training.total
+        has_trainings_total = self._training_bar is None or bar.total == self._training_bar.total
         if self._waiting and self._waiting.awaits_redraw:
-            if not (self._waiting.trains or has_the_total):
+            if not (self._waiting.trains or has_trainings_total):
                 return
-            self._training, has_the_total = bar, True
+            self._training_bar, has_trainings_total = bar, True
         self._take_the_waiting_row()
-        self._bar, self._was_wiped = bar, False
-        self._is_evaluating |= self._training is not None and bar.step == 0 and bar is not self._training
-        if has_the_total and not self._is_evaluating:
-            self._training = bar
+        self._latest_bar, self._was_wiped = bar, False
+        self._is_evaluating |= self._training_bar is not None and bar.step == 0 and bar is not self._training_bar
+        if has_trainings_total and not self._is_evaluating:
+            self._training_bar = bar
 
     @rule(" " * 20, r"^ {20}\s*$")
     def wipe(self, found: Found) -> None:
@@ -84,17 +82,21 @@ class TrainerLog(Grammar):
             self._hold(values, trains)
 
     def _hold(self, values: dict[str, float], trains: bool) -> None:
-        self._is_out_of_step |= trains and self._waiting is not None
+        self._rows_lag_behind_bars |= trains and self._waiting is not None
         self._take_the_waiting_row()
         if values.get("epoch", 0) < self._last_values.get("epoch", 0):
-            self._number = 0
+            self._row_number = 0
         before, self._last_values = self._last_values, dict(values)
         if not trains and values.get("epoch") == before.get("epoch"):
             values.pop("epoch", None)
-        is_stale = bool(self._training and self._training.may_lag) or (trains and self._bar is not self._training)
+        is_stale = bool(self._training_bar and self._training_bar.may_lag) or (
+            trains and self._latest_bar is not self._training_bar
+        )
         self._waiting = _Row(values, trains, self._was_wiped and is_stale)
-        self._training, self._is_evaluating = self._bar if trains else self._training, False
-        if self._bar is None or self._is_out_of_step:
+        self._is_evaluating = False
+        if trains:
+            self._training_bar = self._latest_bar
+        if self._latest_bar is None or self._rows_lag_behind_bars:
             self._take_the_waiting_row()
 
     def flush(self) -> None:
@@ -103,22 +105,23 @@ class TrainerLog(Grammar):
 
     def _take_the_waiting_row(self) -> None:
         row, self._waiting = self._waiting, None
-        job = row and self._add(row)
-        if job:
-            job.planned = limits.STEP  # until its closing row
-        if row and "train_runtime" in row.values:
+        if row is None:
+            return
+        if job := self._add(row):
+            job.expect_closing_line()
+        if "train_runtime" in row.values:
             self.log.training.is_done, self.log.training.facts.runtime = True, row.values["train_runtime"]
-            self._number, self._is_out_of_step = 0, False
+            self._row_number, self._rows_lag_behind_bars = 0, False
 
     def _add(self, row: _Row) -> Draft | None:
         before = self.log.training
-        if self._training and not self._is_out_of_step:
-            return self.log.row(self, self._training.step, row.values, trains=row.trains)
+        if self._training_bar and not self._rows_lag_behind_bars:
+            return self.log.row(self, self._training_bar.step, row.values, trains=row.trains)
         if before.rows and not before.facts.steps_counted and not (before.is_done or before.is_over):
             before.left_out[_BUFFERED] += 1
             return None
-        self._number += row.trains
-        job = self.log.row(self, self._number, row.values, trains=row.trains)
+        self._row_number += row.trains
+        job = self.log.row(self, self._row_number, row.values, trains=row.trains)
         if job and not job.facts.steps_counted:
             job.facts.steps_counted = True
             job.facts.notes.append(_NUMBERED)
@@ -127,13 +130,13 @@ class TrainerLog(Grammar):
     @rule("***** Running training *****", r"\*{5} Running training \*{5}")
     def start(self, found: Found) -> None:
         self.log.begin(None)
-        self._bar = self._training = self._waiting = None
-        self._is_evaluating = self._is_out_of_step = False
+        self._latest_bar = self._training_bar = self._waiting = None
+        self._is_evaluating = self._rows_lag_behind_bars = False
 
-    @rule("Total train batch size (", rf"Total train batch size \(w\. parallel[^)]{{0,80}}\) = ({GROUPED})\s*$")
+    @rule("Total train batch size (", rf"Total train batch size \(w\. parallel[^)]{{0,80}}\) = ({WITH_COMMAS})\s*$")
     def batch_size(self, found: Found) -> None:
-        self.log.job.facts.tags["global_batch_size"] = int(ungrouped(found[1]))
+        self.log.job.facts.tags["global_batch_size"] = int(without_commas(found[1]))
 
-    @rule("Number of trainable parameters = ", rf"Number of trainable parameters = ({GROUPED})\s*$")
+    @rule("Number of trainable parameters = ", rf"Number of trainable parameters = ({WITH_COMMAS})\s*$")
     def parameters(self, found: Found) -> None:
-        self.log.job.facts.tags["parameters.trainable"] = int(ungrouped(found[1]))
+        self.log.job.facts.tags["parameters.trainable"] = int(without_commas(found[1]))

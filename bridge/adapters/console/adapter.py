@@ -17,8 +17,8 @@ from bridge.parsing.files import File
 from bridge.parsing.resuming import blocks_of, fed
 from bridge.parsing.text import decode
 
-_OF_A_JOB = frozenset({"log", "logs", "out", "output", "err", "stdout", "stderr", "console", "slurm", "nohup", "smi"})
-_OF_A_PROGRAM = re.compile(r"\d\d:\d\d:\d\d|INFO|Warning: |\.py:\d|NVIDIA|\d%\||\x1b\[|\.{10} ")
+_LOG_WORDS = frozenset({"log", "logs", "out", "output", "err", "stdout", "stderr", "console", "slurm", "nohup", "smi"})
+_PROGRAM_OUTPUT = re.compile(r"\d\d:\d\d:\d\d|INFO|Warning: |\.py:\d|NVIDIA|\d%\||\x1b\[|\.{10} ")
 _LOOK_AT_THE_END_BYTES = 1 << 20
 _LONGEST_SILENCE_SECONDS = 600
 
@@ -41,17 +41,17 @@ class Console(Adapter):
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         """The first row may come after thousands of lines. A `.txt` file that begins like data gets a short look."""
-        is_named_so = (
-            file.suffix != ".txt" or file.included or bool(file.line_patterns) or hints.has(file.stem, _OF_A_JOB)
+        is_named_like_a_log = (
+            file.suffix != ".txt" or file.included or bool(file.line_patterns) or hints.has(file.stem, _LOG_WORDS)
         )
-        is_worth_it = is_named_so or _OF_A_PROGRAM.search(decode(file.head()))
-        most = limits.CONSOLE_LOOK_BYTES if is_worth_it else limits.HEAD_BYTES
+        gets_a_long_look = is_named_like_a_log or _PROGRAM_OUTPUT.search(decode(file.head()))
+        most = limits.CONSOLE_LOOK_BYTES if gets_a_long_look else limits.HEAD_BYTES
         reader = Reader(file.line_patterns)
         _look_at(file, 0, min(most, file.size), reader)
-        if is_named_so and file.size > most and not reader.has_seen_a_training():
+        if is_named_like_a_log and file.size > most and not reader.has_seen_a_training():
             _look_at(file, (file.size - _LOOK_AT_THE_END_BYTES) // 4 * 4, file.size, reader)
         jobs = _jobs(reader, file)
-        is_ours = any(facts.makes_run or (is_named_so and _says_something(facts)) for facts in jobs)
+        is_ours = any(facts.makes_run or (is_named_like_a_log and _says_something(facts)) for facts in jobs)
         if file.line_patterns and not reader.has_seen_a_training() and not is_ours:
             return Refusal("no line of it fits the pattern")
         return Claim(file.path, Role.CONSOLE) if is_ours else None
@@ -80,18 +80,18 @@ def _says_something(facts: Facts) -> bool:
 def _jobs(reader: Reader, file: File) -> list[Facts]:
     reader.close()
     log = reader.log
-    is_an_afterword = log.training is not log.job and not log.job.facts.exit  # such as a last nvidia-smi
-    drafts = log.jobs[:-1] if is_an_afterword or log.is_full else log.jobs
+    last_is_no_job = log.training is not log.job and not log.job.facts.exit  # only a closing nvidia-smi, say
+    drafts = log.jobs[:-1] if last_is_no_job or log.is_full else log.jobs
     for before, draft in zip([None, *drafts], drafts, strict=False):
         reader.machines.complete(draft)
         if before and not draft.has_begun and not before.is_over and not before.facts.exit:
-            _add_its_process(draft, before)
-        draft.job.id, draft.job.is_last = hints.job_id_in(file.name) or draft.job.id, draft is drafts[-1]
+            _inherit_machine(draft, before)
+        draft.info.id, draft.info.is_last = hints.job_id_in(file.name) or draft.info.id, draft is drafts[-1]
     _add_dates(drafts, file.modified)
     jobs = [_without_secrets(draft.finish(), log.secrets) for draft in drafts]
     last = drafts[-1]
-    has_ended = last.facts.finished or last.facts.exit or last.job.paused
-    last.job.is_live = not has_ended and time.time() - file.modified < _LONGEST_SILENCE_SECONDS
+    has_ended = last.facts.finished or last.facts.exit or last.info.paused
+    last.info.is_live = not has_ended and time.time() - file.modified < _LONGEST_SILENCE_SECONDS
     if reader.ends_in_a_cut_row() and not file.fresh:
         last.facts.notes.append(f"left out the last line of {file.name}, which has no line break and may lack digits")
     if log.is_full:
@@ -103,15 +103,15 @@ def _add_dates(drafts: list[Draft], file_date: float) -> None:
     readings = [draft.clock.readings() for draft in drafts]
     last = next((found[-1][1] for found in reversed(readings) if found), None)
     for draft, found in zip(drafts, readings, strict=True):
-        draft.job.dated_steps = [] if last is None else clock.counted_back(found, last, file_date)
+        draft.info.dated_steps = [] if last is None else clock.counted_back(found, last, file_date)
 
 
-def _add_its_process(training: Draft, before: Draft) -> None:
+def _inherit_machine(training: Draft, before: Draft) -> None:
     """One program may train several models, on the machine that it described once."""
     if training.facts.hardware == Hardware():
         training.facts.hardware = before.facts.hardware
         training.facts.software = before.facts.software | training.facts.software
-    training.job.id = training.job.id or before.job.id
+    training.info.id = training.info.id or before.info.id
 
 
 def _without_secrets(facts: Facts, secrets: set[str]) -> Facts:

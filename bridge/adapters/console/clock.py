@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 
 _TIME = r"[ T](\d\d):(\d\d):(\d\d)"
 _DATE_AND_TIME = re.compile(rf"(?:(\d{{4}})[-/](\d\d)[-/](\d\d)|\b[IWEF](\d\d)(\d\d)){_TIME}")
-_A_LEAP_YEAR = "2000"  # absl prints none
+_A_LEAP_YEAR = "2000"  # absl prints no year
 _MOST_KEPT = 32
 _LINE_START_CHARS = 400
-_LONGEST_SECONDS = 2 * 365 * 86400
+_OLDEST_ROW_SECONDS = 2 * 365 * 86400
 
 
 def seconds_in(text: str) -> float | None:
@@ -40,12 +40,13 @@ class Clock:
         self._rows += 1
 
     def readings(self) -> list[tuple[int, float]]:
-        """Empty where the times do not rise."""
+        """Steps with their printed times. Empty where the times do not rise."""
         found = [(step, seconds_in(line)) for step, line in dict.fromkeys(self._kept + self._last)]
         known = [(step, seconds) for step, seconds in found if seconds is not None]
         return known if known == sorted(known, key=lambda reading: reading[1]) else []
 
 
 def counted_back(readings: list[tuple[int, float]], last_seconds: float, file_date: float) -> list[tuple[int, float]]:
+    """Each step's wall time, if the log's last reading was printed at the file's date."""
     ages = [(step, last_seconds - seconds) for step, seconds in readings]
-    return [(step, file_date - age) for step, age in ages if 0 <= age < min(_LONGEST_SECONDS, file_date)]
+    return [(step, file_date - age) for step, age in ages if 0 <= age < min(_OLDEST_ROW_SECONDS, file_date)]

@@ -19,8 +19,8 @@ Action = TypeVar("Action", bound=Callable[[Any, Found], None])
 WHOLE = r"\d{1,15}"
 NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?|(?i:nan|inf))"
 NUMBER_ENDS = r"(?![\w.]|,\d|-\d)"
-"""After a number: another process's line may have run into it, and taken the place of its last digits."""
-GROUPED = r"\d{1,3}(?:,\d{3}){1,6}|\d{1,18}"
+"""Goes after NUMBER, to refuse one whose last digits another process's line has overwritten."""
+WITH_COMMAS = r"\d{1,3}(?:,\d{3}){1,6}|\d{1,18}"
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Rule:
 
 
 def rule(cues: str | tuple[str, ...], pattern: str, closed: bool = False) -> Callable[[Action], Action]:
-    """Marks a method that is called for each line in which the pattern is found, after the launcher's labels.
+    """Marks a method to be called for each line that has the pattern. The launcher's labels are removed first.
 
-    The pattern is tried only on lines that have one of `cues`, in any case and with 0 for any digit. With `closed` it
-    has a closing mark of its own, and is tried on a line that was cut, too. Bound every repetition: a line may be long,
-    and made to fit almost.
+    For speed, the pattern is tried only on lines that contain one of `cues`, ignoring case and with 0 for any digit.
+    `closed` says that the pattern ends in a mark of its own, so that it is safe to try on a line that was cut short.
+    Bound every repetition in it, or a long line that almost fits takes too long.
     """
 
     def mark(action: Action) -> Action:
@@ -47,7 +47,7 @@ def rule(cues: str | tuple[str, ...], pattern: str, closed: bool = False) -> Cal
 
 
 class Grammar:
-    """One is made for each file, so it may keep what it has seen."""
+    """The `rule` methods for what one program prints. One is made for each file, so it may keep state."""
 
     format: ClassVar[str] = "console"
     gauges: ClassVar[Mapping[str, Gauge]] = {}
@@ -66,12 +66,12 @@ class Grammar:
         return series
 
 
-def ungrouped(text: str) -> str:
+def without_commas(text: str) -> str:
     return text.replace(",", "")
 
 
 def numbers(pairs: list[tuple[str, str]]) -> dict[str, float]:
-    return {name: float(ungrouped(text)) for name, text in pairs}
+    return {name: float(without_commas(text)) for name, text in pairs}
 
 
 _NAMED_NUMBER = re.compile(rf" {{0,40}}([^|:]{{1,100}}): {{1,20}}({NUMBER})(?: [A-Za-z%/]{{1,10}})? {{0,40}}")

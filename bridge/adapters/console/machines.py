@@ -14,7 +14,7 @@ from bridge.parsing.limits import MIB
 _VERSION = r"\d[\w.+-]{0,40}"
 _GPU_ROW = re.compile(r"\| {1,4}\d{1,2} {2}(\S.{0,60}?) {1,30}(?:On|Off) {0,3}\| +[\dA-Fa-f]{4,8}:")
 _MEMORY_ROW = re.compile(r"MiB */ *(\d{1,7})MiB")
-_LABELS = {
+_PACKAGES_BY_LABEL = {
     "PyTorch version": "torch",
     "CUDA used to build PyTorch": "cuda",
     "Python version": "python",
@@ -26,14 +26,12 @@ _LABELS = {
 
 
 def add_gpus(job: Draft, name: str | None, count: int | None = None, memory_bytes: int | None = None) -> None:
-    """The first account stands. A name that a table has cut short is none."""
+    """Fills in only what is still unknown. A name that a table has cut short is ignored."""
     hardware = job.facts.hardware
     hardware.accelerator = "gpu"
     hardware.gpu_name = hardware.gpu_name or (name if name and not name.endswith("...") else None)
-    hardware.gpu_count, hardware.gpu_memory_bytes = (
-        hardware.gpu_count or count,
-        hardware.gpu_memory_bytes or memory_bytes,
-    )
+    hardware.gpu_count = hardware.gpu_count or count
+    hardware.gpu_memory_bytes = hardware.gpu_memory_bytes or memory_bytes
 
 
 class Machines(Grammar):
@@ -64,7 +62,7 @@ class Machines(Grammar):
         return goes_on
 
     @rule("GPU 0: ", r"(?:^|: )GPU 0: ((?:NVIDIA|Tesla|Quadro|GeForce|AMD|A100)[^(]{0,60})")
-    def listed(self, found: Found) -> None:
+    def gpu_list(self, found: Found) -> None:
         """By `nvidia-smi -L`, or by `collect_env`."""
         self.log.listen(self._line_of_list, self.log.job, [found[1].strip()])
 
@@ -81,7 +79,7 @@ class Machines(Grammar):
         add_gpus(self.log.job, found[1].strip())
 
     @rule("memory.total [MiB]", r"^(?:[a-z_.]{1,40}(?: \[[\w%]{1,6}\])?(?:, |$)){2,20}$")
-    def queried(self, found: Found) -> None:
+    def gpu_query(self, found: Found) -> None:
         """By `nvidia-smi --query-gpu`, as CSV."""
         self.log.listen(self._row_of_query, self.log.job, found[0].split(", "), [])
 
@@ -91,7 +89,7 @@ class Machines(Grammar):
         if memory:
             rows.append(cells)
             add_gpus(job, cells.get("name"), memory_bytes=int(memory[1]) * MIB)
-        elif rows and "timestamp" not in columns:  # else it is a watch over time
+        elif rows and "timestamp" not in columns:  # with one, the rows are samples over time
             add_gpus(job, None, len({cells.get("index", at) for at, cells in enumerate(rows)}))
         return bool(memory) and len(rows) < 100
 
@@ -101,10 +99,10 @@ class Machines(Grammar):
 
     @rule(
         ("torch version", "build PyTorch", "Python version: ", "cuda version ...", "deepspeed info ...", "Jax Version"),
-        rf"(?:^|[:\]] )({'|'.join(_LABELS)})(?::| \.{{3,40}}) ({_VERSION})(?:$|[ ,])",
+        rf"(?:^|[:\]] )({'|'.join(_PACKAGES_BY_LABEL)})(?::| \.{{3,40}}) ({_VERSION})(?:$|[ ,])",
     )
     def version(self, found: Found) -> None:
-        self.log.job.facts.software.setdefault(_LABELS[found[1]], found[2])
+        self.log.job.facts.software.setdefault(_PACKAGES_BY_LABEL[found[1]], found[2])
 
     @rule("NCCL version ", r"NCCL version (\d{1,3}\.\d{1,3}\.\d{1,3}(?:\+[a-z]{3,4}\d{1,2}\.\d)?)(?:$|\s)")
     def nccl(self, found: Found) -> None:
@@ -145,9 +143,10 @@ class Machines(Grammar):
 
     @rule("SLURM_JOB", r"\bSLURM_JOB_?ID[=:] ?(\d{1,20})(?:$|\s)")
     def job_id(self, found: Found) -> None:
-        self.log.job.job.id = self.log.job.job.id or found[1]
+        self.log.job.info.id = self.log.job.info.id or found[1]
 
     def complete(self, job: Draft) -> None:
+        """Adds what can be worked out only when the whole job has been read."""
         hardware, groups = job.facts.hardware, self._hosts.get(job)
         if job in self._cuda_of_driver:
             job.facts.software.setdefault("cuda", self._cuda_of_driver[job])

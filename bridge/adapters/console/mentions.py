@@ -23,7 +23,7 @@ class Mentions(Grammar):
         rf"(?:{_OUTPUT_SETTING}|{_WRITING})[\"'`]?({_PATH})",
     )
     def output(self, found: Found) -> None:
-        outputs, path = self.log.job.job.outputs, found[1].rstrip(".")
+        outputs, path = self.log.job.info.outputs, found[1].rstrip(".")
         is_a_path = "/" in path or ("dir" in found[0] and path[:1].isalpha() and path not in ("None", "null"))
         if is_a_path and len(outputs) < _MOST_OUTPUTS and path not in outputs:
             outputs.append(path)

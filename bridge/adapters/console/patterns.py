@@ -15,7 +15,7 @@ _parse = cell_parser(".")
 
 
 class Patterns(Grammar):
-    """The first is for the training's rows. A later one without a step is at the step of the last row."""
+    """The first pattern reads the training's rows. A later one's row without a step gets that of the last row."""
 
     format = "console-pattern"
 
@@ -25,7 +25,9 @@ class Patterns(Grammar):
         self._axis = "step" if "step" in self._patterns[0].groupindex else "epoch"
 
     def rules(self) -> list[tuple[Rule, Callable[[Found], None]]]:
-        return [(Rule((b"0",), one, closed=False), partial(self._row, not at)) for at, one in enumerate(self._patterns)]
+        return [
+            (Rule((b"0",), one, closed=False), partial(self._row, at == 0)) for at, one in enumerate(self._patterns)
+        ]
 
     def _row(self, trains: bool, found: Found) -> None:
         job = self.log.training

@@ -1,4 +1,8 @@
-"""Hands each line of a log to the rules that know it."""
+"""Hands each line of a log to the rules that know it.
+
+A line's outline is the line in lower case, with each digit as 0. A log has few distinct outlines, so the rules' cues
+are looked for in those, and not in every line.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from bridge.adapters import frameworks
-from bridge.adapters.console.endings import Endings, has_schedulers_words
+from bridge.adapters.console.endings import Endings, has_slurm_message
 from bridge.adapters.console.general import General
 from bridge.adapters.console.grammar import Found, Rule
 from bridge.adapters.console.machines import Machines
@@ -21,20 +25,22 @@ from bridge.parsing.console_text import UNFINISHED, CleanLines, label_and_text
 _TO_OUTLINE = bytes.maketrans(
     f"{string.ascii_uppercase}123456789".encode(), f"{string.ascii_lowercase}{'0' * 9}".encode()
 )
-_LINES_BETWEEN_QUESTIONS = 200
+_LINES_BETWEEN_CHECKS = 200
 
 Rules = list[tuple[Rule, Callable[[Found], None]]]
 
 
-class _Cued(NamedTuple):
-    """The rules that have a cue in some text."""
-
+class _RuleSet(NamedTuple):
     of_rows: Rules
     """A line goes to the first of these that fits."""
     of_any_job: Rules
+    """A line goes to all of these that fit."""
 
-    def within(self, outline: bytes) -> _Cued:
-        return _Cued(*([one for one in rules if any(cue in outline for cue in one[0].cues)] for rules in self))
+    def cued_by(self, outline: bytes) -> _RuleSet:
+        return _RuleSet(*([one for one in rules if any(cue in outline for cue in one[0].cues)] for rules in self))
+
+
+_NO_RULES = _RuleSet([], [])
 
 
 class Reader:
@@ -42,11 +48,11 @@ class Reader:
         """With `patterns`, nothing else is taken for a row."""
         self.log = log = Transcript()
         self._lines = CleanLines()
-        self._cut_line: tuple[str, _Cued] | None = None
+        self._cut_line: tuple[str, _RuleSet] | None = None
         self.machines = Machines(log)
         log.grammars = [Patterns(log, patterns)] if patterns else [grammar(log) for grammar in frameworks.CONSOLES]
         guessing = [] if patterns else [General(log)]
-        self._rules = _Cued(
+        self._rules = _RuleSet(
             [pair for one in (*log.grammars, *guessing) for pair in one.rules()],
             [pair for one in (Endings(log), self.machines, Mentions(log)) for pair in one.rules()],
         )
@@ -68,24 +74,23 @@ class Reader:
             self._read(self._lines.rest(may_go_on))
 
     def _read(self, blocks: Iterable[str], until: Callable[[], bool] = lambda: False) -> None:
-        """A line's outline is in lower case, with each digit as 0. A log has few, so cues are looked for in those."""
         log = self.log
         for block in blocks:
             outlines = block.encode(errors="replace").translate(_TO_OUTLINE).split(b"\n")
             distinct = set(outlines)
-            in_block = self._rules.within(b"\n".join(distinct))
-            cued = {outline: rules for outline in distinct if any(rules := in_block.within(outline))}
+            in_block = self._rules.cued_by(b"\n".join(distinct))
+            cued = {outline: rules for outline in distinct if any(rules := in_block.cued_by(outline))}
             for number, (line, outline) in enumerate(zip(block.split("\n"), outlines, strict=True)):
                 if outline in cued or log.listeners:
                     log.outline = outline
-                    self._read_line(line, cued.get(outline) or _Cued([], []))
-                    if log.is_full or (number % _LINES_BETWEEN_QUESTIONS == 0 and until()):
+                    self._read_line(line, cued.get(outline) or _NO_RULES)
+                    if log.is_full or (number % _LINES_BETWEEN_CHECKS == 0 and until()):
                         return
             if until():
                 return
 
     def ends_in_a_cut_row(self) -> bool:
-        text, rules = self._cut_line or ("", _Cued([], []))
+        text, rules = self._cut_line or ("", _NO_RULES)
         fitting = next((rule for rule, _ in rules.of_rows if rule.pattern.search(text)), None)
         return bool(fitting and not fitting.closed and self.log.training.rows and "%|" not in text)
 
@@ -94,7 +99,7 @@ class Reader:
         for listener in self.log.listeners.values():
             listener("")
 
-    def _read_line(self, line: str, rules: _Cued) -> None:
+    def _read_line(self, line: str, rules: _RuleSet) -> None:
         log = self.log
         log.label, text = label_and_text(line[-limits.CONSOLE_LINE_CHARS :])
         is_whole = not text.endswith(UNFINISHED)
@@ -103,7 +108,7 @@ class Reader:
         if is_whole and (listener := log.listeners.get(log.label)) and not listener(text):
             log.listeners.pop(log.label)
         # SLURM writes straight after what the job had printed, which may be half a number.
-        log.is_whole = is_whole and not has_schedulers_words(text)
+        log.is_whole = is_whole and not has_slurm_message(text)
         self._cut_line = None if is_whole else (text, rules)
         for rule, act in rules.of_rows:
             if (log.is_whole or rule.closed) and (found := rule.pattern.search(text)):

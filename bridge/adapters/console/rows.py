@@ -17,11 +17,10 @@ _LAG_ROWS = 3
 
 
 class Fit(Enum):
-    """How a row stands to those of its kind before it."""
+    """How a row relates to the earlier rows with the same keys."""
 
     GOES_ON = auto()
     REPEATS = auto()
-    """It is a row that there is already."""
     OF_ANOTHER_RANK = auto()
     GOES_BACK = auto()
 
@@ -33,9 +32,9 @@ class Track:
         self.keys, self.axis = keys, axis
         self.steps = array("q")
         self._columns = [array("d") for _ in keys]
-        """One that has had a single value so far holds it once, as a batch size or a count of skipped steps does."""
+        """A column that has been constant so far, such as a batch size, stores its value only once."""
         # Timings differ between ranks that have the same loss.
-        self._telling = next((at for at, key in enumerate(keys) if hints.is_loss(key)), 0)
+        self._compared_column = next((at for at, key in enumerate(keys) if hints.is_loss(key)), 0)
         self._label, self._other_ranks = label, set[str]()
         self.ranks_differ = False
 
@@ -59,8 +58,8 @@ class Track:
         at = bisect_left(self.steps, step)
         if at == len(self.steps) or self.steps[at] != step:
             return False
-        column = self._columns[self._telling]
-        mine, theirs = column[min(at, len(column) - 1)], values[self._telling]
+        column = self._columns[self._compared_column]
+        mine, theirs = column[min(at, len(column) - 1)], values[self._compared_column]
         return mine == theirs or (math.isnan(mine) and math.isnan(theirs))
 
     def add(self, step: int, values: list[float]) -> None:
@@ -73,7 +72,7 @@ class Track:
         self.steps.append(step)
 
     def series(self) -> Iterator[Series]:
-        """They share their steps and copy nothing, and their unknown times take no memory."""
+        """The series are views of the columns, so nothing is copied."""
         steps, times = np.frombuffer(self.steps, dtype=np.int64), np.broadcast_to(np.nan, len(self.steps))
         for key, column in zip(self.keys, self._columns, strict=True):
             yield Series.of(key, steps, np.broadcast_to(np.frombuffer(column), len(steps)), times, step_key=self.axis)

@@ -5,14 +5,23 @@ from __future__ import annotations
 import contextlib
 import re
 
-from bridge.adapters.console.grammar import GROUPED, NUMBER, NUMBER_ENDS, Found, Grammar, numbers, rule, ungrouped
+from bridge.adapters.console.grammar import (
+    NUMBER,
+    NUMBER_ENDS,
+    WITH_COMMAS,
+    Found,
+    Grammar,
+    numbers,
+    rule,
+    without_commas,
+)
 from bridge.adapters.console.machines import add_gpus
 from bridge.adapters.framework import Framework
 from bridge.errors import FormatError
-from bridge.parsing import limits
 from bridge.parsing.assignments import settings_in
 from bridge.parsing.cells import whole
 from bridge.parsing.flatten import flatten
+from bridge.parsing.limits import MIB
 
 _BATCHES, _STEP = "train_inner", "num_updates"
 _LOGGER = r"(?:\]\[(\w{1,40})\]\[INFO\] -|\| INFO \| (\w{1,40}) \|) "
@@ -25,7 +34,7 @@ class FairseqLog(Grammar):
 
     @rule(f'{_STEP}": ', rf"{_LOGGER}(\{{.*\}})\s*$", closed=True)
     def json_row(self, found: Found) -> None:
-        """Only here do the keys of a summary have its logger's name already."""
+        """Unlike in plain rows, a summary's keys already begin with the logger's name."""
         logger = found[1] or found[2]
         self._add(logger, {key.removeprefix(f"{logger}_"): value for key, value in _IN_JSON.findall(found[3])})
 
@@ -46,22 +55,22 @@ class FairseqLog(Grammar):
     @rule("{'_name': ", r"fairseq_cli\.train.{1,12}(\{'_name': .*\})\s*$")
     def config(self, found: Found) -> None:
         job = self.log.begin(self)
-        job.planned = limits.STEP  # until it says that it is done
+        job.expect_closing_line()
         with contextlib.suppress(FormatError):
             job.facts.params = flatten(settings_in(found[1]))
 
     @rule("capabilities = ", r"rank +0: capabilities = .{1,12}; total memory = ([\d.]{1,10}) GB ; name = (.{1,60})")
     def gpu(self, found: Found) -> None:
         with contextlib.suppress(ValueError):
-            add_gpus(self.log.job, found[2].strip(), memory_bytes=round(float(found[1]) * 2**30))
+            add_gpus(self.log.job, found[2].strip(), memory_bytes=round(float(found[1]) * 1024 * MIB))
 
     @rule(" devices (GPUs/TPUs)", r"training on (\d{1,6}) devices \(GPUs/TPUs\)")
     def devices(self, found: Found) -> None:
         self.log.job.facts.hardware.world_size = int(found[1]) or None
 
-    @rule("model params: ", rf"num\. (?:shared )?model params: ({GROUPED}) \(num\. trained: ({GROUPED})\)")
+    @rule("model params: ", rf"num\. (?:shared )?model params: ({WITH_COMMAS}) \(num\. trained: ({WITH_COMMAS})\)")
     def parameters(self, found: Found) -> None:
-        total, trainable = (int(ungrouped(text)) for text in found.groups())
+        total, trainable = (int(without_commas(text)) for text in found.groups())
         self.log.job.facts.tags |= {"parameters.total": total, "parameters.trainable": trainable}
 
     @rule("done training in ", r"done training in [\d.]{1,20} seconds", closed=True)

@@ -8,15 +8,15 @@ from __future__ import annotations
 import re
 
 from bridge.adapters.console.grammar import (
-    GROUPED,
     NUMBER,
     NUMBER_ENDS,
     WHOLE,
+    WITH_COMMAS,
     Found,
     Grammar,
     numbers,
     rule,
-    ungrouped,
+    without_commas,
 )
 from bridge.adapters.framework import Framework, Table
 from bridge.model import Series
@@ -35,7 +35,7 @@ class KerasLog(Grammar):
 
     format = "keras"
     _epoch: tuple[int, int] | None = None
-    """While one is going on: its number, and that of the last one."""
+    """The number of the current epoch, and the total."""
     _full_frame: dict[str, float] | None = None
     """Keras 3 draws a full bar twice, and the first does not have the final values."""
     _shows_redraws = False
@@ -85,9 +85,9 @@ class KerasLog(Grammar):
         self._take_the_full_frame()
         self.log.may_begin()
 
-    @rule(" params: ", rf"^ ?(Total|Trainable) params: ({GROUPED})(?:$| \()")
+    @rule(" params: ", rf"^ ?(Total|Trainable) params: ({WITH_COMMAS})(?:$| \()")
     def parameters(self, found: Found) -> None:
-        self.log.job.facts.tags[f"parameters.{found[1].lower()}"] = int(ungrouped(found[2]))
+        self.log.job.facts.tags[f"parameters.{found[1].lower()}"] = int(without_commas(found[2]))
 
 
 def _fits(file: File, columns: list[str]) -> bool:

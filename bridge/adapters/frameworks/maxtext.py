@@ -35,14 +35,14 @@ class MaxTextLog(Grammar):
 
     @rule("Completed eval step", r"Completed eval step")
     def batch_of_an_evaluation(self, found: Found) -> None:
-        """It is no step of the training."""
+        """Ignored, so that the general rule does not take it for a step of the training."""
 
     @rule("Config param ", r"Config param (\w{1,100}): ?(.*)")
     def setting(self, found: Found) -> None:
         job = self.log.begin(self)
         job.add_param(found[1], found[2])
         if found[1] == "steps" and (steps := positive(job.facts.params.get("steps"))):
-            job.planned = steps - 1  # it has no closing line
+            job.planned_step = steps - 1  # it has no closing line
         if found[1] in (_BATCH, "weight_dtype"):
             _add_tags(job.facts)
 

@@ -29,7 +29,7 @@ class NemoLog(Grammar):
         values = between_bars(found[3])
         step = values.pop("global_step", None)
         if step is not None and step.is_integer() and step >= 0 and (job := self.log.row(self, int(step), values)):
-            job.planned = int(found[2])
+            job.planned_step = int(found[2])
 
     @rule("DLL ", rf"{_DLLOGGER}({WHOLE}) (.*)")
     def exact_row(self, found: Found) -> None:
@@ -46,7 +46,7 @@ class NemoLog(Grammar):
 
     @rule("reduced_train_loss=", r"reduced_train_loss=")
     def bar(self, found: Found) -> None:
-        """It has three digits, and draws each step once with the values of the step before."""
+        """Ignored: it has only three digits, and shows each step once with the previous step's values."""
 
     @rule("Experiments will be logged at", r"\[NeMo I .{0,100}Experiments will be logged at")
     def start(self, found: Found) -> None:
@@ -54,7 +54,7 @@ class NemoLog(Grammar):
 
     @rule("`Trainer.fit` stopped: ", r"`Trainer\.fit` stopped: `max_(steps|epochs)=\d{1,15}` reached", closed=True)
     def done(self, found: Found) -> None:
-        """Lightning's words, whoever builds on it."""
+        """Lightning prints this, so it ends any training that is built on Lightning."""
         self.log.training.is_done = True
 
 

@@ -23,8 +23,8 @@ class OpenpiLog(Grammar):
 
     @rule("[I] Progress on: -/", rf"\[I\] Progress on: -/({WHOLE}) ")
     def first_bar(self, found: Found) -> None:
-        """Later ones round their counts."""
-        self.log.job.planned = int(found[1]) - 1
+        """Only the first bar has the exact total; later ones round it."""
+        self.log.job.planned_step = int(found[1]) - 1
 
     @rule("[I] local_batch_size: ", rf"\[I\] local_batch_size: ({WHOLE}) ")
     def batch_size(self, found: Found) -> None:

@@ -10,7 +10,6 @@ from bridge.adapters.console.grammar import NUMBER, WHOLE, Found, Grammar, rule
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
 from bridge.model import Facts
 from bridge.model.job import Gauge
-from bridge.parsing import limits
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
 
@@ -31,7 +30,7 @@ class TimmLog(Grammar):
         self._epoch, batch, batches = map(int, found.group(1, 2, 3))
         values = {name: float(value) for name, value, _ in _FIELD.findall(found[4])}
         if job := self.log.row(self, self._epoch * batches + batch, values):
-            job.planned = limits.STEP  # until it names its best result
+            job.expect_closing_line()
 
     @rule("Test", rf"(Test(?: \(EMA\))?): {_BATCH}\](.*)")
     def evaluation(self, found: Found) -> None:

@@ -1,4 +1,4 @@
-"""What torchtitan prints, which is often all there is: it has the mesh and the GPU nowhere else."""
+"""What torchtitan prints. No other file of its runs has the mesh or the GPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from typing import ClassVar
 
 from bridge.adapters.console.draft import Draft
-from bridge.adapters.console.grammar import GROUPED, NUMBER, WHOLE, Found, Grammar, numbers, rule, ungrouped
+from bridge.adapters.console.grammar import NUMBER, WHOLE, WITH_COMMAS, Found, Grammar, numbers, rule, without_commas
 from bridge.adapters.console.machines import add_gpus
 from bridge.adapters.framework import Framework
 from bridge.errors import FormatError
@@ -66,18 +66,18 @@ class TorchtitanLog(Grammar):
     def gpu(self, found: Found) -> None:
         add_gpus(self.log.job, found[1], memory_bytes=round(float(found[2]) * _GIB))
 
-    @rule(" total parameters", rf"Model (\S{{1,40}}) (\S{{1,40}}) size: ({GROUPED}) total parameters")
+    @rule(" total parameters", rf"Model (\S{{1,40}}) (\S{{1,40}}) size: ({WITH_COMMAS}) total parameters")
     def model(self, found: Found) -> None:
         job = self.log.job
         job.facts.derived_params |= {"model.name": found[1], "model.flavor": found[2]}
-        job.facts.tags["parameters.total"] = int(ungrouped(found[3]))
+        job.facts.tags["parameters.total"] = int(without_commas(found[3]))
 
     @rule("Trainer is initialized with ", r"Trainer is initialized with (local batch size .{1,300})")
     def sizes(self, found: Found) -> None:
         job = self.log.job
         sizes = {name.replace(" ", "_"): int(size) for name, size in re.findall(rf"([a-z][a-z ]*) ({WHOLE})", found[1])}
         job.facts.derived_params |= sizes
-        job.planned = sizes.get("total_steps")
+        job.planned_step = sizes.get("total_steps")
 
     @rule("Running with configs: {", r"Running with configs: \{$")
     def config(self, found: Found) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import ClassVar
 
-from bridge.adapters.console.draft import Draft, Weight
+from bridge.adapters.console.draft import Draft, Severity
 from bridge.adapters.console.grammar import WHOLE, Found, Grammar, between_bars, rule
 from bridge.adapters.frameworks.megatron.arguments import FORMAT, add_what_they_say
 from bridge.model import Exit
@@ -15,7 +15,7 @@ from bridge.parsing.limits import MIB
 
 _ARGUMENT = re.compile(r" {0,3}(\w{1,100}) (?:\.{1,48} ?| (?<=\w{48}  ))(.*)")
 _SIZE = re.compile(r"(data|context|tensor|pipeline)(?:-model)?-parallel[- ]size: (\d{1,7})")
-_PEAK = "performance.peak_memory_bytes"
+_PEAK_MEMORY_TAG = "performance.peak_memory_bytes"
 _MOST_ARGUMENTS = 5000
 
 
@@ -28,7 +28,7 @@ class MegatronLog(Grammar):
 
     @rule("validation loss at ", rf"validation loss at iteration ({WHOLE})( on \w{{1,20}} set)? \|(.*\|)$", closed=True)
     def validation(self, found: Found) -> None:
-        """Under the names that its event files have. After the training it evaluates once more, on each set."""
+        """Named as in its event files. After the training it evaluates once more, on each set."""
         suffix = found[2] or ""
         values = {}
         for key, value in between_bars(found[3]).items():
@@ -41,7 +41,7 @@ class MegatronLog(Grammar):
         if " iteration " not in found[3].replace(" per iteration ", ""):  # else two rows have run into each other
             job = self.log.row(self, int(found[1]), between_bars(found[3]))
             if job:
-                job.planned = int(found[2])
+                job.planned_step = int(found[2])
 
     @rule("using world size: ", r"using world size: (\d{1,7}), (.*)")
     def sizes(self, found: Found) -> None:
@@ -53,12 +53,12 @@ class MegatronLog(Grammar):
 
     @rule("- arguments -", r"-{10} arguments -{10}")
     def arguments(self, found: Found) -> None:
-        self.log.listen(self._argument, self.log.begin(self), iter(range(_MOST_ARGUMENTS)))
+        self.log.listen(self._line_of_arguments, self.log.begin(self), iter(range(_MOST_ARGUMENTS)))
 
-    def _argument(self, job: Draft, lines: Iterator[int], line: str) -> bool:
+    def _line_of_arguments(self, job: Draft, lines_left: Iterator[int], line: str) -> bool:
         if named := _ARGUMENT.fullmatch(line):
             job.add_param(named[1], named[2])
-        goes_on = "end of arguments" not in line and next(lines, None) is not None
+        goes_on = "end of arguments" not in line and next(lines_left, None) is not None
         if not goes_on:
             add_what_they_say(job.facts)
         return goes_on
@@ -66,14 +66,14 @@ class MegatronLog(Grammar):
     @rule("max reserved: ", r"memory \(MB\) \|.{0,200} max reserved: (\d{1,9}(?:\.\d{1,20})?)(?:$| )")
     def memory(self, found: Found) -> None:
         tags = self.log.job.facts.tags
-        tags[_PEAK] = max(round(float(found[1]) * MIB), int(tags.get(_PEAK, 0)))
+        tags[_PEAK_MEMORY_TAG] = max(round(float(found[1]) * MIB), int(tags.get(_PEAK_MEMORY_TAG, 0)))
 
     @rule(
         "number of parameters on",
         rf"number of parameters on \([\w, ]{{1,40}}\) model parallel rank [(\d, )]{{1,30}}: ({WHOLE})$",
     )
     def parameters(self, found: Found) -> None:
-        """Of one rank, which has them all only where nothing is split."""
+        """The count is one rank's, so it is the total only where the model is not split."""
         job = self.log.job
         sizes = job.sharding.tensor_parallel, job.sharding.pipeline_parallel
         experts = (job.facts.params.get(name, 1) for name in ("expert_model_parallel_size", "moe_expert_parallel_size"))
@@ -91,6 +91,6 @@ class MegatronLog(Grammar):
     @rule("[exiting program ", r"\[(exiting program (?:after|at) [^\]]{1,80})\]", closed=True)
     def pause(self, found: Found) -> None:
         job = self.log.training
-        job.job.paused = job.is_over = True
+        job.info.paused = job.is_over = True
         if "SIGTERM" in found[1]:
-            job.end(Exit(reason="interrupted", message=found[1]), Weight.ERROR)
+            job.end(Exit(reason="interrupted", message=found[1]), Severity.ERROR)
