@@ -8,6 +8,7 @@ from bridge.adapters import trainer
 from bridge.adapters.base import Adapter, Claim, Role
 from bridge.adapters.devices import positive
 from bridge.adapters.folders import in_trainer_folder
+from bridge.adapters.tags import comparison_tags
 from bridge.errors import FormatError
 from bridge.model import Facts, Hardware
 from bridge.parsing import jsons
@@ -33,12 +34,12 @@ class Chronos(Adapter):
         if not isinstance(config, dict):
             raise FormatError("not Chronos's training info: it has no `training_config` object")
         params, hardware = flatten(config), _hardware(job)
-        tags = trainer.comparison_tags(params, base_model=("model_id",), dataset=("training_data_paths",))
+        tags = comparison_tags(params, base_model=("model_id",), dataset=("training_data_paths",))
         return Facts(
             format="chronos",
             rank=2,
             params=params,
-            tags=tags | trainer.batch_size_tag(params, hardware.world_size),
+            tags=tags | trainer.batch_size_tag_of(params, hardware.world_size),
             hardware=hardware,
             software={
                 key.removesuffix("_version"): value.split()[0]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from bridge.adapters import trainer
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.devices import accelerator, positive
 from bridge.adapters.folders import in_any_checkpoint
+from bridge.adapters.tags import batch_size_tag, comparison_tags
 from bridge.errors import FormatError
 from bridge.model import Facts, Hardware, Param, Sharding
 from bridge.parsing import jsons, limits
@@ -104,14 +104,13 @@ def _nemo_facts(params: dict[str, Param]) -> Facts:
         for name, key in _MEGATRON_SIZES.items()
     }
     kind, strategy = accelerator(params.get("trainer.accelerator")), str(params.get("trainer.strategy._target_", ""))
-    tags = trainer.comparison_tags(params, base_model=("trainer.strategy.restore_config.path",))
-    if batch := next((positive(value) for key, value in params.items() if key.endswith(".global_batch_size")), None):
-        tags["global_batch_size"] = batch
+    tags = comparison_tags(params, base_model=("trainer.strategy.restore_config.path",))
+    batch = next((positive(value) for key, value in params.items() if key.endswith(".global_batch_size")), None)
     return Facts(
         format="nemo",
         rank=2,
         params=params,
-        tags=tags,
+        tags=tags | batch_size_tag(batch),
         hardware=Hardware(
             accelerator=kind,
             gpu_count=per_node if kind == "gpu" else None,

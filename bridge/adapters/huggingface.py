@@ -9,6 +9,7 @@ from typing import Any
 from bridge.adapters import log_documents, trainer
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.folders import in_any_checkpoint, in_trainer_folder
+from bridge.adapters.tags import comparison_tags, software
 from bridge.errors import FormatError
 from bridge.model import Facts, Series, Tag
 from bridge.parsing import jsons, limits, pickles
@@ -145,13 +146,12 @@ def _peft(config: dict[str, Any]) -> Facts:
         if isinstance(config.get(key), list):  # written from a set, in an order that changes with each process
             config[key] = sorted(config[key], key=str)
     params = flatten(config, "peft")
-    version = config.get("peft_version")
     return Facts(
         format=FORMAT,
         rank=1,
         params=params,
-        tags=trainer.comparison_tags(params, base_model=("peft.base_model_name_or_path",)),
-        software={"peft": version} if isinstance(version, str) else {},
+        tags=comparison_tags(params, base_model=("peft.base_model_name_or_path",)),
+        software=software("peft", config.get("peft_version")),
     )
 
 

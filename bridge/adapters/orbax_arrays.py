@@ -10,7 +10,8 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from bridge.adapters import orbax_store
-from bridge.adapters.devices import accelerator, dtype_name, shape_of, size_in_bytes
+from bridge.adapters.arrays import dtype_name, shape_of, sized_array
+from bridge.adapters.devices import accelerator
 from bridge.errors import FormatError
 from bridge.model import Array, Facts, Hardware, Sharding
 from bridge.parsing import jsons, limits
@@ -140,4 +141,4 @@ def _array(name: str, header: bytes | None) -> Array:
         return Array(name=name)
     zarr = fields_of(jsons.parse(decode(header)))
     shape, dtype = shape_of(zarr.get("shape")), dtype_name(str(zarr.get("dtype") or zarr.get("data_type")))
-    return Array(name=name, shape=shape, dtype=dtype, bytes=size_in_bytes(shape, dtype))
+    return sized_array(name, shape, dtype)

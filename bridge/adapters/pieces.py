@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bridge.adapters.devices import size_in_bytes
+from bridge.adapters.arrays import size_in_bytes, sized_array
 from bridge.model import Array, Sharding
 from bridge.model.weights import is_optimizers
 from bridge.parsing import limits
@@ -55,7 +55,7 @@ class Tensor:
 
     @property
     def bytes(self) -> int | None:
-        return size_in_bytes(self.shape, self.dtype or "")
+        return size_in_bytes(self.shape, self.dtype)
 
     @property
     def splits(self) -> Shape:
@@ -66,14 +66,14 @@ class Tensor:
         return tuple(self.pieces.sizes.max(axis=0).tolist())
 
     def bytes_by_writer(self, pieces: Pieces | None = None) -> dict[int, int]:
-        pieces, each = pieces or self.pieces, size_in_bytes((), self.dtype or "") or 0
+        pieces, each = pieces or self.pieces, size_in_bytes((), self.dtype) or 0
         written: dict[int, int] = defaultdict(int)
         for writer, sizes in zip(pieces.writers.tolist(), pieces.sizes.tolist(), strict=True):
             written[writer] += each * math.prod(sizes)
         return written
 
     def unplaced(self) -> Array:
-        return Array(name=self.name, shape=self.shape, dtype=self.dtype, bytes=self.bytes)
+        return sized_array(self.name, self.shape, self.dtype)
 
     def in_its_pieces(self) -> Array:
         return self.unplaced().model_copy(update={"splits": self.splits, "largest_shard": self.largest_piece})

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bridge.adapters import pieces
+from bridge.adapters.arrays import dtype_name, shape_of
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
-from bridge.adapters.devices import dtype_name, positive, shape_of
+from bridge.adapters.devices import positive
 from bridge.adapters.folders import in_any_checkpoint
 from bridge.adapters.pieces import Pieces, Tensor
 from bridge.errors import CutShortError, FormatError

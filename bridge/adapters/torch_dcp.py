@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from bridge.adapters import pieces
+from bridge.adapters.arrays import dtype_name, shape_of
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
-from bridge.adapters.devices import dtype_name, shape_of
 from bridge.adapters.folders import in_any_checkpoint
 from bridge.adapters.frameworks import transformers
 from bridge.adapters.frameworks.megatron import checkpoints as megatron

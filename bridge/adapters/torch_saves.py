@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from bridge.adapters.devices import dtype_name, shape_of, size_in_bytes
+from bridge.adapters.arrays import dtype_name, shape_of, size_in_bytes
 from bridge.model import Array
 from bridge.model.sharding import Kind
 from bridge.parsing import limits
@@ -25,7 +25,7 @@ def arrays_in(tree: Any, prefix: str = "", kind: Kind | None = None) -> list[Arr
     for name, (storage, offset, size, *rest) in _tensors(tree, prefix, set(), 0):
         _, storage_type, key, *_ = storage.elements[0]
         shape, dtype = size_of(size), _dtype(storage_type, rest)
-        array = Array(name=name, shape=shape, dtype=dtype, bytes=size_in_bytes(shape, dtype or ""), kind=kind)
+        array = Array(name=name, shape=shape, dtype=dtype, bytes=size_in_bytes(shape, dtype), kind=kind)
         place = key if isinstance(key, str) else name, offset if isinstance(offset, int) else 0
         arrays.setdefault(f"{place} {shape}", array)
     return list(arrays.values())

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from bridge.adapters.devices import accelerator, positive
+from bridge.adapters.tags import comparison_tags, software
 from bridge.model import Facts, Hardware, Param, Series, Sharding, Tag
 from bridge.model.live_names import LiveNames
 from bridge.parsing.cells import whole
@@ -99,16 +100,6 @@ def argument_facts(arguments: dict[Any, Any], format: str, rank: int) -> Facts:
     )
 
 
-def comparison_tags(params: dict[str, Param], **candidates: tuple[str, ...]) -> dict[str, Tag]:
-    """For each tag, the first of its candidate params that names something."""
-    tags: dict[str, Tag] = {}
-    for tag, keys in candidates.items():
-        value = next((params[key] for key in keys if params.get(key) and isinstance(params[key], str | list)), None)
-        if value:
-            tags[tag] = value if isinstance(value, str) else ",".join(map(str, value))
-    return tags
-
-
 def plain_facts(format: str, settings: dict[Any, Any]) -> Facts:
     """From settings that may use the Trainer's names for the run, its model and its data."""
     params = flatten(settings)
@@ -117,7 +108,7 @@ def plain_facts(format: str, settings: dict[Any, Any]) -> Facts:
     return Facts(format=format, rank=1, params=params, tags=tags, name=name if isinstance(name, str) and name else None)
 
 
-def batch_size_tag(params: dict[str, Param], devices: int | None) -> dict[str, Tag]:
+def batch_size_tag_of(params: dict[str, Param], devices: int | None) -> dict[str, Tag]:
     batch = positive(params.get("per_device_train_batch_size"))
     accumulation = positive(params.get("gradient_accumulation_steps"))
     return {"global_batch_size": batch * accumulation * devices} if batch and accumulation and devices else {}
@@ -127,7 +118,7 @@ def _tags(params: dict[str, Param], devices: int | None) -> dict[str, Tag]:
     named = comparison_tags(params, base_model=("model_name_or_path", "model"), dataset=("dataset", "dataset_name"))
     if any(key.startswith("parallelism_config.") for key in params):
         return named  # some of the devices share a batch
-    return named | batch_size_tag(params, devices)
+    return named | batch_size_tag_of(params, devices)
 
 
 def _sharding(params: dict[str, Param], kind: Any, processes: int | None, per_process: int) -> Sharding | None:
@@ -152,10 +143,9 @@ def _sharding(params: dict[str, Param], kind: Any, processes: int | None, per_pr
 def model_facts(config: dict[str, Any], format: str) -> Facts:
     """From a model's config."""
     params = flatten(config, "model")
-    version = config.get("transformers_version")
     return Facts(
         format=format,
         params=params,
         tags=comparison_tags(params, base_model=("model._name_or_path",)),
-        software={"transformers": version} if isinstance(version, str) else {},
+        software=software("transformers", config.get("transformers_version")),
     )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from bridge.adapters import trainer
 from bridge.adapters.events import Events
 from bridge.adapters.framework import EventFiles, Framework
+from bridge.adapters.tags import comparison_tags
 from bridge.model import Facts
 
 
 def _adapt(facts: Facts, events: Events) -> Facts:
-    facts.tags |= trainer.comparison_tags(events.settings, dataset=("env_id", "gym_id"))
+    facts.tags |= comparison_tags(events.settings, dataset=("env_id", "gym_id"))
     return facts
 
 

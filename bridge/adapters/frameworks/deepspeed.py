@@ -8,11 +8,13 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from bridge.adapters.arrays import size_in_bytes, sized_array
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
-from bridge.adapters.devices import positive, size_in_bytes
+from bridge.adapters.devices import positive
 from bridge.adapters.folders import in_any_checkpoint, in_marked_checkpoint
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
 from bridge.adapters.pieces import rank_names
+from bridge.adapters.tags import batch_size_tag, software
 from bridge.adapters.torch_saves import arrays_in, size_of
 from bridge.errors import FormatError
 from bridge.model import Array, Facts, Hardware, Sharding
@@ -33,11 +35,10 @@ _BELOW_THE_TRAINERS_COPY = -2
 
 def _config_facts(config: Document) -> Facts:
     params = flatten(config, FORMAT)
-    batch = positive(config.get("train_batch_size"))
     return Facts(
         format=FORMAT,
         params=params,
-        tags={"global_batch_size": batch} if batch else {},
+        tags=batch_size_tag(positive(config.get("train_batch_size"))),
         sharding=Sharding(strategy=FORMAT, zero_stage=whole(params.get("deepspeed.zero_optimization.stage"))),
     )
 
@@ -65,7 +66,7 @@ class ZeroCheckpoint(Adapter):
         config = fields_of(state.get("ds_config"))
         facts = _config_facts(config) if config else Facts(format=FORMAT)
         facts.params, facts.derived_params, facts.rank = {}, facts.params, _BELOW_THE_TRAINERS_COPY
-        facts.software = {FORMAT: version} if isinstance(version := state.get("ds_version"), str) else {}
+        facts.software = software(FORMAT, state.get("ds_version"))
         facts.item, facts.sharding = FORMAT, _layout(file.folder, state, facts.sharding or Sharding(strategy=FORMAT))
         facts.hardware = Hardware(world_size=facts.sharding.devices)
         steps, samples = positive(state.get("global_steps")), positive(state.get("global_samples"))
@@ -109,10 +110,10 @@ def _split_weights(state: Document, ranks: tuple[str, ...]) -> list[Array]:
     arrays = []
     for name, size in shapes.items():
         shape = size_of(size)
-        arrays.append(array := Array(name=name, shape=shape, dtype=dtype, bytes=size_in_bytes(shape, dtype or "")))
+        arrays.append(array := sized_array(name, shape, dtype))
         if array.bytes is not None:
             array.splits, array.devices = (len(ranks),), ranks
-            array.slice_bytes = size_in_bytes((-(-math.prod(shape) // len(ranks)),), dtype or "")
+            array.slice_bytes = size_in_bytes((-(-math.prod(shape) // len(ranks)),), dtype)
     return arrays
 
 

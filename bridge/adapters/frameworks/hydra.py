@@ -7,6 +7,7 @@ import re
 from bridge.adapters import trainer
 from bridge.adapters.base import Claim, Refusal, Role
 from bridge.adapters.framework import Document, Framework, SettingsFile
+from bridge.adapters.tags import software
 from bridge.model import Facts
 from bridge.parsing.files import File, Folder
 from bridge.parsing.inert import fields_of
@@ -27,8 +28,7 @@ def _settings(file: File, settings: Document) -> Facts:
         return trainer.plain_facts("hydra", settings)
     hydra = fields_of(settings.get("hydra"))
     version = fields_of(hydra.get("runtime")).get("version")
-    software = {"hydra": version} if isinstance(version, str) else {}
-    return Facts(format="hydra", software=software, search=_multirun(file.folder.parent, hydra))
+    return Facts(format="hydra", software=software("hydra", version), search=_multirun(file.folder.parent, hydra))
 
 
 def _multirun(job: Folder, hydra: Document) -> str | None:

@@ -9,6 +9,7 @@ from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.events import Events
 from bridge.adapters.folders import above_container, in_any_checkpoint, in_trainer_folder, step_in
 from bridge.adapters.framework import EventFiles, Framework, SettingsFile, Table, with_step_key
+from bridge.adapters.tags import software
 from bridge.adapters.torch_saves import arrays_in
 from bridge.model import Facts, Series, Sharding
 from bridge.model.live_names import LiveNames
@@ -43,7 +44,7 @@ class Checkpoint(Adapter):
             format="lightning",
             live_names=LIVE_NAMES,
             derived_params=flatten(settings) if settings else {},
-            software={"lightning": version} if isinstance(version, str) else {},
+            software=software("lightning", version),
             sharding=Sharding(arrays=arrays) if arrays else None,
             makes_run="loops" in saved and bool(saved.get("optimizer_states")),  # else it is a model to start from
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from bridge.adapters.devices import dtype_name, shape_of, size_in_bytes
+from bridge.adapters.arrays import dtype_name, shape_of, sized_array
 from bridge.adapters.framework import Document, EventFiles, Framework
 from bridge.model import Array, Facts, Sharding
 from bridge.parsing import limits
@@ -38,7 +38,7 @@ def _arrays(tree: Any, path: tuple[str, ...]) -> Iterator[Array]:
     if isinstance(tree, dict) and _LEAF in tree:
         if not tree.get("is_optax_masked_node"):
             shape, dtype = shape_of(tree.get("unpadded_shape")), dtype_name(str(tree.get("dtype")))
-            yield Array(name=".".join(path), shape=shape, dtype=dtype, bytes=size_in_bytes(shape, dtype))
+            yield sized_array(".".join(path), shape, dtype)
         return
     for key, child in enumerate(tree) if isinstance(tree, list) else fields_of(tree).items():
         yield from _arrays(child, (*path, str(key)))

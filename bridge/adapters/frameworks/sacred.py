@@ -11,6 +11,7 @@ import numpy as np
 
 from bridge.adapters.base import Adapter, Claim, Role
 from bridge.adapters.framework import Document
+from bridge.adapters.tags import software
 from bridge.model import Exit, Facts, Hardware, Series
 from bridge.model.ending import Reason
 from bridge.parsing import jsons, limits
@@ -71,7 +72,7 @@ def _run(run: Document) -> Facts:
         ended=_seconds(run.get("stop_time") or run.get("heartbeat")),
         scores=[] if result is None else [Series.of("result", [0], [result])],
         hardware=Hardware(gpu_name=", ".join(dict.fromkeys(names)) or None, gpu_count=len(names) or None),
-        software={"python": version} if isinstance(version, str) else {},
+        software=software("python", version),
     )
 
 

@@ -6,10 +6,10 @@ import re
 
 import numpy as np
 
-from bridge.adapters import trainer
 from bridge.adapters.base import Adapter, Claim
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
 from bridge.adapters.log_files import rows_in
+from bridge.adapters.tags import comparison_tags
 from bridge.errors import CutShortError, FormatError
 from bridge.model import Facts, Precision, Series
 from bridge.parsing import hints, jsons, limits, npz
@@ -115,7 +115,7 @@ class Evaluations(Adapter):
 
 def _zoo_arguments(file: File, settings: Document) -> Facts:
     params = flatten(settings)
-    return Facts(format="rl-zoo", params=params, tags=trainer.comparison_tags(params, dataset=("env",)))
+    return Facts(format="rl-zoo", params=params, tags=comparison_tags(params, dataset=("env",)))
 
 
 FRAMEWORK = Framework(

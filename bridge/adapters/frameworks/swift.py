@@ -8,6 +8,7 @@ from bridge.adapters import trainer
 from bridge.adapters.devices import positive
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
+from bridge.adapters.tags import software
 from bridge.model import Facts, Precision
 from bridge.parsing.cells import whole
 from bridge.parsing.files import File
@@ -27,8 +28,7 @@ def _settings(file: File, settings: Document) -> Facts:
     # `training_args` is the repr of the object that training_args.bin holds.
     facts = trainer.argument_facts({k: v for k, v in settings.items() if k != "training_args"}, "ms-swift", rank=2)
     facts.hardware.world_size = positive(settings.get("global_world_size"))
-    if isinstance(version := settings.get("swift_version"), str):
-        facts.software = {"ms-swift": version}
+    facts.software = software("ms-swift", settings.get("swift_version"))
     return facts
 
 

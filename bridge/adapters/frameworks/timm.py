@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import ClassVar
 
-from bridge.adapters import trainer
 from bridge.adapters.console.grammar import NUMBER, WHOLE, Found, Grammar, rule
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
+from bridge.adapters.tags import comparison_tags
 from bridge.model import Facts
 from bridge.model.job import Gauge
 from bridge.parsing.files import File
@@ -45,7 +45,7 @@ class TimmLog(Grammar):
 
 def _settings(file: File, settings: Document) -> Facts:
     params = flatten(settings)
-    tags = trainer.comparison_tags(params, base_model=("model",), dataset=("dataset", "data_dir", "data"))
+    tags = comparison_tags(params, base_model=("model",), dataset=("dataset", "data_dir", "data"))
     return Facts(format="timm", params=params, tags=tags)
 
 

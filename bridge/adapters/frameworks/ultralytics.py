@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from bridge.adapters import trainer
 from bridge.adapters.base import Claim, Role
 from bridge.adapters.devices import positive
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.framework import Document, EventFiles, Framework, SettingsFile, Table, with_step_key
+from bridge.adapters.tags import batch_size_tag, comparison_tags
 from bridge.model import Facts, Hardware, Precision
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
@@ -22,9 +22,8 @@ def _is_its_log(file: File) -> bool:
 
 def _settings(file: File, settings: Document) -> Facts:
     params = flatten(settings)
-    tags = trainer.comparison_tags(params, base_model=("model",), dataset=("data",))
-    if batch := positive(params.get("batch")):
-        tags["global_batch_size"] = batch
+    tags = comparison_tags(params, base_model=("model",), dataset=("data",))
+    tags |= batch_size_tag(positive(params.get("batch")))
     device = str(params.get("device")).lower()
     gpus = re.findall(r"\d+", device) if re.fullmatch(r"(cuda:)?[\d,\[\]' ]+", device) else []
     kind = "gpu" if gpus else device if device in ("cpu", "mps") else None

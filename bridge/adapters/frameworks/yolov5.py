@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from bridge.adapters import trainer
 from bridge.adapters.base import Refusal
 from bridge.adapters.devices import positive
 from bridge.adapters.framework import Document, EventFiles, Framework, SettingsFile, Table, with_step_key
+from bridge.adapters.tags import batch_size_tag, comparison_tags
 from bridge.model import Facts, Precision
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
@@ -13,9 +13,9 @@ from bridge.parsing.flatten import flatten
 
 def _settings(file: File, settings: Document) -> Facts:
     params = flatten(settings)
-    tags = trainer.comparison_tags(params, base_model=("weights", "cfg"), dataset=("data",))
+    tags = comparison_tags(params, base_model=("weights", "cfg"), dataset=("data",))
     batch = positive(params.get("total_batch_size")) or positive(params.get("batch_size"))
-    return Facts(format="yolov5", params=params, tags=tags | ({"global_batch_size": batch} if batch else {}))
+    return Facts(format="yolov5", params=params, tags=tags | batch_size_tag(batch))
 
 
 FRAMEWORK = Framework(
