@@ -35,14 +35,16 @@ def header_in(text: str) -> Header | None:
         plain = all(len(name) < 60 and not re.search(r"[:=]| \d+\.\d", name) and not is_numeric(name) for name in names)
         return plain and any(map(hints.is_measure, names)) and (len(names) > 1 or " " not in names[0])
 
-    def fits(names: list[str]) -> bool:
+    def has_a_counter(names: list[str]) -> bool:
         return len(names) > 1 and any(map(is_counter, names))
 
-    return find_header(text, is_counter, fits) or find_header(text.partition("\n")[0], is_counter, names_measures)
+    return find_header(text, is_counter, has_a_counter) or find_header(
+        text.partition("\n")[0], is_counter, names_measures
+    )
 
 
 class _Reader:
-    """Gathers text until that shows the format."""
+    """Gathers text until it shows the format, and then passes all text to the reader for that format."""
 
     def __init__(self, header_of: HeaderFinder, decimal: str | None = None) -> None:
         self._header_of, self._decimal = header_of, decimal
@@ -52,7 +54,8 @@ class _Reader:
     def feed(self, block: bytes) -> None:
         if not self._has_begun:
             check_present(block)
-        self._has_begun, text = True, self._lines.completed_by(block)
+        self._has_begun = True
+        text = self._lines.completed_by(block)
         if self._reader is None:
             text = self._opening = self._opening + text
             if len(text) >= limits.LINE_BYTES or (len(text) >= limits.HEAD_BYTES and text.count("\n") > TITLE_LINES):

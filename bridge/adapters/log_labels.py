@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.adapters.log_rows import columns_of
+from bridge.adapters.log_rows import columns_named, columns_of
 from bridge.adapters.log_steps import is_counter
 from bridge.adapters.released_logs import column_name
 from bridge.parsing import hints
@@ -16,7 +16,7 @@ from bridge.parsing.frames import Frame, Label
 
 _SPLIT_COLUMNS = ("split", "phase", "mode", "subset")
 _VALUE_COLUMNS = frozenset({"value", "values"})
-_OF_A_TRAINING = hints.TRIALS | frozenset(
+_WORDS_FOR_A_TRAINING = hints.TRIALS | frozenset(
     {"model", "experiment", "exp", "method", "algorithm", "algo", "variant", "config", "arch", "optimizer", "name"}
 )
 _MOST_LABELS = 100
@@ -30,17 +30,12 @@ def _cells(rows: list[Row], column: str) -> list[Any]:
     return [cell for row in rows if isinstance(cell := row.get(column), str | int | float)]
 
 
-def shown(cell: Any) -> str:
-    return f"{cell:g}" if isinstance(cell, float) else str(cell)
-
-
 def split_columns(rows: list[Row], columns: list[str]) -> list[str]:
-    """Those that are named so or hold only splits, and the one that names the numbers under `value`.
+    """The columns that say what a row measures: a split, or the metric whose number is under `value`.
 
     `rows` are the log's first, and `columns` all that it has.
     """
-    named = {column_name(name): name for name in columns}
-    found = [named[name] for name in _SPLIT_COLUMNS if name in named]
+    found = columns_named(_SPLIT_COLUMNS, columns)
     texts = {name: cells for name in columns if (cells := _cells(rows[:20], name)) and number(cells[0]) is None}
     found += [name for name, cells in texts.items() if all(str(cell).lower() in hints.SPLITS for cell in cells)]
     if any(map(is_value_column, columns)):
@@ -48,37 +43,40 @@ def split_columns(rows: list[Row], columns: list[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def is_about_a_training(column: str) -> bool:
-    return hints.has(column, _OF_A_TRAINING) and not hints.is_measure(column) and len(hints.words(column)) < 3
+def names_a_training(column: str) -> bool:
+    """As the columns `seed` and `model` do."""
+    return hints.has(column, _WORDS_FOR_A_TRAINING) and not hints.is_measure(column) and len(hints.words(column)) < 3
 
 
-def interleaved_by(rows: list[Row], position: list[str]) -> str | None:
+def interleaved_by(rows: list[Row], counters: list[str]) -> str | None:
     """The column that tells apart the rows which follow each other at one step, if there is one."""
-    at = [tuple(str(row.get(name)) for name in position) for row in rows]
-    if len(at) < 2 or at[0] != at[1]:
+    positions = [tuple(str(row.get(name)) for name in counters) for row in rows]
+    if len(positions) < 2 or positions[0] != positions[1]:
         return None
     for column in columns_of(rows):
         cells = _cells(rows, column)
-        few = 1 < len(set(cells)) <= min(_MOST_LABELS, len(cells) / 2 + is_about_a_training(column) * len(cells))
-        labels = not is_counter(column) and not hints.is_measure(column) and len(cells) == len(rows)
-        if few and labels and len(set(zip(at, cells, strict=True))) == len(rows):
+        has_few_values = (
+            1 < len(set(cells)) <= min(_MOST_LABELS, len(cells) / 2 + names_a_training(column) * len(cells))
+        )
+        may_be_a_label = not is_counter(column) and not hints.is_measure(column) and len(cells) == len(rows)
+        if has_few_values and may_be_a_label and len(set(zip(positions, cells, strict=True))) == len(rows):
             return column
     return None
 
 
-def trial_columns(rows: Frame, position: list[str]) -> list[str]:
-    """Those for each of whose values the steps begin anew. A name that changes with a resume is none of them."""
-    return [column for column in filter(is_about_a_training, rows.names) if _tells_trials(rows, column, position)]
+def trial_columns(rows: Frame, counters: list[str]) -> list[str]:
+    """The columns for each of whose values the steps begin anew. A name that changes with a resume is not one."""
+    return [column for column in filter(names_a_training, rows.names) if _separates_trials(rows, column, counters)]
 
 
-def _tells_trials(rows: Frame, column: str, position: list[str]) -> bool:
+def _separates_trials(rows: Frame, column: str, counters: list[str]) -> bool:
     if column_name(column) == "fold":
         return True
     values, groups = rows.groups([column])
     firsts = np.unique(groups, return_index=True)[1][[value is not None for (value,) in values]]
     if not 1 < len(firsts) <= len(rows) / 2:
         return False
-    beginnings = [[row.get(name) for name in position] for row in rows.take(firsts).as_rows()]
+    beginnings = [[row.get(name) for name in counters] for row in rows.take(firsts).as_rows()]
     return all(one == beginnings[0] for one in beginnings)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice, pairwise
 from typing import Any
@@ -38,6 +39,12 @@ def columns_of(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(key for kind in dict.fromkeys(map(tuple, rows)) for key in kind))
 
 
+def columns_named(wanted: Iterable[str], columns: list[str]) -> list[str]:
+    """The columns that have these names, whatever their case and spaces, in the order of `wanted`."""
+    by_name = {column_name(column): column for column in columns}
+    return [by_name[name] for name in wanted if name in by_name]
+
+
 def _is_clock(rows: Frame, column: str) -> bool:
     """A column named `time` may as well hold durations. Wall times are of this century, and change slowly."""
     cells = list(islice(filter(None, rows.columns[column].cells.tolist()), SAMPLE_ROWS))
@@ -47,7 +54,7 @@ def _is_clock(rows: Frame, column: str) -> bool:
 
 
 def facts_from_rows(rows: Frame, step_columns: list[str], time_column: str | None, table: Table) -> Facts:
-    """`rows` are of one training."""
+    """`rows` are of one training. A row's step is in the first of `step_columns` that it has."""
     facts, axes, undecided = Facts(format=table.format), {}, np.ones(len(rows), dtype=bool)
     for column in step_columns:
         axes[column] = undecided & ~np.isnan(rows.wholes(column))
@@ -67,26 +74,27 @@ def facts_from_rows(rows: Frame, step_columns: list[str], time_column: str | Non
 
 
 def _add_axis(facts: Facts, rows: Frame, column: str, step_key: str, time_column: str | None, table: Table) -> None:
+    """Adds the series of the rows whose step is in `column`."""
     steps, times = rows.wholes(column).astype(np.int64), _wall_times(rows, time_column)
     dated = not np.isnan(times).all()
     ignored = table.ignored | _BOOKKEEPING | {column} | ({time_column} if time_column and dated else set())
-    void = _trained_over(rows, steps, ignored)
+    is_abandoned = _trained_over(rows, steps, ignored)
     taken = {series.key for series in facts.series}
 
     def named(series: Series) -> Series:
         key = f"{column}/{series.key}" if series.key in taken else series.key  # one key cannot have two axes
         return table.chart(series.but(key=key, chart_key=key, step_key=step_key, precision=table.precision))
 
-    for target, part in ((facts.abandoned, void), (facts.series, ~void)):
+    for target, part in ((facts.abandoned, is_abandoned), (facts.series, ~is_abandoned)):
         if not part.any():
             continue
         columns = to_columns(rows.where(part), steps[part], times[part] if dated else None, ignored, table.separator)
         target.extend(map(named, columns.series))
     numeric = {series.key for series in columns.series}
     facts.warnings += not_numbers_warnings(columns.not_numbers.keys() & numeric)
-    if text := sorted(columns.not_numbers.keys() - numeric):
-        scores = any("loss" in key.lower() and isinstance(columns.not_numbers[key], str) for key in text)
-        (facts.warnings if scores else facts.notes).append(f"left out columns without numbers: {listed(text)}")
+    if textual := sorted(columns.not_numbers.keys() - numeric):
+        loses_a_loss = any("loss" in key.lower() and isinstance(columns.not_numbers[key], str) for key in textual)
+        (facts.warnings if loses_a_loss else facts.notes).append(f"left out columns without numbers: {listed(textual)}")
 
 
 def wall_time(value: Any) -> float:
@@ -110,9 +118,9 @@ def _wall_times(rows: Frame, column: str | None) -> Numbers:
     numbers = rows.numbers(column)
     seconds = np.where(numbers > LATEST_TIME, numbers / 1000, numbers)
     times = np.where((seconds > 1e9) & (seconds < LATEST_TIME), seconds, np.nan)
-    if len(spelt := np.flatnonzero(rows.is_given(column) & ~rows.is_number(column)).tolist()):
+    if as_text := np.flatnonzero(rows.is_given(column) & ~rows.is_number(column)).tolist():
         cells = rows.cells(column)
-        times[spelt] = [_iso_time(cells[index]) for index in spelt]
+        times[as_text] = [_iso_time(cells[index]) for index in as_text]
     return times
 
 

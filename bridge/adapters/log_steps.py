@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bridge.adapters.log_rows import wall_time
+from bridge.adapters.log_rows import columns_named, wall_time
 from bridge.adapters.released_logs import STEP_COLUMNS, column_name
 from bridge.parsing import hints
 from bridge.parsing.cells import Row, number, whole
@@ -15,7 +15,7 @@ from bridge.parsing.frames import SAMPLE_ROWS, Frame
 
 _EPOCH_RANK = 2
 _END_OF_EPOCH = -1
-_ABOUT_THE_ROW = hints.TRIALS | {"time", "timestamp", "lr", "index", "process"}
+_NOT_MEASUREMENTS = hints.TRIALS | {"time", "timestamp", "lr", "index", "process"}
 
 
 def is_counter(name: str) -> bool:
@@ -29,7 +29,7 @@ def numbers_in(rows: list[Row], column: str) -> list[float]:
 def main_column(rows: list[Row]) -> str | None:
     """The measurement that most rows have. Rows without it, such as an evaluation's, may count in their own way."""
     counts = Counter(key for row in rows[:SAMPLE_ROWS] for key, value in row.items() if number(value) is not None)
-    measured = [key for key in counts if not is_counter(key) and not hints.has(key, _ABOUT_THE_ROW)]
+    measured = [key for key in counts if not is_counter(key) and not hints.has(key, _NOT_MEASUREMENTS)]
     return max(measured, key=lambda key: (counts[key], hints.is_measure(key)), default=None)
 
 
@@ -49,13 +49,13 @@ def step_columns(rows: list[Row], columns: list[str]) -> list[str]:
     `rows` are the log's first, and `columns` all that it has.
     """
     sample = main_rows(rows)
-    named = {column_name(name): name for name in columns}
-    common = [named[name] for name in STEP_COLUMNS if name in named]
+    common = columns_named(STEP_COLUMNS, columns)
     others = [
         name for name in columns if is_counter(name) and name not in common and numbers_in(rows[:SAMPLE_ROWS], name)
     ]
     others.sort(key=lambda name: (hints.counter_rank(name), not hints.counts_training(name)))
     counters, epoch = common + others, epoch_column(columns)
+    # A finer counter goes before the epoch where an epoch has several rows.
     if others and counters[0] == epoch and hints.counter_rank(others[0]) != _EPOCH_RANK:
         epochs = numbers_in(sample, counters[0])
         if len(set(epochs)) < len(epochs) or "batch" in hints.words(others[0]):
@@ -68,15 +68,13 @@ def step_columns(rows: list[Row], columns: list[str]) -> list[str]:
 
 
 def rises(rows: list[Row], column: str, epoch: str | None = None) -> bool:
-    """But for restarts, and for where another epoch begins."""
-    logged = [row for row in rows if number(row.get(column)) is not None]
-    moves = [(number(later[column]) or 0) - (number(earlier[column]) or 0) for earlier, later in pairwise(logged)]
-    same_epoch = [earlier.get(epoch or "") == later.get(epoch or "") for earlier, later in pairwise(logged)]
-    if column != epoch and any(same_epoch):
-        steps = [number(later[column]) for later in logged[1:]]
-        moves = [
-            move for move, same, step in zip(moves, same_epoch, steps, strict=True) if same and step != _END_OF_EPOCH
-        ]
+    """Whether the column mostly goes up. It may fall at a restart, and where another epoch begins."""
+    logged = [(step, row.get(epoch or "")) for row in rows if (step := number(row.get(column))) is not None]
+    pairs = list(pairwise(logged))
+    within_epochs = [(earlier, later) for earlier, later in pairs if earlier[1] == later[1]]
+    if column != epoch and within_epochs:
+        pairs = [(earlier, later) for earlier, later in within_epochs if later[0] != _END_OF_EPOCH]
+    moves = [later[0] - earlier[0] for earlier, later in pairs]
     up, down = sum(move > 0 for move in moves), sum(move < 0 for move in moves)
     return bool(logged) and (not moves or (up > 0 and up >= 2 * down))
 
@@ -96,26 +94,30 @@ def restarts_each_epoch(rows: Frame, step: str, epoch: str) -> bool:
     epochs, steps = all_epochs[logged], all_steps[logged]
     is_known = ~np.isnan(epochs + steps)
     marks_an_end = (steps[:-1] == _END_OF_EPOCH) | (steps[1:] == _END_OF_EPOCH)
-    for at in np.flatnonzero(is_known[:-1] & is_known[1:] & (marks_an_end | (epochs[1:] > epochs[:-1])))[:1]:
+    changes = np.flatnonzero(is_known[:-1] & is_known[1:] & (marks_an_end | (epochs[1:] > epochs[:-1])))
+    if len(changes):
+        at = changes[0]
         return bool(marks_an_end[at] or steps[at + 1] <= steps[at])
     return bool(rows) and bool(all_steps[0] == _END_OF_EPOCH and not np.isnan(all_epochs[0]))
 
 
 def counted_on(rows: Frame, step: str, epoch: str, first_epoch: int | None) -> Frame:
-    """With each epoch's steps after those of the epochs before. A step of -1 is its epoch's end.
+    """Puts each epoch's steps after those of the epochs before. A step of -1 is its epoch's end.
 
-    An epoch is as long as its highest step. Where a log begins after `first_epoch`, those before were like its first.
+    An epoch is as long as its highest step. If the log begins after `first_epoch`, the epochs that it lacks are taken
+    to be as long as its first.
     """
-    which, at = rows.wholes(epoch), rows.wholes(step)
-    logged = ~np.isnan(which + at) & rows.is_given(main_column(rows.sample) or step)
+    row_epochs, steps = rows.wholes(epoch), rows.wholes(step)
+    logged = ~np.isnan(row_epochs + steps) & rows.is_given(main_column(rows.sample) or step)
     if not logged.any():
         return rows
-    epochs = np.unique(which[logged])
-    own, lengths = np.minimum(np.searchsorted(epochs, which), len(epochs) - 1), np.zeros(len(epochs))
-    np.maximum.at(lengths, own[logged], at[logged])
-    marks_ends = bool((at == _END_OF_EPOCH).any())
-    strides = lengths + (marks_ends or bool((at[logged] == 0).any()))
+    epochs = np.unique(row_epochs[logged])
+    epoch_index = np.minimum(np.searchsorted(epochs, row_epochs), len(epochs) - 1)
+    lengths = np.zeros(len(epochs))
+    np.maximum.at(lengths, epoch_index[logged], steps[logged])
+    marks_ends = bool((steps == _END_OF_EPOCH).any())
+    strides = lengths + (marks_ends or bool((steps[logged] == 0).any()))
     missed = 0 if first_epoch is None else max(epochs[0] - first_epoch, 0)
     offsets = missed * (lengths[0] + marks_ends) + np.cumsum(strides) - strides
-    counted = offsets[own] + np.where(at == _END_OF_EPOCH, lengths[own] + 1, at)
-    return rows.with_numbers(step, np.where(epochs[own] == which, counted, np.nan))
+    counted = offsets[epoch_index] + np.where(steps == _END_OF_EPOCH, lengths[epoch_index] + 1, steps)
+    return rows.with_numbers(step, np.where(epochs[epoch_index] == row_epochs, counted, np.nan))

@@ -10,8 +10,8 @@ import numpy as np
 
 from bridge.adapters import log_labels, log_steps, starting_over
 from bridge.adapters.framework import Table
-from bridge.adapters.log_rows import are_distinct, facts_from_rows, time_column_of
-from bridge.adapters.released_logs import LABEL_COLUMNS, STEP_COLUMNS, column_name
+from bridge.adapters.log_rows import are_distinct, columns_named, facts_from_rows, time_column_of
+from bridge.adapters.released_logs import LABEL_COLUMNS, STEP_COLUMNS
 from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.parsing import hints
@@ -26,16 +26,15 @@ _MOST_EPOCHS = 1 << 30
 
 
 def read_trainings(rows: Frame, table: Table) -> Facts:
-    """The last training, with the others in `earlier`. `rows` are prepared."""
+    """The last training, with the others in `earlier`. `rows` have been through `table.prepare`."""
     time_column = time_column_of(rows)
     rows, steps, trials = _arranged(rows, table, time_column)
     found = []
     for values, own in log_labels.by_trial(rows, trials).items():
         given = {name: _as_param(value) for name, value in zip(trials, values, strict=True) if value is not None}
-        parts = _at_each_start(own, steps, table)
-        for part, differing in zip(
-            parts, _settings_of_parts(parts) if not table.steps else [{}] * len(parts), strict=True
-        ):
+        parts = _split_into_trainings(own, steps, table)
+        settings = [{}] * len(parts) if table.steps else _differing_settings(parts)
+        for part, differing in zip(parts, settings, strict=True):
             facts = _facts(part, steps, time_column, table)
             facts.derived_params = given | differing
             facts.trial = ", ".join(f"{name}={value}" for name, value in facts.derived_params.items()) or None
@@ -48,22 +47,17 @@ def read_trainings(rows: Frame, table: Table) -> Facts:
 def _arranged(rows: Frame, table: Table, time_column: str | None) -> tuple[Frame, list[str], list[str]]:
     """The rows with their labels in their keys, their step columns, and the columns that tell trainings apart."""
     if table.steps:
-        return rows, _named(table.steps, rows), []
+        return rows, columns_named(table.steps, rows.names), []
     counters = [name for name in rows.names if log_steps.is_counter(name)]
     splits = log_labels.split_columns(rows.sample, rows.names)
     trials = [name for name in log_labels.trial_columns(rows, counters) if name not in splits]
     shared = {*counters, *trials, time_column}
     rows = log_labels.labelled(rows, splits, shared)
     if counters and not trials and (label := log_labels.interleaved_by(log_steps.main_rows(rows.sample), counters)):
-        is_trial = hints.is_hyperparameter(label) or log_labels.is_about_a_training(label)
+        is_trial = hints.is_hyperparameter(label) or log_labels.names_a_training(label)
         rows, trials = (rows, [label]) if is_trial else (log_labels.labelled(rows, [label], shared), [])
     first_trial = next(iter(log_labels.by_trial(rows, trials).values())) if trials and rows else rows
     return rows, log_steps.step_columns(first_trial.sample, first_trial.names), trials
-
-
-def _named(names: tuple[str, ...], rows: Frame) -> list[str]:
-    columns = {column_name(key): key for key in rows.names}
-    return [columns[name] for name in names if name in columns]
 
 
 def _as_param(value: Any) -> Any:
@@ -78,7 +72,8 @@ def _epoch_of_restarts(rows: Frame, steps: list[str], table: Table) -> str | Non
     return epoch if log_steps.restarts_each_epoch(rows, steps[0], str(epoch)) else None
 
 
-def _at_each_start(rows: Frame, steps: list[str], table: Table) -> list[Frame]:
+def _split_into_trainings(rows: Frame, steps: list[str], table: Table) -> list[Frame]:
+    """Cuts the rows wherever the step goes back to its beginning because another training starts."""
     if not steps or not rows:
         return [rows]
     numbers = rows.numbers(steps[0])
@@ -103,11 +98,11 @@ def _at_each_start(rows: Frame, steps: list[str], table: Table) -> list[Frame]:
 
 
 def _positions(rows: Frame, step: str, epoch: str | None) -> Indexes:
-    """One rising number for an epoch and a step within it."""
+    """For each row one number, which sorts by epoch and then by step."""
     steps, epochs = (np.nan_to_num(rows.wholes(column)).astype(np.int64) for column in (step, epoch))
-    return (
-        np.clip(epochs - epochs[0], -_MOST_EPOCHS, _MOST_EPOCHS) * _EPOCH_SPAN + steps % _EPOCH_SPAN if epoch else steps
-    )
+    if not epoch:
+        return steps
+    return np.clip(epochs - epochs[0], -_MOST_EPOCHS, _MOST_EPOCHS) * _EPOCH_SPAN + steps % _EPOCH_SPAN
 
 
 def _numbered_epochs(rows: Frame, starts: Indexes, step: str) -> Frame:
@@ -116,7 +111,7 @@ def _numbered_epochs(rows: Frame, starts: Indexes, step: str) -> Frame:
     return log_steps.counted_on(rows.with_numbers("", epochs), step, "", None).renamed(lambda key: key or None)
 
 
-def _settings_of_parts(parts: list[Frame]) -> list[dict[str, Any]]:
+def _differing_settings(parts: list[Frame]) -> list[dict[str, Any]]:
     """The columns that have one value in each part, and another in the next."""
     if len(parts) == 1:
         return [{}]
@@ -139,27 +134,27 @@ def _settings_of_parts(parts: list[Frame]) -> list[dict[str, Any]]:
 
 def _facts(rows: Frame, steps: list[str], time_column: str | None, table: Table) -> Facts:
     if not steps and not table.steps:
-        rows, steps = _numbered(rows), [INDEX]
-    rows, apart = _without_lone_evaluations(rows, steps[0]) if steps and rows else (rows, [])
+        rows, steps = _with_row_index(rows), [INDEX]
+    rows, evaluations = _without_lone_evaluations(rows, steps[0]) if steps and rows else (rows, [])
     epoch = _epoch_of_restarts(rows, steps, table)
-    if epoch and rows.wholes(step := steps[0])[0] == -1:
+    if epoch and rows.wholes(step := steps[0])[0] == -1:  # it logs only at the ends of epochs
         rows, steps, epoch = rows.renamed(lambda key: None if key == step else key), [epoch], None
     counted = log_steps.counted_on(rows, steps[0], epoch, table.first_epoch) if epoch else rows
     facts = facts_from_rows(counted, steps, time_column, table)
-    facts.scores = to_columns(apart[-1:], [0], ignored={*steps, "epoch"}).series
+    facts.scores = to_columns(evaluations[-1:], [0], ignored={*steps, "epoch"}).series
     if epoch and not np.array_equal(counted.numbers(steps[0]), rows.numbers(steps[0]), equal_nan=True):
         facts.steps_counted = True
         facts.notes.append(f"the column {steps[0]} starts again with each epoch, so it is counted on through them")
     return facts
 
 
-def _numbered(rows: Frame) -> Frame:
-    """A row's own index stays."""
-    parts = [
-        Column.of_floats(np.arange(len(rows)), np.arange(float(len(rows)))),
-        *filter(None, [rows.columns.get(INDEX)]),
-    ]
-    return Frame(len(rows), {INDEX: parts[0], **rows.columns} | {INDEX: Column.merged(parts)}) if rows else rows
+def _with_row_index(rows: Frame) -> Frame:
+    """Numbers the rows in a first column, INDEX. A row that has its own value there keeps it."""
+    if not rows:
+        return rows
+    counted = Column.of_floats(np.arange(len(rows)), np.arange(float(len(rows))))
+    index = Column.merged([counted, *filter(None, [rows.columns.get(INDEX)])])
+    return Frame(len(rows), {INDEX: index} | {key: column for key, column in rows.columns.items() if key != INDEX})
 
 
 def _without_lone_evaluations(rows: Frame, step: str) -> tuple[Frame, list[Row]]:
@@ -168,22 +163,22 @@ def _without_lone_evaluations(rows: Frame, step: str) -> tuple[Frame, list[Row]]
     if not len(unplaced):
         return rows, []
     found = dict(zip(unplaced.tolist(), rows.take(unplaced).as_rows(), strict=True))
-    apart = [row for index, row in found.items() if index in (0, len(rows) - 1)]
-    gone = [index for index, row in found.items() if row in apart]
-    return rows.where(~np.isin(np.arange(len(rows)), gone)), apart
+    evaluations = [row for index, row in found.items() if index in (0, len(rows) - 1)]
+    gone = [index for index, row in found.items() if row in evaluations]
+    return rows.where(~np.isin(np.arange(len(rows)), gone)), evaluations
 
 
 def as_released(rows: Frame, table: Table) -> Facts:
     """As release 1 read the rows: as one training, by the names of the columns alone."""
-    steps, time_column = _named(table.steps or STEP_COLUMNS, rows), time_column_of(rows, by_values=False)
-    labels = [] if table.steps else _named(LABEL_COLUMNS, rows)
+    steps, time_column = columns_named(table.steps or STEP_COLUMNS, rows.names), time_column_of(rows, by_values=False)
+    labels = [] if table.steps else columns_named(LABEL_COLUMNS, rows.names)
     with contextlib.suppress(FormatError):
         return facts_from_rows(log_labels.labelled(rows, labels, {*steps, time_column}), steps, time_column, table)
     return Facts.unread()
 
 
 def is_read_as_released(facts: Facts, rows: Frame, table: Table) -> bool:
-    """A look at the first rows saves reading a long log twice."""
+    """Whether release 1 read the same series. It compares only the first rows, to save reading a long log twice."""
     if facts.earlier or facts.steps_counted or facts.trial or facts.abandoned:
         return False
     first = rows.take(slice(SAMPLE_ROWS // 10))

@@ -11,7 +11,7 @@ from bridge.adapters import frameworks, log_documents, log_labels, log_trainings
 from bridge.adapters.base import Adapter, Claim, Refusal
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.log_documents import table_of
-from bridge.adapters.log_evidence import Evidence, flattened
+from bridge.adapters.log_evidence import JUDGED_ROWS, Evidence, flattened
 from bridge.adapters.log_files import header_in, rows_in
 from bridge.adapters.log_rows import columns_of
 from bridge.adapters.log_steps import is_counter
@@ -31,11 +31,10 @@ _LIST_OF_LOSSES = re.compile(r'loss\w*"\s*:\s*\[\s*-?\d+\.\d[^\]]*,', re.IGNOREC
 _NESTED_KEY = re.compile(r'"([^"\\\n]{1,60})"\s*:\s*[\[{]')
 _ARCHIVES = [f"*.{table}.{ending}" for table in ("csv", "jsonl") for ending in ("gz", "[0-9]")]
 _IS_ARCHIVE = re.compile("|".join(map(fnmatch.translate, _ARCHIVES)), re.IGNORECASE).match
-_PLACERS = [
+_TABLES_BY_FILE_NAME = [
     (re.compile("|".join(map(fnmatch.translate, one.names))).match, one) for one in frameworks.TABLES if one.names
 ]
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-_JUDGED_ROWS = 200
 
 
 class Logs(Adapter):
@@ -72,28 +71,30 @@ class Logs(Adapter):
         else:
             facts = _read_rows(file, head)
         for training in (*facts.earlier, facts):
-            training.part = (
-                training.part
-                or hints.split_in(file.stem)
-                or hints.split_of_folder(file.folder.name, file.folder.parent.names)
-            )
-            if garbled := [series.key for series in training.series if UNDECODABLE in series.key]:
-                training.series = [series for series in training.series if series.key not in garbled]
-                training.warnings.append(
-                    f"left out {listed(garbled)}: the name is damaged, or the file is not saved as UTF-8"
-                )
+            training.part = training.part or _split_of(file)
+            _drop_garbled_keys(training)
         if (of_all_ranks := hints.without_rank(file.name, file.folder.names)) != file.name:
             facts.stream = posixpath.join(file.folder.path, of_all_ranks)
         return facts
 
 
+def _split_of(file: File) -> str | None:
+    return hints.split_in(file.stem) or hints.split_of_folder(file.folder.name, file.folder.parent.names)
+
+
+def _drop_garbled_keys(facts: Facts) -> None:
+    if garbled := [series.key for series in facts.series if UNDECODABLE in series.key]:
+        facts.series = [series for series in facts.series if series.key not in garbled]
+        facts.warnings.append(f"left out {listed(garbled)}: the name is damaged, or the file is not saved as UTF-8")
+
+
 def _claim_by_name(file: File) -> Claim | Refusal | None:
     name = file.name
-    return next(filter(None, (table.place(file) for fits, table in _PLACERS if fits(name))), None)
+    return next(filter(None, (table.place(file) for fits, table in _TABLES_BY_FILE_NAME if fits(name))), None)
 
 
 def _claim(file: File, columns: list[str]) -> Claim:
-    """A file whose name only says what it holds is its folder's log."""
+    """A file with a general name, such as `train_loss.csv`, is its folder's log. Any other is its own root."""
     folder = Claim(file.folder.parent.path) if file.folder.name == "logs" else in_trainer_folder(file)
     if A_FOLDERS_LOG.fullmatch(file.name):
         return folder
@@ -110,14 +111,14 @@ def _read_rows(file: File, head: str) -> Facts:
     columns = header.names if header else found.frame.take(slice(100)).names
     held_back = found.ends_open and file.may_grow
     rows, table = found.frame.take(slice(-1)) if held_back else found.frame, table_of(file, columns)
-    prepared = _named_values(file, table.prepare(file, rows))
+    prepared = _with_value_column_named(file, table.prepare(file, rows))
     facts = log_trainings.read_trainings(prepared, table)
     facts.finished, facts.part = table.finished(rows) if rows else None, table.part(file)
     facts.search = table.search(file)
 
     released = table_of(file, columns, released=True)
-    by_name = any(fits(file.name) and one.in_release_1 and one.place(file) for fits, one in _PLACERS)
-    if not (by_name or released_logs.was_taken(flattened(rows.head(_JUDGED_ROWS)), file.included)):
+    by_name = any(fits(file.name) and one.in_release_1 and one.place(file) for fits, one in _TABLES_BY_FILE_NAME)
+    if not (by_name or released_logs.was_taken(flattened(rows.head(JUDGED_ROWS)), file.included)):
         facts.as_released = Facts.unread()
     elif found.as_released or released is not table or not log_trainings.is_read_as_released(facts, prepared, table):
         facts.as_released = log_trainings.as_released(released.prepare(file, found.as_released or rows), released)
@@ -130,7 +131,7 @@ def _read_rows(file: File, head: str) -> Facts:
     return facts
 
 
-def _named_values(file: File, rows: Frame) -> Frame:
+def _with_value_column_named(file: File, rows: Frame) -> Frame:
     """A file for one metric, as TensorBoard exports it, has the metric's name in its own."""
     column = next((name for name in rows.take(slice(1)).names if log_labels.is_value_column(name)), None)
     if column is None or not hints.is_measure(file.stem) or log_labels.split_columns(rows.sample, rows.names):
@@ -183,15 +184,16 @@ def _first_rows(file: File, head: str) -> tuple[list[str], list[Row]]:
     """The columns and rows that the head shows. No columns for what is no table."""
     document = jsons.unwrapped(head).lstrip()
     if jsons.holds_objects(document):
-        lines = [document] if document.startswith("[") else document.splitlines()[:_JUDGED_ROWS]
+        is_a_list = document.startswith("[")
+        lines = [document] if is_a_list else document.splitlines()[:JUDGED_ROWS]
         parsed = [jsons.beginning(line.strip(" ,\0\ufeff")) for line in lines]
-        rows = parsed[0] or [] if document.startswith("[") else parsed
-        rows = [row for row in rows[:_JUDGED_ROWS] if isinstance(row, dict) and row]
+        rows = (parsed[0] or []) if is_a_list else parsed
+        rows = [row for row in rows[:JUDGED_ROWS] if isinstance(row, dict) and row]
         return columns_of(rows), rows[:-1] if len(rows) > 1 and file.size > len(head) else rows
     if header := header_in(head):
-        lines = head.split("\n", _JUDGED_ROWS)
+        lines = head.split("\n", JUDGED_ROWS)
         with contextlib.suppress(FormatError):  # reading it will name the fault
-            whole_lines = lines[:-1] if len(lines) > _JUDGED_ROWS else lines
+            whole_lines = lines[:-1] if len(lines) > JUDGED_ROWS else lines
             return header.names, tables.rows("\n".join(whole_lines), header).frame.as_rows()
         return header.names, []
     return [], []
@@ -209,7 +211,6 @@ def _refusal_by_looks(file: File, head: str) -> Refusal | None:
     garbled_lines = "json" in file.suffix and not jsons.holds_objects(head) and _PRINTED_METRIC.search(head)
     if file.size and (A_FOLDERS_LOG.fullmatch(file.name) or garbled_lines):
         # A table of results has a row for each training, and so no steps.
-        return Refusal(
-            "it looks like a log, but no step or epoch column was found at its start", "result" not in file.name
-        )
+        lost = "result" not in file.name
+        return Refusal("it looks like a log, but no step or epoch column was found at its start", lost)
     return None

@@ -19,7 +19,7 @@ _SHORTEST_EPOCH = 20
 
 
 def starts(steps: NDArray[np.int64], values: Column, processes: Sequence[object] = ()) -> list[int]:
-    """The positions at which the step goes back to its beginning, and other values follow. Both are in logged order."""
+    """The positions at which the step goes back to its beginning and new values follow. Give both in logged order."""
     back = steps[1:] < steps[:-1]
     if processes:  # where a log says which process wrote a row, one row is enough for a training
         back |= (steps[1:] == steps[:-1]) & np.array([one != other for one, other in pairwise(processes)], dtype=bool)
@@ -31,7 +31,8 @@ def starts(steps: NDArray[np.int64], values: Column, processes: Sequence[object]
         # One key may be written by two counters in turn, and then leaps straight back.
         leaps_back = at + 1 < len(steps) and steps[at + 1] > steps[at - 1] > steps[at] + 1
         if is_at_the_start(steps[at:end][:_FEW], steps[begin:at]) and not (repeated or leaps_back):
-            found.append(begin := at)
+            found.append(at)
+            begin = at
     return found
 
 
@@ -47,13 +48,13 @@ def are_epochs(values: Column, positions: list[int]) -> bool:
 
 
 def trainings_in(events: Events) -> list[Events]:
-    """The oldest first. Just `events`, unless all its curves start over together."""
+    """The trainings in an event file, oldest first. There is only one unless all curves start over together."""
     curves = [series for series in events.scalars if is_curve(series.key)]
     main = events.logged.get(max(curves, key=len).key) if curves else None
     positions = starts(main.steps, main.values) if main else []
     if main is None or not positions:
         return [events]
-    parts = [_parts(events.logged.get(series.key, series), main.times[positions]) for series in events.scalars]
+    parts = [_by_training(events.logged.get(series.key, series), main.times[positions]) for series in events.scalars]
     if are_epochs(main.values, positions) or any(part is None for part in parts):
         events.warnings.append(f"the step of {main.key} starts again and again, so its points overlap in the charts")
         return [events]
@@ -77,12 +78,11 @@ def _training_of(logged: Attachment, trainings: list[Events]) -> int:
     return min(range(len(trainings)), key=distance)
 
 
-def _parts(logged: Series, moments: Column) -> dict[int, Series] | None:
+def _by_training(logged: Series, moments: Column) -> dict[int, Series] | None:
     """One key's points for each training that began at these moments. None where its step rises through them."""
     turns = np.flatnonzero(logged.steps[1:] < logged.steps[:-1]) + 1
-    turns = (
-        turns[[is_at_the_start(logged.steps[at : at + 2], logged.steps[:at]) for at in turns]] if len(turns) else turns
-    )
+    if len(turns):
+        turns = turns[[is_at_the_start(logged.steps[at : at + 2], logged.steps[:at]) for at in turns]]
     if len(turns) == len(moments):
         numbers = np.searchsorted(turns, np.arange(len(logged)), side="right")
     else:
