@@ -36,7 +36,7 @@ class Claim:
     """The folder of the checkpoint that the file is part of."""
     step: int | None = None
     within: str | None = None
-    """A folder above `root` that is the whole run's. Use it, and leave `root`, where a later version sees further."""
+    """A folder above `root` that holds the whole run. To widen a released claim, set this: ids derive from `root`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import posixpath
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from bridge.adapters import frameworks
 from bridge.adapters.base import Claim
 from bridge.adapters.events import read_events
-from bridge.adapters.folders import DATED
+from bridge.adapters.folders import DATED_WRITER_FOLDER
 from bridge.errors import FormatError
 from bridge.parsing import hints
 from bridge.parsing.files import Beginning, File, Folder
@@ -21,7 +20,7 @@ _SPLITS_IN_RELEASE_1 = ("train", "validation", "eval")
 _LOG_FOLDERS = frozenset({"logs", "runs", "tensorboard", "tb", "tb_logs"}) | frameworks.LOG_FOLDERS
 _HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")
 _LATER_WRITER = re.compile(r".*\.\d+\.[1-9]\d*")  # PyTorch numbers the writers of a process
-_DEEPEST_LINE = 4
+_DEEPEST_CHART_LINE = 4
 _FIRST_EVENTS_BYTES = 1024
 
 
@@ -30,30 +29,32 @@ class Placing(NamedTuple):
     """The folder of the process that wrote the file."""
     prefix: str = ""
     suffix: str = ""
+    """These go before and after each of its tags."""
 
 
 def placing_as_released(folder: Folder) -> Placing:
-    if folder.name in _SPLITS_IN_RELEASE_1 and not _is_a_jobs(folder):
+    if folder.name in _SPLITS_IN_RELEASE_1 and not _is_a_run_folder(folder):
         return Placing(folder.parent, prefix=f"{folder.name}/")
     return Placing(folder.parent if holds_hparams(folder) else folder)
 
 
 def placing(file: File) -> Placing:
     folder = file.folder
-    if line := _as_line_of_a_chart(file):
+    if line := _placing_of_chart_line(file):
         return line
     if _is_split(folder):
-        plain = hints.split_in(folder.name) == hints.TRAIN and not _is_frameworks_part(folder)
+        plain = hints.split_in(folder.name) == hints.TRAIN and not _is_a_frameworks_split(folder)
         return Placing(folder.parent, prefix="" if plain and folder.name != "train" else f"{folder.name}/")
     is_rank = hints.without_rank(folder.name, folder.parent.names) == ""
     return Placing(folder.parent) if is_rank else placing_as_released(folder)
 
 
 def claim_of(file: File) -> Claim:
+    """The root stays what release 1 made it, and `within` names the run's folder where that lies higher."""
     root = _above_logs(placing_as_released(file.folder).session)
     session = placing(file).session
     whole = _above_logs(session if session == file.folder else placing_as_released(session).session)
-    while _is_for_events(whole):
+    while _is_named_for_events(whole):
         whole = _above_logs(whole.parent)
     return Claim(root.path, within=whole.path if len(whole.path) < len(root.path) else None)
 
@@ -63,17 +64,17 @@ def holds_hparams(folder: Folder) -> bool:
     return bool(_HPARAMS_FOLDER.fullmatch(folder.name))
 
 
-def may_be_a_line(file: File) -> bool:
+def may_be_a_chart_line(file: File) -> bool:
     """`add_scalars` writes each line of a chart into a folder below the writer's own."""
     named_like_one = "_" in file.folder.name and _LATER_WRITER.fullmatch(file.name)
     return bool(named_like_one) or any(map(_has_events, _folders_above(file.folder)))
 
 
-def _as_line_of_a_chart(file: File) -> Placing | None:
-    """Its one tag is the chart's. PyTorch calls the folder `<tag>_<line>`, and tensorboardX `<tag>/<line>`."""
+def _placing_of_chart_line(file: File) -> Placing | None:
+    """Such a file has one tag, the chart's. PyTorch calls its folder `<tag>_<line>`, tensorboardX `<tag>/<line>`."""
     tags, folder = set(), file.folder
     with contextlib.suppress(FormatError):
-        if may_be_a_line(file):
+        if may_be_a_chart_line(file):
             tags = {series.key for series in read_events(Beginning(file.path, folder, _FIRST_EVENTS_BYTES)).scalars}
     if len(tags) != 1:
         return None
@@ -86,7 +87,7 @@ def _as_line_of_a_chart(file: File) -> Placing | None:
 
 
 def _folders_above(folder: Folder) -> Iterator[Folder]:
-    for _ in range(_DEEPEST_LINE):
+    for _ in range(_DEEPEST_CHART_LINE):
         yield (folder := folder.parent)
 
 
@@ -99,20 +100,20 @@ def _lists_events(names: frozenset[str]) -> bool:
     return any(".tfevents" in name for name in names)
 
 
-def _is_a_jobs(folder: Folder) -> bool:
+def _is_a_run_folder(folder: Folder) -> bool:
     return not frameworks.JOB_FILES.isdisjoint(folder.names)
 
 
-def _is_frameworks_part(folder: Folder) -> bool:
+def _is_a_frameworks_split(folder: Folder) -> bool:
     return any(one.is_part(folder) for one in frameworks.EVENTS)
 
 
 def _is_split(folder: Folder) -> bool:
     """`test` and `eval_x` are as often names of experiments, so they need a training beside them."""
-    if _is_frameworks_part(folder):
+    if _is_a_frameworks_split(folder):
         return True
     name, beside = folder.name, folder.parent
-    if hints.split_in(name) is None or _is_a_jobs(folder):
+    if hints.split_in(name) is None or _is_a_run_folder(folder):
         return False
     splits = {other for other in beside.names if other.lower() in hints.SPLITS}
     if name in splits:
@@ -122,17 +123,13 @@ def _is_split(folder: Folder) -> bool:
 
 
 def _above_logs(folder: Folder) -> Folder:
-    if DATED.fullmatch(folder.name) and folder.parent.name in _LOG_FOLDERS:
+    if DATED_WRITER_FOLDER.fullmatch(folder.name) and folder.parent.name in _LOG_FOLDERS:
         folder = folder.parent
-    return folder.parent if folder.name in _LOG_FOLDERS and not _is_a_jobs(folder) else folder
+    return folder.parent if folder.name in _LOG_FOLDERS and not _is_a_run_folder(folder) else folder
 
 
-def _is_for_events(folder: Folder) -> bool:
+def _is_named_for_events(folder: Folder) -> bool:
     """As `tf_logs` and `summaries` are."""
     named = hints.has(folder.name, hints.EVENTS) and hints.is_kind_of_folder(folder.name)
-    return (
-        named
-        and not _is_a_jobs(folder)
-        and bool(posixpath.basename(folder.parent.path))
-        and folder.parent.path != folder.path
-    )
+    has_a_parent = bool(folder.parent.name) and folder.parent.path != folder.path
+    return named and has_a_parent and not _is_a_run_folder(folder)

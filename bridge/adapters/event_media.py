@@ -42,14 +42,14 @@ class MediaCollector:
     def add(self, tag: str, plugin: bytes | None, value: Any, event: Any, record: Record) -> bool:
         """False where the value is of no kind that is known here."""
         key, strings = _WRITERS_SUFFIX.sub("", tag), value.tensor.string_val
+        moment = event.step, event.wall_time
 
         def keep(kind: Kind, name: str, data: bytes, convert: Any = None) -> None:
-            if self._has_room(kind):
+            if self._count_and_admit(kind):
                 span = Span(self._file, record.start + record.data.index(data), len(data), md5_of(data))
                 read = partial(convert, span) if convert else span.read
                 self.found.append(Logged(tag, Attachment(kind, name, len(data), span.md5, read, *moment)))
 
-        moment = event.step, event.wall_time
         if abs(event.step) > limits.STEP:
             return False
         if value.image.encoded:
@@ -63,13 +63,13 @@ class MediaCollector:
             keep("histogram", key, serialized, _from_tensor)
         elif plugin == b"text" and strings:
             self._text_bytes += sum(map(len, strings))
-            if self._has_room("table"):
+            if self._count_and_admit("table"):
                 self.found.append(Logged(tag, Attachment.table(key, *_cells(value.tensor), *moment)))
         else:
             return False
         return True
 
-    def _has_room(self, kind: Kind) -> bool:
+    def _count_and_admit(self, kind: Kind) -> bool:
         self._counts[kind] += 1
         is_full = self._counts[kind] > limits.MEDIA_ITEMS or (kind == "table" and self._text_bytes > limits.TEXT_BYTES)
         self._too_many += is_full
@@ -79,8 +79,10 @@ class MediaCollector:
         self.found = [one for one in self.found if one.attachment.step < step]
 
     def warnings(self) -> list[str]:
+        if not self._too_many:
+            return []
         budget = f"{limits.MEDIA_ITEMS:,} of a kind, and {limits.TEXT_BYTES // limits.MIB} MiB of text"
-        return [f"left out {counted(self._too_many, 'media item')}: past the budget of {budget}"] * bool(self._too_many)
+        return [f"left out {counted(self._too_many, 'media item')}: past the budget of {budget}"]
 
 
 def _cells(tensor: Any) -> tuple[list[str], list[list[str]]]:
@@ -130,6 +132,6 @@ def _from_tensor(span: Span) -> bytes:
 
 def _as_json(counts: np.ndarray, edges: np.ndarray) -> bytes:
     """Neighbouring bins are added up where there are more than W&B draws."""
-    starts = np.arange(0, len(counts), -(-len(counts) // _MOST_BINS))
+    starts = np.arange(0, len(counts), math.ceil(len(counts) / _MOST_BINS))
     counts, edges = np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1])
     return json.dumps({"values": np.nan_to_num(counts).tolist(), "bins": np.nan_to_num(edges).tolist()}).encode()

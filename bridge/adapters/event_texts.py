@@ -17,7 +17,8 @@ _LONGEST_VALUE = 1000
 def take_settings(events: Events) -> set[str]:
     """Fills in `events.settings`, and returns the tags that went into them.
 
-    They are a table or a dump under one tag, or a line under each argument's own tag. A text that changes is a sample.
+    Settings are a table or a dump under one tag, or one line under each argument's own tag. A text that changes during
+    the training is a model's output, and no setting.
     """
     texts = {tag: decode(text).strip() for tag, text in events.texts.items() if tag not in events.changing_texts}
     found: dict[str, dict[str, Any]] = {}
@@ -25,8 +26,9 @@ def take_settings(events: Events) -> set[str]:
     for tag, text in texts.items():
         name = tag.removesuffix("/text_summary")
         group, _, last = name.rpartition("/")
-        whole = assignments.settings_in(text) if hints.has(last, hints.SETTINGS) else assignments.markdown_table(text)
-        if whole and (hints.has(last, hints.SETTINGS) or any(map(hints.is_hyperparameter, whole))):
+        is_named_settings = hints.has(last, hints.SETTINGS)
+        whole = assignments.settings_in(text) if is_named_settings else assignments.markdown_table(text)
+        if whole and (is_named_settings or any(map(hints.is_hyperparameter, whole))):
             found[tag] = whole
         elif "\n" not in text and len(text) <= _LONGEST_VALUE:
             single[tag] = {last if hints.has(group, hints.SETTINGS) else name: assignments.literal(text)}

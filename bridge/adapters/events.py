@@ -14,6 +14,7 @@ from bridge.adapters.event_media import Logged, MediaCollector
 from bridge.adapters.event_schema import message_class
 from bridge.errors import FormatError
 from bridge.model import Param, Precision, Series
+from bridge.model.points import Column, Mask
 from bridge.parsing import limits
 from bridge.parsing.files import File, check_present
 from bridge.parsing.records import Batch, Record, Records
@@ -29,8 +30,9 @@ _RAW_TYPES = {1: "<f4", _DOUBLE: "<f8", 3: "<i4", 9: "<i8", _HALF: "<f2"}
 class Events:
     scalars: list[Series] = field(default_factory=list)
     purged: list[Series] = field(default_factory=list)
-    logged: dict[str, Series] = field(default_factory=dict)
-    """The scalars in the order in which they were written, where a step goes back."""
+    """Points that a restart declared void."""
+    in_logged_order: dict[str, Series] = field(default_factory=dict)
+    """Only those scalars whose step goes back somewhere."""
     texts: dict[str, bytes] = field(default_factory=dict)
     changing_texts: set[str] = field(default_factory=set)
     settings: dict[str, Param] = field(default_factory=dict)
@@ -38,6 +40,7 @@ class Events:
     hparams: dict[str, Param] | None = None
     media: list[Logged] = field(default_factory=list)
     other_tags: set[str] = field(default_factory=set)
+    """Those of a kind that is not read."""
     restarts_at: int | None = None
     started: float | None = None
     warnings: list[str] = field(default_factory=list)
@@ -63,9 +66,9 @@ class _Decoder:
         self.events, self.media = Events(), MediaCollector(file)
         self.columns: dict[bytes, array[float]] = {}  # step, value and time of each point, in a row
         self.plugins: dict[bytes, bytes] = {}  # only a tag's first value need name its plugin
-        self.doubles: set[bytes] = set()
-        self.purges: list[tuple[int, dict[bytes, int]]] = []
-        self.records, self.foreign, self.has_begun = Records(), 0, False
+        self.tags_of_doubles: set[bytes] = set()
+        self.purges: list[tuple[int, dict[bytes, int]]] = []  # a restart's step, and each tag's points until then
+        self.records, self.undecodable, self.has_begun = Records(), 0, False
 
     def feed(self, block: bytes) -> None:
         if not self.has_begun:
@@ -76,14 +79,17 @@ class _Decoder:
     def close(self) -> list[str]:
         """Returns what was damaged."""
         self.add_batch(self.records.rest())
-        return self.records.holes + [f"{self.foreign} record(s) that are no events"] * bool(self.foreign)
+        undecodable = [f"{self.undecodable} record(s) that are no events"] if self.undecodable else []
+        return self.records.holes + undecodable
 
     def add_batch(self, batch: Batch) -> None:
-        for record in [] if self.add_plain_scalars(batch.data) else batch.records():
+        if self.add_plain_scalars(batch.data):
+            return
+        for record in batch.records():
             try:
                 self.add_event(record)
             except DecodeError:
-                self.foreign += 1
+                self.undecodable += 1
 
     def column(self, tag: bytes) -> array[float]:
         if tag not in self.columns:
@@ -92,7 +98,7 @@ class _Decoder:
         return self.columns[tag]
 
     def add_plain_scalars(self, batch: list[bytes]) -> bool:
-        """The quick way, for a batch in which every event is one `simple_value` with its step."""
+        """The fast path. It adds nothing and returns False unless every event is one `simple_value` with its step."""
         if self.events.started is None:
             return False
         joined = b"".join(batch)
@@ -102,9 +108,8 @@ class _Decoder:
             return False
         values = events.summary.value
         fields = events.step, values.simple_value, events.wall_time
-        if {len(field) for field in (*fields, values.tag, summaries.summary)} != {len(batch)} or not all(
-            summaries.summary
-        ):
+        lengths = {len(field) for field in (*fields, values.tag, summaries.summary)}
+        if lengths != {len(batch)} or not all(summaries.summary):
             return False
         numbers: dict[bytes, int] = {}
         owners = np.array([numbers.setdefault(tag, len(numbers)) for tag in values.tag])
@@ -121,11 +126,11 @@ class _Decoder:
             self.purges.append((event.step, {tag: len(column) // 3 for tag, column in self.columns.items()}))
             self.media.purge(event.step)
         for value in event.summary.value:
-            scalar = value.simple_value if value.HasField("simple_value") else self.other(value, event, record)
+            scalar = value.simple_value if value.HasField("simple_value") else self.add_other(value, event, record)
             if scalar is not None:
                 self.column(value.tag).extend((event.step, scalar, event.wall_time))
 
-    def other(self, value: Any, event: Any, record: Record) -> float | None:
+    def add_other(self, value: Any, event: Any, record: Record) -> float | None:
         """Takes note of a value that is not a `simple_value`, and returns it if it is a scalar all the same."""
         data = value.metadata.plugin_data
         if data.plugin_name:
@@ -133,7 +138,7 @@ class _Decoder:
         plugin = self.plugins.get(value.tag)
         if plugin == b"scalars" and (scalar := _scalar(value.tensor)) is not None:
             if value.tensor.dtype == _DOUBLE:
-                self.doubles.add(value.tag)
+                self.tags_of_doubles.add(value.tag)
             return scalar
         tag = _text(value.tag)
         is_media = self.media.add(tag, plugin, value, event, record)
@@ -149,6 +154,14 @@ class _Decoder:
             self.events.other_tags.add(tag)
         return None
 
+    def purged_points(self, tag: bytes, steps: Column) -> Mask:
+        """A restart voids what was logged before it, from its step on."""
+        is_purged = np.zeros(len(steps), dtype=bool)
+        for step, counts in self.purges:
+            before = counts.get(tag, 0)
+            is_purged[:before] |= steps[:before] >= step
+        return is_purged
+
     def result(self) -> Events:
         events, too_far = self.events, 0
         events.media = self.media.found
@@ -156,19 +169,16 @@ class _Decoder:
         events.restarts_at = min((step for step, _ in self.purges), default=None)
         for tag, column in self.columns.items():
             steps, values, times = np.frombuffer(column).reshape(-1, 3).T
-            sane = np.abs(steps) <= limits.STEP
-            too_far += int((~sane).sum())
-            void = np.zeros(len(steps), dtype=bool)
-            for step, logged in self.purges:
-                before = logged.get(tag, 0)
-                void[:before] |= steps[:before] >= step
-            precision = Precision(float32=tag not in self.doubles)
-            for target, which in ((events.scalars, ~void & sane), (events.purged, void & sane)):
+            in_range = np.abs(steps) <= limits.STEP
+            too_far += int((~in_range).sum())
+            is_purged = self.purged_points(tag, steps)
+            precision = Precision(float32=tag not in self.tags_of_doubles)
+            for target, which in ((events.scalars, ~is_purged & in_range), (events.purged, is_purged & in_range)):
                 if which.any():
                     target.append(Series.of(_text(tag), steps[which], values[which], times[which], precision=precision))
-            if (steps[1:] < steps[:-1]).any() and sane.all() and not void.any():
+            if (steps[1:] < steps[:-1]).any() and in_range.all() and not is_purged.any():
                 columns = {"steps": steps.astype(np.int64), "values": values, "times": times}
-                events.logged[_text(tag)] = events.scalars[-1].but(**columns)
+                events.in_logged_order[_text(tag)] = events.scalars[-1].but(**columns)
         if too_far:
             events.warnings.append(f"left out {too_far} point(s): {limits.past(limits.STEP, 'a step')}")
         return events

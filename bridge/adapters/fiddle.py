@@ -29,7 +29,7 @@ class Fiddle(Adapter):
     patterns = ("*.json", "*.txt", "*-unfinished")
 
     def claim(self, file: File) -> Claim | Refusal | None:
-        return in_any_checkpoint(file, Role.JOB, marks_it=True) if file.name == "io.json" else None
+        return in_any_checkpoint(file, Role.JOB, proves_checkpoint=True) if file.name == "io.json" else None
 
     def recognise(self, file: File) -> Claim | None:
         if file.name == "io.json":  # not claimed, so it is unfinished

@@ -8,7 +8,7 @@ from bridge.adapters.base import Claim, Refusal, Role
 from bridge.parsing import hints
 from bridge.parsing.files import File, Folder
 
-DATED = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")
+DATED_WRITER_FOLDER = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")
 """The folder that PyTorch's writer makes for each process."""
 _TRAINER_CHECKPOINT = re.compile(
     r"(?:tmp-)?checkpoint[-_](?:(\d{1,15})|final|best|last|latest)|(?:final|best|last|latest)[-_]checkpoint"
@@ -17,8 +17,8 @@ _STEP_FOLDER = re.compile(
     r"(?:checkpoint|ckpt|chkpt|step|global_step|iter|epoch)[-_=]?(\d{1,15})|.*\bstep=(\d{1,15}).*", re.IGNORECASE
 )
 _NUMBERED = re.compile(r"(.*\D)[-_](\d{1,15})")
-_CONTAINER = re.compile(r"checkpoints?|ckpts?")
-_STAGES = frozenset({"best", "last", "latest", "final"})
+_CHECKPOINTS_FOLDER = re.compile(r"checkpoints?|ckpts?")
+_CHECKPOINT_WORDS = frozenset({"best", "last", "latest", "final"})
 _NEMO_PARTS = ("context", "weights")
 _UNFINISHED = Refusal("NeMo marks its checkpoint as unfinished")
 
@@ -30,8 +30,9 @@ def step_in(name: str) -> int | None:
     return int(match[1] or match[2]) if match else None
 
 
-def above_container(folder: Folder) -> Folder:
-    return folder.parent if _CONTAINER.fullmatch(folder.name) else folder
+def above_checkpoints(folder: Folder) -> Folder:
+    """The parent of a folder called `checkpoints` or the like; any other folder itself."""
+    return folder.parent if _CHECKPOINTS_FOLDER.fullmatch(folder.name) else folder
 
 
 def in_trainer_folder(file: File, role: Role = Role.HISTORY) -> Claim:
@@ -43,38 +44,45 @@ def in_trainer_folder(file: File, role: Role = Role.HISTORY) -> Claim:
     return Claim(folder.path, role)
 
 
-def in_marked_checkpoint(folder: Folder, role: Role) -> Claim:
-    """For a folder that holds what only a checkpoint does, though its name has no step in a known form.
+def in_unnumbered_checkpoint(folder: Folder, role: Role) -> Claim:
+    """For a folder whose files prove it a checkpoint, though its name has no step in a known form.
 
-    It is a run of its own where its name tells a trial, as `seed_1` and `width=64` do.
+    It is a run of its own where it is named like a trial, as `seed_1` and `width=64` are.
     """
-    root, name = above_container(folder).path, folder.name
-    numbered = _NUMBERED.fullmatch(name)
-    counts = any(hints.counter_rank(word) is not None for word in hints.words(name))
-    is_trial = hints.has(name, hints.TRIALS) or hints.is_hyperparameter(name) or ("=" in name and not counts)
-    # A setting or an experiment's number is not padded with zeros.
-    numbers_steps = numbered and (not hints.own_words(numbered[1]) or re.fullmatch(r"0\d{3,}|\d+000", numbered[2]))
-    among_others = _CONTAINER.fullmatch(folder.parent.name) or numbers_steps or _STAGES.intersection(hints.words(name))
-    if root != folder.path or is_trial or not among_others:
+    root, name = above_checkpoints(folder).path, folder.name
+    has_counter = any(hints.counter_rank(word) is not None for word in hints.words(name))
+    is_trial = hints.has(name, hints.TRIALS) or hints.is_hyperparameter(name) or ("=" in name and not has_counter)
+    step = _step_at_the_end(name)
+    is_one_of_many = (
+        step is not None or _CHECKPOINTS_FOLDER.fullmatch(folder.parent.name) or hints.has(name, _CHECKPOINT_WORDS)
+    )
+    if root != folder.path or is_trial or not is_one_of_many:
         return Claim(root, role)
-    step = int(numbered[2]) if numbered and numbers_steps else None
-    return Claim(root, role, folder.path, step, within=above_container(folder.parent).path)
+    return Claim(root, role, folder.path, step, within=above_checkpoints(folder.parent).path)
 
 
-def in_any_checkpoint(file: File, role: Role, marks_it: bool = False) -> Claim | Refusal:
+def _step_at_the_end(name: str) -> int | None:
+    """As in `model_12`, `gpt_00012` and `gpt_12000`. The 12 of `gpt_12` may be a setting or an experiment's number."""
+    numbered = _NUMBERED.fullmatch(name)
+    if numbered and (not hints.own_words(numbered[1]) or re.fullmatch(r"0\d{3,}|\d+000", numbered[2])):
+        return int(numbered[2])
+    return None
+
+
+def in_any_checkpoint(file: File, role: Role, proves_checkpoint: bool = False) -> Claim | Refusal:
     """For a file that may lie in a checkpoint folder of any framework, or one folder further down.
 
-    `marks_it`: only a checkpoint has such a file.
+    `proves_checkpoint`: only a checkpoint has such a file.
     """
     inner = file.folder.parent if file.folder.name in _NEMO_PARTS else file.folder
     for folder in (inner, inner.parent):
         numbered = step_in(folder.name) is not None
         if folder.name.isdigit():  # a bare number is as often a job or a seed
-            numbered = numbered and bool(_CONTAINER.fullmatch(folder.parent.name))
+            numbered = numbered and bool(_CHECKPOINTS_FOLDER.fullmatch(folder.parent.name))
         if numbered or _TRAINER_CHECKPOINT.fullmatch(folder.name):
             if f"{folder.name}-unfinished" in folder.parent.names:
                 return _UNFINISHED
-            return Claim(above_container(folder.parent).path, role, folder.path, step_in(folder.name))
+            return Claim(above_checkpoints(folder.parent).path, role, folder.path, step_in(folder.name))
     if f"{inner.name}-unfinished" in inner.parent.names:
         return _UNFINISHED
-    return in_marked_checkpoint(inner, role) if marks_it else Claim(above_container(inner).path, role)
+    return in_unnumbered_checkpoint(inner, role) if proves_checkpoint else Claim(above_checkpoints(inner).path, role)

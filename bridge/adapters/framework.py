@@ -17,6 +17,7 @@ from bridge.parsing.frames import Frame
 
 Document = dict[Any, Any]
 Placer = Callable[[File], Claim | Refusal | None]
+"""Decides by the names of a file and its neighbours, as `Adapter.claim` does."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class Table:
     names: tuple[str, ...] = ()
     """Globs for the files that `place` is asked about."""
     place: Placer = field(default=lambda file: None)
-    """Knows a file by names alone. Any other is judged by its rows."""
+    """A file for which this gives None is judged by its rows."""
     steps: tuple[str, ...] = ()
-    """A row's step is in the first of these columns that it has. With none, the rows show it."""
+    """A row's step is in the first of these columns that it has. With none, it is found from the rows."""
     first_epoch: int | None = None
     """Where the step may start again with each epoch: what the epochs count from."""
     process: str | None = None
@@ -48,16 +49,18 @@ class Table:
     """See `Facts.search`."""
     finished: Callable[[Frame], bool | None] = field(default=lambda rows: None)
     in_release_1: bool = False
+    """Release 1 knew this table, so run ids derive from it. Never set it on a new one."""
 
 
 @dataclass(frozen=True)
 class SettingsFile:
+    """A JSON or YAML file with settings or scores."""
+
     fits: Callable[[File, Document], object]
     read: Callable[[File, Document], Facts]
     place: Placer | None = None
-    """Knows a JSON or YAML file by names alone."""
     marker: str = ""
-    """A regular expression by which the start of a file gives it away."""
+    """A regular expression that identifies the file by its first few kilobytes, whatever its name."""
     in_release_1: bool = False
 
 
@@ -91,7 +94,7 @@ class Framework:
 
 
 def has_reached(curves: list[Series], last_step: int) -> bool:
-    """Whether the curve that was logged most often has no further point to come."""
+    """Whether the longest curve is complete: its next point would lie beyond `last_step`."""
     steps = max(curves, key=len).steps
     return bool(steps[-1] + (steps[-1] - steps[-2] if len(steps) > 1 else 1) > last_step)
 

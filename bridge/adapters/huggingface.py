@@ -22,7 +22,7 @@ from bridge.parsing.inert import fields_of
 FORMAT = "huggingface"
 _SETTINGS = ("training_args.bin", "config.json", "adapter_config.json")
 _RESULTS = re.compile(r"(all|train|eval|test|predict|val|validation)(_\w+)?_results\.json")
-_RESOLVED = ("max_steps", "num_train_epochs", "logging_steps", "eval_steps", "save_steps", "train_batch_size")
+_RESOLVED_ARGUMENTS = ("max_steps", "num_train_epochs", "logging_steps", "eval_steps", "save_steps", "train_batch_size")
 _HISTORY_START = b'\n  "log_history": ['
 _HISTORY_END = re.compile(rb"\}\r?\n  \]")
 _WINDOW = 8192
@@ -72,9 +72,8 @@ class HuggingFace(Adapter):
         last_rows = tail[: end.start() + 1]
         length = tail_at + len(last_rows) - older_start
         first_rows = older_head[older_start:][: min(length, _WINDOW - newer_start)]
-        return newer_head.startswith(first_rows, newer_start) and last_rows == newer.part(
-            tail_at - older_start + newer_start, len(last_rows)
-        )
+        newer_tail_at = tail_at - older_start + newer_start
+        return newer_head.startswith(first_rows, newer_start) and last_rows == newer.part(newer_tail_at, len(last_rows))
 
 
 def _state(state: dict[str, Any]) -> Facts:
@@ -107,7 +106,7 @@ def _state(state: dict[str, Any]) -> Facts:
         or bool(step and planned and 0 < planned <= step)
         or control.get("should_training_stop") is True,
         runtime=trainer.runtime(history),
-        derived_params=flatten({key: state[key] for key in _RESOLVED if state.get(key) is not None}),
+        derived_params=flatten({key: state[key] for key in _RESOLVED_ARGUMENTS if state.get(key) is not None}),
         params=flatten(state["trial_params"], "trial") if state.get("trial_params") else {},
         warnings=warnings,
     )

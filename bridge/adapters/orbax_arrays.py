@@ -28,6 +28,9 @@ class _Placement(NamedTuple):
     partition: tuple[tuple[str, ...], ...] | None = None
     splits: tuple[int, ...] | None = None
 
+    def array(self, name: str) -> Array:
+        return Array(name=name, devices=self.devices, partition=self.partition, splits=self.splits)
+
 
 def read_sharding(file: File) -> Facts:
     document = jsons.load_object(file, limits.METADATA_BYTES)
@@ -36,11 +39,7 @@ def read_sharding(file: File) -> Facts:
     placements = {text: _placement(fields_of(jsons.parse(text))) for text in set(document.values())}
     on_meshes = {device for place in placements.values() if place.mesh for device in place.devices}
     placements = {text: _by_number(place, on_meshes) for text, place in placements.items()}
-    arrays = [
-        Array(name=_decoded(name), devices=place.devices, partition=place.partition, splits=place.splits)
-        for name, text in document.items()
-        for place in [placements[text]]
-    ]
+    arrays = [placements[text].array(_decoded(name)) for name, text in document.items()]
     meshes = Counter(placements[text] for text in document.values() if placements[text].mesh)
     main = max(meshes, key=lambda place: (len(place.devices), meshes[place]), default=_Placement())
     groups = {place.devices for place in placements.values()}
@@ -53,7 +52,7 @@ def read_sharding(file: File) -> Facts:
             arrays=arrays, mesh=dict(main.mesh), mesh_devices=list(main.devices), devices=devices or None
         ),
         hardware=Hardware(accelerator=kinds.pop() if len(kinds) == 1 and not main.mesh else None),
-        notes=[f"the arrays lie on {len(distinct)} meshes, of which the largest is given"] * (len(distinct) > 1),
+        notes=[f"the arrays lie on {len(distinct)} meshes, of which the largest is given"] if len(distinct) > 1 else [],
     )
 
 

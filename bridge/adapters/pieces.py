@@ -19,14 +19,14 @@ from bridge.parsing.frames import Indexes
 Shape = tuple[int, ...]
 UNKNOWN_WRITER = -1
 
-_STATES = ("step", "exp_avg", "exp_avg_sq")
+_OPTIMIZER_STATES = ("step", "exp_avg", "exp_avg_sq")
 _EMBEDDING = re.compile(r"(^|\.)(\w*emb\w*|wte|shared)\.weight$")
 _OUTPUT_LAYER = re.compile(r"(^|\.)(lm_head|output|output_layer|head)\.weight$")
 
 
 @dataclass
 class Pieces:
-    """Of one tensor. Each array has a row for each piece."""
+    """The pieces of one tensor. Each array has a row for each piece."""
 
     offsets: Indexes
     sizes: Indexes
@@ -39,7 +39,7 @@ class Pieces:
 
     @property
     def ranks(self) -> set[int]:
-        """That wrote any."""
+        """The ranks that wrote a piece."""
         return set(self.writers.tolist())
 
     def take(self, which: Sequence[int]) -> Pieces:
@@ -76,6 +76,7 @@ class Tensor:
         return sized_array(self.name, self.shape, self.dtype)
 
     def in_its_pieces(self) -> Array:
+        """With its splits, but on no devices."""
         return self.unplaced().model_copy(update={"splits": self.splits, "largest_shard": self.largest_piece})
 
 
@@ -90,27 +91,27 @@ def rank_names(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def as_held(tensors: list[Tensor], ranks: int) -> Sharding:
+def sharding_from_holders(tensors: list[Tensor], ranks: int) -> Sharding:
     """For files in which each rank lists all that it holds, copies too."""
     names = rank_names(ranks)
-    arrays = [_at_its_writers(tensor, names) for tensor in tensors]
+    arrays = [_placed_on_writers(tensor, names) for tensor in tensors]
     return Sharding(arrays=_with_ties_marked(arrays), devices=ranks)
 
 
-def as_written(tensors: list[Tensor], writers: int, are_all_ranks: bool) -> Sharding:
+def sharding_from_writers(tensors: list[Tensor], writers: int, are_all_ranks: bool) -> Sharding:
     """For files that have one copy of each piece, from any rank that held it.
 
     Whole tensors from several ranks may be copies or pipeline stages. But where most of the bytes are split over all
     ranks, or all ranks share parameters, there are no stages, and every rank has a piece of every tensor.
     """
     names = rank_names(writers)
-    spanning = {tensor.name for tensor in tensors if _spans(tensor, writers)}
+    spanning = {tensor.name for tensor in tensors if _spans_all_ranks(tensor, writers)}
     sizes = {tensor.name: tensor.bytes or 0 for tensor in tensors}
     has_no_stages = 2 * sum(sizes[name] for name in spanning) > sum(sizes.values())
     has_no_stages = has_no_stages or _all_share_parameters(tensors, writers)
     arrays = []
     for tensor in tensors:
-        array = _at_its_writers(tensor, names) if tensor.name in spanning else tensor.in_its_pieces()
+        array = _placed_on_writers(tensor, names) if tensor.name in spanning else tensor.in_its_pieces()
         if has_no_stages and not array.devices and (tensor.pieces.sizes == tensor.pieces.sizes[0]).all():
             array.devices = names
         arrays.append(array)
@@ -120,7 +121,7 @@ def as_written(tensors: list[Tensor], writers: int, are_all_ranks: bool) -> Shar
     return sharding
 
 
-def _spans(tensor: Tensor, ranks: int) -> bool:
+def _spans_all_ranks(tensor: Tensor, ranks: int) -> bool:
     """Whether each rank wrote a piece, but for those to which an uneven split left nothing."""
     writers = tensor.pieces.ranks
     if UNKNOWN_WRITER in writers or tensor.bytes is None:
@@ -130,11 +131,11 @@ def _spans(tensor: Tensor, ranks: int) -> bool:
 
 
 def _all_share_parameters(tensors: list[Tensor], ranks: int) -> bool:
-    """An optimizer's states of one parameter lie in one stage, so the ranks that wrote any of them do too."""
+    """Whether all ranks are one pipeline stage. Ranks that wrote optimizer states of one parameter share a stage."""
     by_parameter: dict[str, set[int]] = defaultdict(set)
     for tensor in tensors:
         parameter, _, state = tensor.name.rpartition(".")
-        if is_optimizers(parameter) and state in _STATES:
+        if is_optimizers(parameter) and state in _OPTIMIZER_STATES:
             by_parameter[parameter].update(tensor.pieces.ranks)
     groups = {frozenset(writers) for writers in by_parameter.values()}
     stage = {0}
@@ -144,7 +145,7 @@ def _all_share_parameters(tensors: list[Tensor], ranks: int) -> bool:
     return stage == set(range(ranks))
 
 
-def _at_its_writers(tensor: Tensor, ranks: tuple[str, ...]) -> Array:
+def _placed_on_writers(tensor: Tensor, ranks: tuple[str, ...]) -> Array:
     array, written = tensor.in_its_pieces(), tensor.bytes_by_writer()
     if array.bytes is not None:
         held = tuple(written[rank] for rank in range(len(ranks)))

@@ -25,6 +25,9 @@ from bridge.parsing.flatten import flatten
 
 FILE_NAME = "runbridge.json"
 VERSION = 1
+_CONVERTED_FIELDS = {"format", "abandoned", "params", "derived_params", "system", "search", "continues"}
+_COPIED_FIELDS = Facts.model_fields.keys() - _CONVERTED_FIELDS
+"""A record's field of one of these names goes into its Facts as it is."""
 
 
 class LoggedRow(BaseModel):
@@ -79,11 +82,10 @@ def load_record(file: File) -> TrainingRecord:
     if (whole(document.get("format")) or 0) > VERSION:
         raise FormatError(f"it has format {document['format']}, from a newer runbridge; upgrade to read it")
     try:
-        record = TrainingRecord.model_validate(document)
+        return TrainingRecord.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         raise FormatError(f"not runbridge's record: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    return record
 
 
 class Record(Adapter):
@@ -96,15 +98,6 @@ class Record(Adapter):
     def read(self, file: File) -> Facts:
         record = load_record(file)
         too_far = sum(abs(row.step) > limits.STEP for row in record.rows)
-        same = Facts.model_fields.keys() - {
-            "format",
-            "abandoned",
-            "params",
-            "derived_params",
-            "system",
-            "search",
-            "continues",
-        }
         return Facts(
             format="runbridge",
             rank=4,
@@ -115,11 +108,11 @@ class Record(Adapter):
             series=_series(record.rows, record.framework),
             abandoned=_series(record.abandoned, record.framework),
             system=[series.but(step_key=SAMPLE_KEY) for series in _columns(record.system)],
-            search=_from(file.folder, record.search),
-            continues=_from(file.folder, record.continues),
+            search=_resolved(file.folder, record.search),
+            continues=_resolved(file.folder, record.continues),
             params=flatten(record.params),
             derived_params=flatten(record.derived_params),
-            **{name: value for name, value in record if name in same},
+            **{name: value for name, value in record if name in _COPIED_FIELDS},
         )
 
 
@@ -128,7 +121,7 @@ def _live_names(record: TrainingRecord) -> LiveNames | None:
     return names and replace(names, more=redacted_params(flatten(record.live_params)))
 
 
-def _from(folder: Folder, relative: str | None) -> str | None:
+def _resolved(folder: Folder, relative: str | None) -> str | None:
     path = folder.path
     for name in (relative or "").split("/"):
         path = parent_of(path) if name == ".." else posixpath.join(path, name)
@@ -144,6 +137,5 @@ def _columns(rows: list[LoggedRow]) -> list[Series]:
 def _series(rows: list[LoggedRow], framework: str) -> list[Series]:
     if framework == "huggingface":
         return list(map(trainer.charted, _columns(rows)))
-    return [
-        series.but(step_key=lightning.STEP_KEY if framework == "lightning" else "step") for series in _columns(rows)
-    ]
+    step_key = lightning.STEP_KEY if framework == "lightning" else "step"
+    return [series.but(step_key=step_key) for series in _columns(rows)]

@@ -54,9 +54,8 @@ def installed() -> Installed:
     versions = [package.version for package in dict.fromkeys(point.dist for point in points) if package]
     stamps = sorted((str(path), status.st_size, status.st_mtime_ns) for path in sources for status in [path.stat()])
     newer = {point.name for point in points if _is_built_in(point.value)} - _RELEASE_1
-    return Installed(
-        adapters, newer, problems, digest(list(adapters), versions, stamps, bool(find_spec("tensorstore")))
-    )
+    version = digest(list(adapters), versions, stamps, bool(find_spec("tensorstore")))
+    return Installed(adapters, newer, problems, version)
 
 
 def _is_built_in(target: str) -> bool:

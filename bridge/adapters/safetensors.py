@@ -23,21 +23,22 @@ from bridge.parsing.text import decode
 
 FORMAT = "safetensors"
 # Tokenised data and cached embeddings come in this format too.
-_WEIGHTS = re.compile(r"model|adapter|lora|weights|consolidated|checkpoint|ckpt", re.IGNORECASE)
-_OF_A_RANK = re.compile(r"shard-(\d{5})-model-\d+-of-\d+\.safetensors")
+_WEIGHTS_NAME = re.compile(r"model|adapter|lora|weights|consolidated|checkpoint|ckpt", re.IGNORECASE)
+_RANKS_FILE = re.compile(r"shard-(\d{5})-model-\d+-of-\d+\.safetensors")
 """As torch.distributed.checkpoint names them, with ranks counted from 1."""
-_BESIDE_A_WHOLE_COPY = "sharded"
+_RANK_FILES_FOLDER = "sharded"
+"""Where they lie when the folder above has a consolidated copy."""
 
 
 class Safetensors(Adapter):
     patterns = ("*.safetensors", "*.safetensors.index.json")
 
     def claim(self, file: File) -> Claim | Refusal | None:
-        if not _WEIGHTS.search(file.name):
+        if not _WEIGHTS_NAME.search(file.name):
             return Refusal("its name does not say that it holds a model's weights")
         claim = in_any_checkpoint(file, Role.WEIGHTS)
-        if isinstance(claim, Claim) and claim.root == file.folder.path and file.folder.name == _BESIDE_A_WHOLE_COPY:
-            return replace(claim, within=file.folder.parent.path) if _OF_A_RANK.fullmatch(file.name) else claim
+        if isinstance(claim, Claim) and claim.root == file.folder.path and file.folder.name == _RANK_FILES_FOLDER:
+            return replace(claim, within=file.folder.parent.path) if _RANKS_FILE.fullmatch(file.name) else claim
         return claim
 
     def read(self, file: File) -> Facts:
@@ -47,8 +48,8 @@ class Safetensors(Adapter):
         facts = Facts(format=FORMAT, sharding=sharding, item=f"{file.folder.name}/{item}")
         if not (header and header.offsets):
             return facts
-        names = sorted(filter(_OF_A_RANK.fullmatch, file.folder.names))
-        whole = _of_all_ranks(list(map(file.sibling, names))) if file.name == names[0] else None
+        names = sorted(filter(_RANKS_FILE.fullmatch, file.folder.names))
+        whole = _sharding_from_rank_files(list(map(file.sibling, names))) if file.name == names[0] else None
         return Facts(format=FORMAT, sharding=whole, item=f"{file.folder.name}/model", as_released=facts)
 
 
@@ -67,7 +68,7 @@ def _index(file: File) -> Sharding:
 
 
 def _header(file: File) -> _Header:
-    """On a disk, a header is as quick to read as the cache."""
+    """Only a remote header is cached: on a disk, it is as quick to read as the cache."""
     return while_unchanged(file, _parsed_header) if is_url(file.path) else _parsed_header(file)
 
 
@@ -82,12 +83,12 @@ def _parsed_header(file: File) -> _Header:
         raise CutShortError("the safetensors header is cut short")
     header = fields_of(jsons.parse(decode(file.part(8, length))))
     offsets = fields_of(header.pop("__metadata__", None)).get("DCP_SHARDING_INFO")
-    is_of_a_rank = _OF_A_RANK.fullmatch(file.name) and isinstance(offsets, str)
+    is_of_a_rank = _RANKS_FILE.fullmatch(file.name) and isinstance(offsets, str)
     arrays = [_array(name, fields_of(entry)) for name, entry in header.items()]
     return _Header(arrays, fields_of(jsons.parse(str(offsets))) if is_of_a_rank else {})
 
 
-def _of_all_ranks(files: list[File]) -> Sharding:
+def _sharding_from_rank_files(files: list[File]) -> Sharding:
     parts: dict[str, list[Tensor]] = defaultdict(list)
     ranks = [max(int(file.name.split("-")[1]) - 1, 0) for file in files]
     for (arrays, offsets), rank in zip(map(_header, files), ranks, strict=True):
@@ -101,7 +102,7 @@ def _of_all_ranks(files: list[File]) -> Sharding:
         replace(pieces.joined(own), shape=tuple(map(max, zip(*(one.shape for one in own), strict=True))))
         for own in parts.values()
     ]
-    return pieces.as_written(tensors, max(ranks) + 1, are_all_ranks=len(set(ranks)) > max(ranks))
+    return pieces.sharding_from_writers(tensors, max(ranks) + 1, are_all_ranks=len(set(ranks)) > max(ranks))
 
 
 def _array(name: str, entry: dict[str, Any]) -> Array:

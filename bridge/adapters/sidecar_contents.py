@@ -30,12 +30,12 @@ def _is_score(key: str, value: Any) -> bool:
 
 def _is_setting(key: str) -> bool:
     group, _, name = key.rpartition("/")
-    weighs = not {"weight", "weights", "coef", "scale", "threshold", "lambda"}.isdisjoint(hints.words(name))
-    return hints.has(group, hints.SETTINGS) or hints.is_hyperparameter(name) or weighs
+    is_a_coefficient = not {"weight", "weights", "coef", "scale", "threshold", "lambda"}.isdisjoint(hints.words(name))
+    return hints.has(group, hints.SETTINGS) or hints.is_hyperparameter(name) or is_a_coefficient
 
 
 def is_settings(file: File, document: Document) -> bool:
-    """By its name or its folder's. Else by a hyperparameter, or by the mix of values that settings have."""
+    """The file's or folder's name decides; failing that, a hyperparameter or the mix of values that settings have."""
     if hints.has(file.stem, hints.SETTINGS):
         return True
     if hints.has(file.stem, hints.SCORES | hints.MEASURES):
@@ -55,7 +55,7 @@ def is_settings(file: File, document: Document) -> bool:
 
 
 def contents(file: File, document: Document) -> Facts:
-    """Its scores, and the settings that it records beside them. Nothing where no name tells of a score."""
+    """Its scores, and the settings that it records beside them. Empty where no name suggests a score."""
     values = _values(document)
     named = hints.has(file.stem, hints.SCORES | hints.MEASURES)
     if len(values) > _MOST_SCORES or not (named or any(_is_score(*pair) for pair in values.items())):
@@ -63,7 +63,7 @@ def contents(file: File, document: Document) -> Facts:
     scores = {
         key: value
         for key, value in values.items()
-        if _is_number(value) and not _is_setting(key) and hints.counter_rank(key) is None and not _is_clock(value)
+        if _is_number(value) and not _is_setting(key) and hints.counter_rank(key) is None and not _is_unix_time(value)
     }
     split = hints.split_in(file.stem)
     prefix = f"{split}/" if split and not any(map(hints.split_in, scores)) else ""
@@ -80,5 +80,5 @@ def recorded_settings(document: Document) -> dict[str, Any]:
     return flatten(params) if params else {}
 
 
-def _is_clock(value: float) -> bool:
+def _is_unix_time(value: float) -> bool:
     return isinstance(value, float) and 1.2e9 < value < 2.2e9

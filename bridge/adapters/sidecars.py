@@ -16,8 +16,8 @@ from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
 from bridge.parsing.text import decode
 
-_OF_A_PROJECT = (".*", "package*.json", "environment.y*ml", "*compose*.y*ml", "pyproject.toml", "setup.cfg", "tox.ini")
-_NOT_OURS = re.compile("|".join(map(fnmatch.translate, _OF_A_PROJECT + frameworks.OTHER_FILES)))
+_PROJECT_FILES = (".*", "package*.json", "environment.y*ml", "*compose*.y*ml", "pyproject.toml", "setup.cfg", "tox.ini")
+_NOT_OURS = re.compile("|".join(map(fnmatch.translate, _PROJECT_FILES + frameworks.OTHER_FILES)))
 _BELOW_A_FRAMEWORKS_OWN = -2
 
 

@@ -50,11 +50,13 @@ def are_epochs(values: Column, positions: list[int]) -> bool:
 def trainings_in(events: Events) -> list[Events]:
     """The trainings in an event file, oldest first. There is only one unless all curves start over together."""
     curves = [series for series in events.scalars if is_curve(series.key)]
-    main = events.logged.get(max(curves, key=len).key) if curves else None
+    main = events.in_logged_order.get(max(curves, key=len).key) if curves else None
     positions = starts(main.steps, main.values) if main else []
     if main is None or not positions:
         return [events]
-    parts = [_by_training(events.logged.get(series.key, series), main.times[positions]) for series in events.scalars]
+    parts = [
+        _by_training(events.in_logged_order.get(series.key, series), main.times[positions]) for series in events.scalars
+    ]
     if are_epochs(main.values, positions) or any(part is None for part in parts):
         events.warnings.append(f"the step of {main.key} starts again and again, so its points overlap in the charts")
         return [events]

@@ -26,7 +26,7 @@ class TensorBoard(Adapter):
     reads_beginnings = True
 
     def claim(self, file: File) -> Claim | Refusal | None:
-        return _refusal(file) or (None if event_folders.may_be_a_line(file) else event_folders.claim_of(file))
+        return _refusal(file) or (None if event_folders.may_be_a_chart_line(file) else event_folders.claim_of(file))
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         return _refusal(file) or event_folders.claim_of(file)
@@ -42,8 +42,9 @@ class TensorBoard(Adapter):
             facts.as_released = _facts(file, events, as_released, texts_are_settings=False)
         for training in (*earlier, facts):
             training.gauges = frameworks.GAUGES
-            for framework in frameworks.ALL if training.params else ():
-                framework.with_arguments(training)
+            if training.params:
+                for framework in frameworks.ALL:
+                    framework.with_arguments(training)
         return facts
 
 
@@ -66,7 +67,8 @@ def _facts(file: File, events: Events, placing: Placing, texts_are_settings: boo
         return series.but(key=placed(series.key), chart_key=placed(series.key), step_key="global_step")
 
     facts = Facts(format=FORMAT, series=list(map(named, events.scalars)), abandoned=list(map(named, events.purged)))
-    events, text_tags = replace(events), set(events.texts)
+    events = replace(events)  # a copy, as its settings and texts are replaced below
+    text_tags = set(events.texts)
     taken = take_settings(events) if texts_are_settings else set()
     if framework := next((one for one in frameworks.EVENTS if one.fits(file, events)), None):
         facts = framework.adapt(facts, events)
@@ -86,7 +88,7 @@ def _facts(file: File, events: Events, placing: Placing, texts_are_settings: boo
 
 
 def _with_relations(facts: Facts, file: File) -> Facts:
-    """Says how the file stands to its neighbours: as a trial of its own, or as `exp_val` does to `exp_train`."""
+    """Marks the file as a trial of its own, or as one split of a run, as in `exp_val` beside `exp_train`."""
     folder = file.folder
     if event_folders.holds_hparams(folder) and facts.derived_params:
         facts.trial = ", ".join(f"{name}={value}" for name, value in sorted(settings_of(facts.derived_params).items()))

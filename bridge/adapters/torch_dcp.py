@@ -23,37 +23,39 @@ from bridge.parsing.resuming import while_unchanged
 from bridge.support.memory import without_garbage_collection
 
 FORMAT = "torch-dcp"
-_OF_ALL_RANKS, _OF_THE_FIRST_RANK = ".metadata", "__0.metadata"
-_OF_A_RANK = re.compile(r"__(\d{1,9})\.metadata")
+_METADATA, _FIRST_RANKS_METADATA = ".metadata", "__0.metadata"
+_RANKS_METADATA = re.compile(r"__(\d{1,9})\.metadata")
 _DATA_FILE = re.compile(r"__(\d{1,9})_")
 _FIRST_DATA_FILE = "__0_0.distcp"
 
 
 class TorchDcp(Adapter):
-    patterns = (_OF_ALL_RANKS, "__*.metadata", _FIRST_DATA_FILE)
+    patterns = (_METADATA, "__*.metadata", _FIRST_DATA_FILE)
 
     def claim(self, file: File) -> Claim | Refusal | None:
         beside = file.folder.names
-        whole = file.name == _OF_ALL_RANKS and _FIRST_DATA_FILE in beside
-        by_rank = _OF_A_RANK.fullmatch(file.name) and _OF_THE_FIRST_RANK in beside and _OF_ALL_RANKS not in beside
-        return in_any_checkpoint(file, Role.WEIGHTS, marks_it=True) if whole or by_rank else None
+        whole = file.name == _METADATA and _FIRST_DATA_FILE in beside
+        by_rank = _RANKS_METADATA.fullmatch(file.name) and _FIRST_RANKS_METADATA in beside and _METADATA not in beside
+        return in_any_checkpoint(file, Role.WEIGHTS, proves_checkpoint=True) if whole or by_rank else None
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         """A copy that left the weights behind has only this file."""
-        ours = file.name == _OF_ALL_RANKS and b"torch.distributed" in file.head()[:256]
-        return in_any_checkpoint(file, Role.WEIGHTS, marks_it=True) if ours else None
+        ours = file.name == _METADATA and b"torch.distributed" in file.head()[:256]
+        return in_any_checkpoint(file, Role.WEIGHTS, proves_checkpoint=True) if ours else None
 
     def read(self, file: File) -> Facts:
-        if file.name != _OF_ALL_RANKS:
-            sharding = _of_each_rank(file) if file.name == _OF_THE_FIRST_RANK else None
+        if file.name != _METADATA:
+            sharding = _sharding_from_rank_files(file) if file.name == _FIRST_RANKS_METADATA else None
             return Facts(format=FORMAT, item=file.folder.name, sharding=sharding, as_released=Facts.unread())
         metadata = while_unchanged(file, _load)
         if megatron.wrote(file.folder, metadata.objects):
             facts = megatron.read_distributed(file.folder, metadata.tensors, metadata.objects, metadata.writers)
         else:
             are_all_ranks = _is_last_data_file(file.folder, metadata.writers - 1)
-            facts = Facts(format=FORMAT, sharding=pieces.as_written(metadata.tensors, metadata.writers, are_all_ranks))
-            transformers.add_what_the_names_say(facts, file.folder)
+            facts = Facts(
+                format=FORMAT, sharding=pieces.sharding_from_writers(metadata.tensors, metadata.writers, are_all_ranks)
+            )
+            transformers.add_fsdp_layout(facts, file.folder)
         facts.format, facts.item = FORMAT, file.folder.name
         as_saved = [Array(name=tensor.name, splits=tensor.splits) for tensor in metadata.tensors]
         facts.as_released = Facts(format=FORMAT, item=facts.item, sharding=Sharding(arrays=as_saved))
@@ -141,9 +143,9 @@ def _is_last_data_file(folder: Folder, rank: int) -> bool:
     return _FIRST_DATA_FILE in folder.names and not folder.has(f"__{rank + 1}_0.distcp")
 
 
-def _of_each_rank(first: File) -> Sharding:
+def _sharding_from_rank_files(first: File) -> Sharding:
     folder = first.folder
-    ranks = sorted(int(name[1]) for name in map(_OF_A_RANK.fullmatch, folder.names) if name)
+    ranks = sorted(int(name[1]) for name in map(_RANKS_METADATA.fullmatch, folder.names) if name)
     if ranks != list(range(len(ranks))) or folder.has(f"__{len(ranks)}_0.distcp"):
         raise FormatError("the checkpoint lacks the `.metadata` of some of its ranks")
     parts: dict[str, list[Tensor]] = defaultdict(list)
@@ -153,4 +155,4 @@ def _of_each_rank(first: File) -> Sharding:
             parts[part.name].append(part)
     if any(len({part.shape for part in own}) > 1 for own in parts.values()):
         raise FormatError("its ranks have tensors of one name and other shapes")
-    return pieces.as_held(list(map(pieces.joined, parts.values())), len(ranks))
+    return pieces.sharding_from_holders(list(map(pieces.joined, parts.values())), len(ranks))

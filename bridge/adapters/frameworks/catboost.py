@@ -34,21 +34,28 @@ class CatBoost(Adapter):
         meta, iterations = fields_of(document.get("meta")), document.get("iterations")
         if not isinstance(iterations, list):
             raise FormatError("not CatBoost's log: it has no `iterations` list")
-        by_fold: dict[str | None, dict[int, Row]] = defaultdict(lambda: defaultdict(dict))
-        metrics = _metrics_of_sets(meta)
-        for row in map(fields_of, iterations):
-            step = whole(row.get("iteration"))
-            for name in (name for name in metrics if isinstance(row.get(name), list) and step is not None):
-                fold = _FOLD.fullmatch(name)
-                keys = (f"{fold[2] if fold else name}/{metric}" for metric in metrics[name])
-                by_fold[fold and f"fold={fold[1]}"][step or 0].update(zip(keys, row[name], strict=False))
-        *earlier, last = [
-            Facts(format=FORMAT, trial=fold, series=[one.but(step_key="iteration") for one in history])
-            for fold, rows in by_fold.items()
-            for history in [to_columns(list(rows.values()), list(rows)).series]
-        ] or [Facts(format=FORMAT, makes_run=False)]
+        folds = [_facts(fold, rows) for fold, rows in _rows_by_fold(iterations, _metrics_of_sets(meta)).items()]
+        *earlier, last = folds or [Facts(format=FORMAT, makes_run=False)]
         last.earlier, last.runtime = earlier, number(fields_of(iterations and iterations[-1]).get("passed_time"))
         return last
+
+
+def _rows_by_fold(iterations: list[Any], metrics: dict[str, list[str]]) -> dict[str | None, dict[int, Row]]:
+    """Each fold's rows by step. Without cross-validation, the only fold is None."""
+    by_fold: dict[str | None, dict[int, Row]] = defaultdict(lambda: defaultdict(dict))
+    for row in map(fields_of, iterations):
+        step = whole(row.get("iteration"))
+        for name in metrics:
+            if step is not None and isinstance(row.get(name), list):
+                fold = _FOLD.fullmatch(name)
+                keys = (f"{fold[2] if fold else name}/{metric}" for metric in metrics[name])
+                by_fold[fold and f"fold={fold[1]}"][step].update(zip(keys, row[name], strict=False))
+    return by_fold
+
+
+def _facts(fold: str | None, rows: dict[int, Row]) -> Facts:
+    history = to_columns(list(rows.values()), list(rows)).series
+    return Facts(format=FORMAT, trial=fold, series=[series.but(step_key="iteration") for series in history])
 
 
 def _metrics_of_sets(meta: Document) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ from typing import Any
 from bridge.adapters.arrays import size_in_bytes, sized_array
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.devices import positive
-from bridge.adapters.folders import in_any_checkpoint, in_marked_checkpoint
+from bridge.adapters.folders import in_any_checkpoint, in_unnumbered_checkpoint
 from bridge.adapters.framework import Document, Framework, SettingsFile, Table
 from bridge.adapters.pieces import rank_names
 from bridge.adapters.tags import batch_size_tag, software
@@ -56,8 +56,8 @@ class ZeroCheckpoint(Adapter):
         if isinstance(outer, Claim) and outer.checkpoint == file.folder.parent.path:
             return outer
         if file.folder.parent.name.endswith(".ckpt"):
-            return in_marked_checkpoint(file.folder.parent, Role.WEIGHTS)
-        return in_any_checkpoint(file, Role.WEIGHTS, marks_it=True)
+            return in_unnumbered_checkpoint(file.folder.parent, Role.WEIGHTS)
+        return in_any_checkpoint(file, Role.WEIGHTS, proves_checkpoint=True)
 
     def read(self, file: File) -> Facts:
         state = fields_of(pickles.load_without_weights(file))
@@ -142,7 +142,7 @@ def _optimizer(folder: Folder, state: Document, ranks: tuple[str, ...]) -> list[
     return arrays
 
 
-def _is_the_monitors(file: File, columns: list[str]) -> bool:
+def _is_monitor_file(file: File, columns: list[str]) -> bool:
     return file.name.startswith(_MONITORS_PREFIX) and {"step", file.stem.removeprefix(_MONITORS_PREFIX)} <= set(columns)
 
 
@@ -154,7 +154,7 @@ def _under_its_tag(file: File, rows: Frame) -> Frame:
 FRAMEWORK = Framework(
     table=Table(
         FORMAT,
-        fits=_is_the_monitors,
+        fits=_is_monitor_file,
         names=(f"{_MONITORS_PREFIX}*.csv",),
         place=lambda file: Claim(file.path, within=file.folder.path),
         steps=("step",),

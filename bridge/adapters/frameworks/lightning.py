@@ -7,7 +7,7 @@ import re
 from bridge.adapters import trainer
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
 from bridge.adapters.events import Events
-from bridge.adapters.folders import above_container, in_any_checkpoint, in_trainer_folder, step_in
+from bridge.adapters.folders import above_checkpoints, in_any_checkpoint, in_trainer_folder, step_in
 from bridge.adapters.framework import EventFiles, Framework, SettingsFile, Table, with_step_key
 from bridge.adapters.tags import software
 from bridge.adapters.torch_saves import arrays_in
@@ -21,20 +21,20 @@ from bridge.parsing.inert import fields_of
 LIVE_NAMES = LiveNames(separator="/")
 STEP_KEY = "trainer/global_step"
 HPARAMS = "hparams.yaml"
-_VERSION, _BESIDE_SHARDS = "pytorch-lightning_version", "meta.pt"
+_VERSION, _SHARDED_META = "pytorch-lightning_version", "meta.pt"
 
 
 class Checkpoint(Adapter):
     """A `.ckpt` file, or `meta.pt` in a folder of that name. No key of either says anything of devices."""
 
-    patterns = ("*.ckpt", _BESIDE_SHARDS)
+    patterns = ("*.ckpt", _SHARDED_META)
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         if _VERSION.encode() not in file.head():
             return None
-        if file.name == _BESIDE_SHARDS:
-            return in_any_checkpoint(file, Role.SETTINGS, marks_it=True)
-        return Claim(above_container(file.folder).path, Role.WEIGHTS, file.path, step_in(file.stem))
+        if file.name == _SHARDED_META:
+            return in_any_checkpoint(file, Role.SETTINGS, proves_checkpoint=True)
+        return Claim(above_checkpoints(file.folder).path, Role.WEIGHTS, file.path, step_in(file.stem))
 
     def read(self, file: File) -> Facts:
         saved = fields_of(pickles.load_without_weights(file))
@@ -55,7 +55,7 @@ def _is_its_folder(folder: Folder) -> bool:
 
 
 def _without_placeholder(series: Series) -> Series:
-    """Real values may follow under the same name."""
+    """Lightning logs `hp_metric` as -1 at step 0. Real values may follow under the same name."""
     return series.take((series.steps != 0) | (series.values != -1)) if series.key == "hp_metric" else series
 
 

@@ -22,7 +22,7 @@ from bridge.support.words import listed
 
 FORMAT = "sacred"
 _RUN = "run.json"
-_STEPS_OF = "_T"
+_STEPS_SUFFIX = "_T"
 _STOPPED: dict[str, Reason] = {"INTERRUPTED": "interrupted", "TIMEOUT": "time_limit"}
 
 
@@ -40,22 +40,19 @@ class Sacred(Adapter):
         if file.name == _RUN:
             return _run(document)
         if file.name == "info.json":
-            curves = {key: {"values": document[key], "steps": document.get(key + _STEPS_OF)} for key in document}
-            curves = {key: curve for key, curve in curves.items() if not key.endswith(_STEPS_OF)}
+            curves = {key: {"values": document[key], "steps": document.get(key + _STEPS_SUFFIX)} for key in document}
+            curves = {key: curve for key, curve in curves.items() if not key.endswith(_STEPS_SUFFIX)}
         else:
             curves = {key: fields_of(curve) for key, curve in document.items()}
         found = {key: _series(key, curve) for key, curve in curves.items()}
         others = [key for key, series in found.items() if series is None]
         incomplete = [key for key, series in found.items() if series and len(series) < len(curves[key]["values"])]
-        return Facts(
-            format=FORMAT,
-            warnings=[f"left out values of {listed(incomplete)} that are no numbers or have no step"]
-            if incomplete
-            else [],
-            series=[series for series in found.values() if series],
-            makes_run=any(found.values()),
-            notes=[f"left out what is no curve in {file.name}: {listed(others)}"] if others else [],
-        )
+        facts = Facts(format=FORMAT, series=list(filter(None, found.values())), makes_run=any(found.values()))
+        if incomplete:
+            facts.warnings.append(f"left out values of {listed(incomplete)} that are no numbers or have no step")
+        if others:
+            facts.notes.append(f"left out what is no curve in {file.name}: {listed(others)}")
+        return facts
 
 
 def _run(run: Document) -> Facts:

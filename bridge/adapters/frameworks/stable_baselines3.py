@@ -37,21 +37,24 @@ class Monitor(Adapter):
     def recognise(self, file: File) -> Claim | None:
         if not re.match(r'#\s*\{[^\n]*"t_start"', decode(file.head())):
             return None
-        return Claim(file.path if hints.own_words(re.sub(r"\d", "", _owner(file))) else file.folder.path)
+        return Claim(file.path if hints.own_words(re.sub(r"\d", "", _environment_of(file))) else file.folder.path)
 
     def read(self, file: File) -> Facts:
-        title, ended, _ = with_unix_breaks(decode(file.part(0, limits.HEAD_BYTES))).partition("\n")
-        if not ended:
-            check_present(title.encode())
-            raise CutShortError("the first line is cut short")
-        about, table = fields_of(jsons.parse(title.lstrip("#"))), rows_in(file, _header_in, "episodes")[0]
+        about = _title_line(file)
+        table, _ = rows_in(file, _header_in, "episodes")
         held_back = table.ends_open and file.may_grow
         written = table.frame.take(slice(-1)) if held_back else table.frame
         rows = written.where(~np.isnan(written.wholes("l")))
         if len(rows) < len(written):
             table.warnings.append(f"left out {len(written) - len(rows)} episode(s) without a length")
-        started, owner = number(about.get("t_start")), _owner(file)
-        prefix = f"env_{owner}/" if owner[:1].isdigit() else f"{owner}/" if hints.split_in(owner) else ""
+        started, environment = number(about.get("t_start")), _environment_of(file)
+        prefix = (
+            f"env_{environment}/"
+            if environment[:1].isdigit()
+            else f"{environment}/"
+            if hints.split_in(environment)
+            else ""
+        )
         names = {"r": "episode_reward", "l": "episode_length"}
         named = rows.renamed(lambda key: None if key == "t" else prefix + names.get(key, key))
         steps = np.cumsum(rows.wholes("l").astype(np.int64))
@@ -71,6 +74,15 @@ class Monitor(Adapter):
         )
 
 
+def _title_line(file: File) -> Document:
+    """The first line is a comment with a JSON object."""
+    title, ended, _ = with_unix_breaks(decode(file.part(0, limits.HEAD_BYTES))).partition("\n")
+    if not ended:
+        check_present(title.encode())
+        raise CutShortError("the first line is cut short")
+    return fields_of(jsons.parse(title.lstrip("#")))
+
+
 def _header_in(text: str) -> Header:
     """A file that is cut short within its header has no episode yet."""
     header = find_header(text, _is_no_step, lambda names: {"r", "l", "t"} <= set(names))
@@ -83,7 +95,7 @@ def _is_no_step(name: str) -> bool:
     return False
 
 
-def _owner(file: File) -> str:
+def _environment_of(file: File) -> str:
     """The number of the environment, or a name."""
     return file.name[: -len(_MONITOR)].strip("._-")
 

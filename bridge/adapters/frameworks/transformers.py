@@ -7,7 +7,7 @@ import re
 
 from bridge.adapters import trainer
 from bridge.adapters.events import Events
-from bridge.adapters.folders import DATED, in_trainer_folder
+from bridge.adapters.folders import DATED_WRITER_FOLDER, in_trainer_folder
 from bridge.adapters.framework import EventFiles, Framework, Table
 from bridge.adapters.trainer_console import TrainerLog
 from bridge.errors import FormatError
@@ -20,12 +20,12 @@ _ARGUMENTS, _MODEL = "args/text_summary", "model_config/text_summary"
 _FSDP_FOLDER, _RNG_STATE = "pytorch_model_fsdp_0", re.compile(r"rng_state_(\d{1,9})\.pth")
 
 
-def _by_trainer(file: File, events: Events) -> bool:
+def _wrote(file: File, events: Events) -> bool:
     if events.texts.get(_ARGUMENTS, b"").lstrip().startswith(b"{"):
         return b'"output_dir"' in events.texts[_ARGUMENTS]
     tags = [series.key for series in events.scalars]
     rewritten = "train/epoch" in tags and all(tag.startswith(("train/", "eval/", "test/")) for tag in tags)
-    if rewritten and DATED.fullmatch(file.folder.name):
+    if rewritten and DATED_WRITER_FOLDER.fullmatch(file.folder.name):
         return True
     # An evaluation after training opens a second file, without the arguments.
     for name in sorted(name for name in file.folder.names if ".tfevents." in name and name != file.name)[:3]:
@@ -65,8 +65,8 @@ def _named(series: Series) -> Series:
     return trainer.charted(series.but(key=trainer.logged_key(series.key)))
 
 
-def add_what_the_names_say(facts: Facts, saved: Folder) -> None:
-    """With sharded weights the Trainer saves no arguments. But it names their folder, and each rank saves its RNG."""
+def add_fsdp_layout(facts: Facts, saved: Folder) -> None:
+    """The Trainer saves no arguments with sharded weights, but their folder shows FSDP, and its RNG files the ranks."""
     if facts.sharding and _FSDP_FOLDER in saved.parent.names:
         facts.sharding.strategy = "fsdp"
         ranks = {int(name[1]) for name in map(_RNG_STATE.fullmatch, saved.parent.names) if name}
@@ -85,7 +85,7 @@ FRAMEWORK = Framework(
         finished=trainer.ends_with_closing_row,
         in_release_1=True,
     ),
-    events=EventFiles(_by_trainer, _adapt),
+    events=EventFiles(_wrote, _adapt),
     console=TrainerLog,
     job_files=("trainer_state.json",),
     other_files=(

@@ -1,7 +1,7 @@
 """Megatron-LM, Megatron-Bridge and Megatron-DeepSpeed, and the checkpoints that NeMo writes with them."""
 
 from bridge.adapters.framework import Framework, has_reached
-from bridge.adapters.frameworks.megatron.arguments import MARK, add_what_they_say
+from bridge.adapters.frameworks.megatron.arguments import TELLTALE_ARGUMENT, add_layout
 from bridge.adapters.frameworks.megatron.console import MegatronLog
 from bridge.model import Facts
 from bridge.model.job import Gauge
@@ -11,8 +11,8 @@ def _with_arguments(facts: Facts) -> None:
     """Each argument is a text summary."""
     planned = facts.params.get("train_iters")
     curves = [series for series in facts.series if " vs " not in series.key]  # those count samples or tokens
-    if MARK in facts.params:
-        add_what_they_say(facts)
+    if TELLTALE_ARGUMENT in facts.params:
+        add_layout(facts)
         if curves and type(planned) is int:
             facts.finished = has_reached(curves, planned)
 

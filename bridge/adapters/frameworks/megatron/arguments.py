@@ -8,16 +8,16 @@ from bridge.adapters.devices import positive
 from bridge.model import Facts, Param, Sharding
 
 FORMAT = "megatron"
-MARK = "tensor_model_parallel_size"
+TELLTALE_ARGUMENT = "tensor_model_parallel_size"
 
 
 def setting(params: Mapping[str, Param], name: str) -> Param:
-    """Megatron-Bridge and NeMo have the same names, further down."""
+    """Also finds the name in a nested config, where Megatron-Bridge and NeMo have it."""
     return next((value for key, value in params.items() if key == name or key.endswith(f".{name}")), None)
 
 
-def add_what_they_say(facts: Facts) -> Facts:
-    """The parallel sizes are left to the rule for all frameworks."""
+def add_layout(facts: Facts) -> Facts:
+    """Adds the strategy and the world size. The parallel sizes are read later, as for any framework."""
     params = facts.params
     facts.hardware.world_size = positive(params.get("world_size")) or facts.hardware.world_size
     facts.sharding = facts.sharding or Sharding()

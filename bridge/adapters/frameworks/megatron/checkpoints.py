@@ -13,7 +13,7 @@ from bridge.adapters.fiddle import Fiddle
 from bridge.adapters.folders import in_any_checkpoint
 from bridge.adapters.frameworks.lightning import HPARAMS
 from bridge.adapters.frameworks.megatron import placement
-from bridge.adapters.frameworks.megatron.arguments import FORMAT, add_what_they_say, setting
+from bridge.adapters.frameworks.megatron.arguments import FORMAT, add_layout, setting
 from bridge.adapters.pieces import Tensor
 from bridge.errors import FormatError
 from bridge.model import Facts, Sharding
@@ -24,7 +24,7 @@ from bridge.parsing.files import File, Folder
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
 
-_COMMON, _RUN_CONFIG, _OF_A_RANK = "common.pt", "run_config.yaml", "model_optim_rng.pt"
+_COMMON, _RUN_CONFIG, _RANKS_FILE = "common.pt", "run_config.yaml", "model_optim_rng.pt"
 _LATEST = "latest_checkpointed_iteration.txt"
 _COMMON_STATE = "common_state/"
 _FIRST_RANK = re.compile(r"mp_rank_00(_000){0,2}")
@@ -37,27 +37,27 @@ Objects = Mapping[str, Mapping[str, Any]]
 
 
 class Megatron(Adapter):
-    patterns = (_COMMON, _RUN_CONFIG, _OF_A_RANK, _LATEST, "metadata.json")
+    patterns = (_COMMON, _RUN_CONFIG, _RANKS_FILE, _LATEST, "metadata.json")
 
     def claim(self, file: File) -> Claim | Refusal | None:
         if file.name == _LATEST:
             return Refusal("it only names the latest checkpoint")
-        if file.name == _OF_A_RANK:  # each rank's file has all the arguments
+        if file.name == _RANKS_FILE:  # each rank's file has all the arguments
             return in_any_checkpoint(file, Role.JOB) if _FIRST_RANK.fullmatch(file.folder.name) else None
         is_in_a_checkpoint = not file.folder.names.isdisjoint(("metadata.json", ".metadata", "train_state.pt"))
         ours = file.name in (_COMMON, _RUN_CONFIG) and is_in_a_checkpoint
-        return in_any_checkpoint(file, Role.SETTINGS, marks_it=True) if ours else None
+        return in_any_checkpoint(file, Role.SETTINGS, proves_checkpoint=True) if ours else None
 
     def read(self, file: File) -> Facts:
         if file.suffix == ".yaml":
-            return add_what_they_say(Facts(format="megatron-bridge", params=flatten(yamls.load_mapping(file))))
-        return _with_arguments(pickles.load_without_weights(file))
+            return add_layout(Facts(format="megatron-bridge", params=flatten(yamls.load_mapping(file))))
+        return _argument_facts(pickles.load_without_weights(file))
 
 
-def _with_arguments(state: Any) -> Facts:
+def _argument_facts(state: Any) -> Facts:
     arguments = fields_of(fields_of(state).get("args"))
     facts = Facts(format=FORMAT, params=flatten(arguments) if arguments else {}, rank=_BELOW_THE_EVENT_FILES)
-    return add_what_they_say(facts) if arguments else facts
+    return add_layout(facts) if arguments else facts
 
 
 def wrote(folder: Folder, objects: Objects) -> bool:
@@ -99,7 +99,7 @@ def _common_state(folder: Folder, objects: Objects) -> Facts | None:
         raise FormatError("the metadata does not say where")
     limits.check(length, limits.CHECKPOINT_PICKLE_BYTES, "their size")
     state = pickles.load(folder.file(name).part(start, length), limits.CHECKPOINT_PICKLE_BYTES)
-    return _with_arguments(state[0] if isinstance(state, list) and state else state)
+    return _argument_facts(state[0] if isinstance(state, list) and state else state)
 
 
 def _settings_beside(folder: Folder) -> Facts:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from bridge.adapters.console.draft import Draft, Severity
 from bridge.adapters.console.grammar import WHOLE, Found, Grammar, between_bars, rule
-from bridge.adapters.frameworks.megatron.arguments import FORMAT, add_what_they_say
+from bridge.adapters.frameworks.megatron.arguments import FORMAT, add_layout
 from bridge.model import Exit
 from bridge.model.job import Gauge
 from bridge.parsing.limits import MIB
@@ -49,7 +49,7 @@ class MegatronLog(Grammar):
         job.facts.hardware.world_size = int(found[1]) or None
         for name, size in _SIZE.findall(found[2]):
             setattr(job.sharding, f"{name}_parallel", int(size) or None)
-        add_what_they_say(job.facts)
+        add_layout(job.facts)
 
     @rule("- arguments -", r"-{10} arguments -{10}")
     def arguments(self, found: Found) -> None:
@@ -60,7 +60,7 @@ class MegatronLog(Grammar):
             job.add_param(named[1], named[2])
         goes_on = "end of arguments" not in line and next(lines_left, None) is not None
         if not goes_on:
-            add_what_they_say(job.facts)
+            add_layout(job.facts)
         return goes_on
 
     @rule("max reserved: ", r"memory \(MB\) \|.{0,200} max reserved: (\d{1,9}(?:\.\d{1,20})?)(?:$| )")

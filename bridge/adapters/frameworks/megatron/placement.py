@@ -56,12 +56,7 @@ def placed(tensors: list[Tensor], ranks: Ranks) -> list[Array]:
         if array.bytes is None or UNKNOWN_WRITER in tensor.pieces.ranks:
             continue
         if is_flat_optimizer(tensor):
-            held = tensor.bytes_by_writer(_without_padding(tensor.pieces))
-            array.devices, array.uneven = names, tuple(held[rank] for rank in range(ranks.count))
-            array.splits, array.largest_shard = (
-                (len(held),),
-                (max(array.uneven) * tensor.shape[0] // (array.bytes or 1),),
-            )
+            _place_flat_optimizer(array, tensor, names)
         elif splits := _splits(tensor, ranks):
             by_stage = _bytes_by_stage(tensor, ranks)
             array.splits = splits.with_stages(len(by_stage))
@@ -73,6 +68,14 @@ def placed(tensors: list[Tensor], ranks: Ranks) -> list[Array]:
             if set(each) != {array.bytes_per_device}:
                 array.uneven = tuple(size for size in each for _ in range(ranks.per_stage))
     return arrays
+
+
+def _place_flat_optimizer(array: Array, tensor: Tensor, names: tuple[str, ...]) -> None:
+    """Each rank holds just what it wrote."""
+    held = tensor.bytes_by_writer(_without_padding(tensor.pieces))
+    array.devices, array.uneven = names, tuple(held[rank] for rank in range(len(names)))
+    array.splits = (len(held),)
+    array.largest_shard = (max(array.uneven) * tensor.shape[0] // (array.bytes or 1),)
 
 
 @dataclass
@@ -117,7 +120,7 @@ def _bytes_by_stage(tensor: Tensor, ranks: Ranks) -> Counter[int]:
 
 
 def _without_padding(pieces: Pieces) -> Pieces:
-    """A parameter begins on a grid. So a piece that does not is padding, unless it goes on from the rank before."""
+    """A parameter begins at an aligned offset. A small piece that does not is padding, or another rank's remainder."""
     offsets, sizes, writers = pieces.offsets[:, 0].tolist(), pieces.sizes[:, 0].tolist(), pieces.writers.tolist()
     kept: list[int] = []
     before = None
