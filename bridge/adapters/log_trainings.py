@@ -102,7 +102,8 @@ def _positions(rows: Frame, step: str, epoch: str | None) -> Indexes:
     steps, epochs = (np.nan_to_num(rows.wholes(column)).astype(np.int64) for column in (step, epoch))
     if not epoch:
         return steps
-    return np.clip(epochs - epochs[0], -_MOST_EPOCHS, _MOST_EPOCHS) * _EPOCH_SPAN + steps % _EPOCH_SPAN
+    epochs_passed: Indexes = np.clip(epochs - epochs[0], -_MOST_EPOCHS, _MOST_EPOCHS)
+    return epochs_passed * _EPOCH_SPAN + steps % _EPOCH_SPAN
 
 
 def _numbered_epochs(rows: Frame, starts: Indexes, step: str) -> Frame:
