@@ -151,6 +151,7 @@ def exercise(name: str, folder: Path, kills: int, seed: int = 0) -> Outcome:
     images: list[tuple[str, int]] = []
     with _tracker(name, folder) as tracker:
         env = os.environ | services.OFFLINE | tracker.env | {"RUNBRIDGE_CACHE_DIR": str(folder / "cache")}
+        env["TMPDIR"] = scratch = tempfile.mkdtemp(dir=folder)
 
         def start(command: str) -> subprocess.Popen[bytes]:
             words = [sys.executable, "-m", "bridge", command, str(folder / "runs"), "--quiet", *tracker.arguments]
@@ -167,19 +168,25 @@ def exercise(name: str, folder: Path, kills: int, seed: int = 0) -> Outcome:
                     images.append((training.folder.name, training.saved))
                 (training.folder / "README.md").write_text(f"At step {training.saved}")
 
+        def kill_after(sign: Callable[[], object] | None, most_seconds: float) -> bool:
+            """Waits until `sign` changes, and a random moment more. True if the sync was killed after a sign."""
+            before, process = sign and sign(), start("sync")
+            while sign and process.poll() is None and _safely(sign, before) == before:
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, most_seconds))
+            process.kill()
+            outcome.kills += (killed := process.wait() < 0)
+            return killed and sign is not None
+
         def kill_one() -> None:
             # A kill by the clock mostly meets start-up, so most wait for a sign of the moment they aim at.
-            creating = name == "sqlite" and outcome.kills < max(1, kills // 10) and not tracker.activity()
-            aimed, sign = not creating and outcome.kills % 10 != 9, tracker.activity
-            before, process = sign(), start("sync")
-            while aimed and process.poll() is None and _safely(sign, before) == before:
-                time.sleep(0.002)
-            time.sleep(rng.uniform(1, 4) if creating else rng.uniform(0, tracker.write_seconds if aimed else 2))
-            process.kill()
-            if process.wait() < 0:
-                outcome.kills += 1
-                outcome.while_creating += creating and not tracker.activity()
-                outcome.while_writing += not creating and sign() != before
+            if name == "sqlite" and outcome.kills < max(1, kills // 10) and not tracker.activity():
+                killed = kill_after(_new_file_in(Path(scratch), "*/blank.db"), 0.3)
+                outcome.while_creating += killed and not tracker.activity()
+            elif outcome.kills % 10 != 9:
+                outcome.while_writing += kill_after(tracker.activity, tracker.write_seconds)
+            else:
+                kill_after(None, 2)
 
         def overlap() -> None:
             grow()
@@ -206,6 +213,11 @@ def exercise(name: str, folder: Path, kills: int, seed: int = 0) -> Outcome:
         outcome.lost += len(set(training.losses) - found.keys())
         outcome.doubled += found.total() - len(set(training.losses) & found.keys())
     return outcome
+
+
+def _new_file_in(folder: Path, glob: str) -> Callable[[], bool]:
+    known = set(folder.glob(glob))
+    return lambda: not known.issuperset(folder.glob(glob))
 
 
 def _safely(sign: Callable[[], object], otherwise: object) -> object:

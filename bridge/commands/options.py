@@ -19,7 +19,7 @@ from bridge.model.redaction import redacted_params
 from bridge.parsing.assignments import literal
 from bridge.parsing.files import upwards
 from bridge.parsing.flatten import flatten
-from bridge.reading.walk import path_matcher
+from bridge.reading.patterns import path_matcher
 from bridge.sinks.base import Destination
 from bridge.support.digests import digest
 
