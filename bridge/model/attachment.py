@@ -18,10 +18,10 @@ BY_STEP: frozenset[Kind] = frozenset({"image", "histogram"})
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """Its content stays on disk until `read` is called.
+    """An image, histogram, table or file of a run. Its content stays on disk until `read` is called.
 
-    An image is a PNG, JPEG or GIF file. A table is JSON with `columns` and `data`, and a histogram JSON with `values`
-    and `bins`, which has one edge more.
+    An image is a PNG, JPEG or GIF file. A table is JSON with `columns` and `data`. A histogram is JSON with `values`
+    and `bins`, the bins' edges.
     """
 
     kind: Kind
@@ -48,7 +48,7 @@ class Attachment:
 
     @property
     def id(self) -> str:
-        """The same on every machine, and another for other content."""
+        """The same on every machine. It changes with the content."""
         return digest(self.kind, self.key, self.step, self.md5, length=20)
 
     def in_memory(self) -> Attachment:

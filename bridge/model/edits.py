@@ -1,7 +1,8 @@
-"""What `--param`, `--drop`, `--rename` and `--names` change in a run. Which run it is, is decided without them."""
+"""What `--param`, `--drop`, `--rename` and `--names` change in a run. They never affect a run's identity."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -25,7 +26,7 @@ class Edits:
         return any(fnmatchcase(name, glob) for name in names for glob in self.drop)
 
     def new_name(self, series: Series) -> str | None:
-        """A metric may be named as `inspect` shows it, or as its chart on W&B is."""
+        """None unless it is renamed, either by the name that `inspect` shows or by that of its chart on W&B."""
         name = self.rename.get(series.key) or self.rename.get(series.chart_key)
         return None if name == series.key == series.chart_key else name
 
@@ -33,15 +34,16 @@ class Edits:
         return {key: series for key, series in run.metrics.items() if not self.drops(key, series.chart_key)}
 
     def to_send(self, run: Run, can_nest: bool) -> Run:
-        """Its metrics keep their keys, as the tracker's name for each depends on what it holds already."""
+        """Metrics are dropped but not yet renamed, as a new name depends on which names the tracker holds already."""
         if self == NO_EDITS:
             return run
-        params, derived = self._edited(run.params, run, can_nest), run.derived_params
-        given = self._edited({key: value for key, value in run.params.items() if key not in derived}, run, can_nest)
-        changes = {"params": params, "derived_params": sorted(params.keys() - given.keys())}
-        return run.model_copy(update={"metrics": self.kept_metrics(run), **changes})
+        params = self._edited_params(run.params, run, can_nest)
+        given = {key: value for key, value in run.params.items() if key not in run.derived_params}
+        derived = sorted(params.keys() - self._edited_params(given, run, can_nest).keys())
+        return run.model_copy(update={"metrics": self.kept_metrics(run), "params": params, "derived_params": derived})
 
     def to_show(self, run: Run) -> Run:
+        """With the metrics renamed too, except where two would get the same name."""
         if self == NO_EDITS:
             return run
         shown = self.to_send(run, can_nest=False)
@@ -54,9 +56,9 @@ class Edits:
     def without_live_names(self) -> Edits:
         return replace(self, live_names=False)
 
-    def _edited(self, params: Mapping[str, Any], run: Run, can_nest: bool) -> dict[str, Any]:
-        moves = self._param_moves(run)
-        kept = {key: value for key, value in params.items() if not self.drops(key) and key not in moves}
+    def _edited_params(self, params: Mapping[str, Any], run: Run, can_nest: bool) -> dict[str, Any]:
+        renames = self._param_renames(run)
+        kept = {key: value for key, value in params.items() if not self.drops(key) and key not in renames}
         if self.live_names and run.live_names:
             more = {
                 key: value
@@ -65,33 +67,34 @@ class Edits:
             }
             kept = run.live_names.params_of(more | kept, run.tags, can_nest)
             kept = {key: value for key, value in kept.items() if not self.drops(key)}
-        moved = {new: params[old] for old, new in moves.items() if old in params}
-        return dict(sorted((kept | moved | dict(self.params)).items()))
+        renamed = {new: params[old] for old, new in renames.items() if old in params}
+        return dict(sorted((kept | renamed | dict(self.params)).items()))
 
-    def _param_moves(self, run: Run) -> dict[str, str]:
-        """The renames that lose no param."""
+    def _param_renames(self, run: Run) -> dict[str, str]:
+        """New names by old ones. A rename that would overwrite another param is left out."""
         staying = {key for key in run.params if not self.drops(key)}
-        moves = {old: new for old, new in self.rename.items() if old in staying and old != new}
-        while blocked := [
-            old for old, new in moves.items() if new in staying - moves.keys() or list(moves.values()).count(new) > 1
-        ]:
-            moves = {old: new for old, new in moves.items() if old not in blocked}
-        return moves
+        renames = {old: new for old, new in self.rename.items() if old in staying and old != new}
+        while True:  # a param that keeps its name may block a further rename
+            names = Counter(renames.get(key, key) for key in staying)
+            possible = {old: new for old, new in renames.items() if names[new] == 1}
+            if possible == renames:
+                return renames
+            renames = possible
 
     def chosen_params(self, run: Run) -> set[str]:
-        """The names under which a tracker gets another value than the files have under them."""
-        return {*self.params, *self._param_moves(run).values()}
+        """The params whose values the user chose, with `--param` or by renaming another param to that name."""
+        return {*self.params, *self._param_renames(run).values()}
 
     def warnings(self, run: Run) -> list[str]:
-        moves = self._param_moves(run)
+        renames = self._param_renames(run)
         return [
             f"the param {old} keeps its name, as another is called {new}"
             for old, new in self.rename.items()
-            if old in run.params and old != new and old not in moves and not self.drops(old)
+            if old in run.params and old != new and old not in renames and not self.drops(old)
         ]
 
     def digest_of_effect(self, run: Run) -> str:
-        """Empty where they change no name of this run."""
+        """Empty where these edits change no name in this run."""
         if self == NO_EDITS:
             return ""
         kept = self.kept_metrics(run)
@@ -99,7 +102,7 @@ class Edits:
             sorted(run.metrics.keys() - kept.keys()),
             {key: name for key, series in kept.items() if (name := self.new_name(series))},
             sorted(filter(self.drops, run.params)),
-            self._param_moves(run),
+            self._param_renames(run),
             sorted(self.params),
             self.live_names and bool(run.live_names),
         ]

@@ -26,7 +26,7 @@ class Job(BaseModel):
     outputs: list[str] = []
     """The paths that it says it writes to."""
     is_of_a_framework: bool = False
-    """Else the general rule read its rows, and what they mean is a guess."""
+    """A framework's grammar read its rows. Otherwise the general rule did, and what they mean is a guess."""
     paused: bool = False
     """It stopped as planned, to be resumed."""
     is_aftermath: bool = False

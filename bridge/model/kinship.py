@@ -14,51 +14,51 @@ from bridge.model.series import EXACT, Precision, Series
 Steps = NDArray[np.int64]
 
 TELLING_POINTS = 6
-"""So many first values show whether one curve is a copy of another."""
+"""How many of its first values are enough to show that one curve is a copy of another."""
 COARSEST_ROUNDING = 0.006
-"""As a share of a value, and of 0.1 for a smaller one."""
+"""The most that rounding may have moved a value, as a share of it. A value below 0.1 counts as 0.1."""
 _SCHEDULE = re.compile(r"(?<![a-z])(lr|learning[_ ]rate)(?![a-z])", re.IGNORECASE)
-_SAMPLED_VALUES = 100
+_SAMPLE_SIZE = 100
 _FEWEST_DECIMALS = 2
 _EARLY_POINTS = 5
 
 
 def is_schedule(key: str) -> bool:
-    """Trainings share a schedule, so it shows no kinship."""
+    """Different trainings often have the same learning rates, so those do not show that two records are of one."""
     return bool(_SCHEDULE.search(key))
 
 
 def is_measured(series: Series) -> bool:
-    """Whether another training would hardly have the same values. It would have the same counters and constants."""
-    values = series.values[np.isfinite(series.values)][:_SAMPLED_VALUES]
-    counts = np.array_equal(values, np.round(values)) and len(set(np.diff(values))) < 2
-    constant = len(values) > 1 and len(set(values)) == 1
-    return is_curve(series.key) and not (is_schedule(series.key) or counts or constant)
+    """Whether its values are peculiar to one training, which those of a counter, a constant or a schedule are not."""
+    values = series.values[np.isfinite(series.values)][:_SAMPLE_SIZE]
+    is_counter = np.array_equal(values, np.round(values)) and len(set(np.diff(values))) < 2
+    is_constant = len(values) > 1 and len(set(values)) == 1
+    return is_curve(series.key) and not (is_schedule(series.key) or is_counter or is_constant)
 
 
-def _written(values: Column) -> tuple[int, int]:
+def _decimals_and_digits(values: Column) -> tuple[int, int]:
     """The most decimals, and the most significant digits, that these values have as text."""
     finite = values[np.isfinite(values)]
-    sample = finite[:: len(finite) // _SAMPLED_VALUES + 1].tolist() + finite[-1:].tolist()
+    sample = finite[:: len(finite) // _SAMPLE_SIZE + 1].tolist() + finite[-1:].tolist()
     shapes = [Decimal(repr(value)).normalize().as_tuple() for value in sample]
     decimals = max((-int(shape.exponent) for shape in shapes), default=0)
     return max(decimals, 0), max((len(shape.digits) for shape in shapes), default=0)
 
 
 def digits_of(values: Column) -> int:
-    return _written(values)[1]
+    return _decimals_and_digits(values)[1]
 
 
 def rounding(coarse: Column, fine: Column, known: Precision = EXACT, column: Column | None = None) -> Precision | None:
-    """How `coarse` was rounded from `fine`, value by value: to so many decimals, or to so many digits.
+    """The precision to which `coarse` was rounded from `fine`: a number of decimals, or of significant digits.
 
-    None where the first values, or most of them, are no copies. `column` is the whole of which `coarse` is a part:
-    beside 0.0174, a 0.02 was not rounded to two decimals.
+    None unless the first value and at least half of all values match at that precision. `column` is the whole curve
+    that `coarse` is a part of. It may show more digits: beside 0.0174, a 0.02 was not rounded to two decimals.
     """
     options = [known]
-    decimals, digits = _written(coarse)
+    decimals, digits = _decimals_and_digits(coarse)
     if column is not None:
-        column_decimals, column_digits = _written(column)
+        column_decimals, column_digits = _decimals_and_digits(column)
         decimals, digits = max(decimals, column_decimals), max(digits, column_digits)
     left, right = comparable(coarse), comparable(fine)
     if digits < digits_of(fine):
@@ -76,8 +76,9 @@ def is_copy(left: Series, right: Series) -> bool:
     coarse, fine = sorted((left.values[:length], right.values[:length]), key=digits_of)
     if not length or (precision := rounding(coarse, fine)) is None:
         return False
-    telling = length * digits_of(coarse) >= 5 and precision.absolute <= np.ptp(comparable(coarse)) / 4 + 1e-3
-    return bool(telling and same_values(comparable(coarse), comparable(fine), precision).all())
+    # With few digits, or a rounding that hides how the curve moves, different trainings would match by chance.
+    is_telling = length * digits_of(coarse) >= 5 and precision.absolute <= np.ptp(comparable(coarse)) / 4 + 1e-3
+    return bool(is_telling and same_values(comparable(coarse), comparable(fine), precision).all())
 
 
 def main_key(earlier: History, later: History) -> str | None:
@@ -88,14 +89,14 @@ def main_key(earlier: History, later: History) -> str | None:
 
 def _stride(steps: Steps) -> int:
     """The usual distance between two steps; 0 where there is only one."""
-    distances = np.diff(np.unique(steps[:_SAMPLED_VALUES]))
+    distances = np.diff(np.unique(steps[:_SAMPLE_SIZE]))
     return int(np.sort(distances)[len(distances) // 2]) if len(distances) else 0
 
 
 def is_at_the_start(later_steps: Steps, earlier_steps: Steps) -> bool:
     """Whether a log begins at a training's beginning, and not in the middle of the earlier log.
 
-    It may log at another pace, and episodes end at other steps each time.
+    The first steps need not be equal: it may log at another pace, and episodes end at other steps each time.
     """
     step, early = later_steps[0], earlier_steps[:_EARLY_POINTS]
     if step <= early[0]:
@@ -115,11 +116,11 @@ def begins_midway(series: Series) -> bool:
 
 
 def share_kept(earlier: Series, later: Series) -> float | None:
-    """If `later` is `earlier` resumed, how much of the earlier's range it leaves standing. Else None."""
+    """The share of `earlier`'s step range that lies before the resume. None unless `later` is a resume of it."""
     first, last, resumed = int(earlier.steps[0]), int(earlier.steps[-1]), int(later.steps[0])
     pace = max(_stride(earlier.steps), _stride(later.steps)) or max(first, 1)
     if is_at_the_start(later.steps, earlier.steps) or not begins_midway(later) or resumed > last + 3 * pace:
         return None
-    if later.times[0] < earlier.times[-1]:  # never so for an unknown time
+    if later.times[0] < earlier.times[-1]:  # false where either time is unknown
         return None
     return min((resumed - first) / (last + 1 - first), 1.0)

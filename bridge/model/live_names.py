@@ -10,13 +10,13 @@ from typing import Any
 @dataclass(frozen=True)
 class LiveNames:
     prefixes: Mapping[str, str] = field(default_factory=dict)
-    """What takes the place of a name's beginning."""
+    """For each of runbridge's prefixes, the logger's."""
     from_tags: Mapping[str, str] = field(default_factory=dict)
     """The params that runbridge has as tags, each with its tag."""
     more: Mapping[str, Any] = field(default_factory=dict)
-    """Further params, which yield to the run's own."""
+    """Params that only the logger has. The run's own take precedence."""
     separator: str | None = None
-    """Joins a nested name's parts where a tracker takes only text. Without one, the outermost name holds all."""
+    """Joins a nested name's parts for a tracker that cannot nest. Without it, the params stay nested in dicts."""
 
     def params_of(self, params: Mapping[str, Any], tags: Mapping[str, Any], can_nest: bool) -> dict[str, Any]:
         taken = {key.partition(".")[0] for key in params}
@@ -27,7 +27,7 @@ class LiveNames:
         return _nested(named)
 
     def _prefixed(self, key: str, taken: set[str]) -> str:
-        """Where the logger would write one param over another, both stay."""
+        """The key with the logger's prefix, unless it would then collide with another param."""
         for old, new in self.prefixes.items():
             if key.startswith(old) and (name := new + key[len(old) :]).partition(".")[0] not in taken:
                 return name
@@ -35,7 +35,7 @@ class LiveNames:
 
 
 def _nested(params: Mapping[str, Any]) -> dict[str, Any]:
-    """`a.b` stays as it is beside a plain `a`."""
+    """Turns dotted keys into nested dicts. `a.b` stays dotted where there is also a plain `a`."""
     tree: dict[str, Any] = {key: value for key, value in params.items() if "." not in key}
     groups: dict[str, dict[str, Any]] = {}
     for key, value in params.items():

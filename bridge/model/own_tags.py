@@ -22,5 +22,5 @@ IDENTITY_TAGS = (SENT_TAG, STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG)
 
 
 def location_of(path: str) -> str:
-    """Of the real path, since two may be redacted alike. A URL's password is no part of a place."""
+    """Takes the path before redaction, as two paths may be redacted alike. A URL's password does not count."""
     return digest(without_password(path))

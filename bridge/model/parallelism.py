@@ -31,7 +31,7 @@ _AXES = {
 
 
 def sizes_in(params: Mapping[str, Param]) -> dict[str, int]:
-    """By the fields of `Sharding`. A size for which two settings differ is left out."""
+    """The sizes that the params give, under `Sharding`'s field names. One on which two params differ is left out."""
     found: dict[str, set[int]] = defaultdict(set)
     for key, value in params.items():
         setting = _SETTING.search(key) if type(value) is int and value > 0 else None
@@ -41,7 +41,7 @@ def sizes_in(params: Mapping[str, Param]) -> dict[str, int]:
 
 
 def sizes_of(mesh: Mapping[str, int]) -> dict[str, int]:
-    """Nothing where an axis that splits has a name of its own, such as `x`: it may be part of any size."""
+    """The sizes that a mesh gives. Empty if it is split along an unknown axis, as `x` may be part of any size."""
     axes = {size: [axis for axis in mesh if names.fullmatch(axis.lower())] for size, names in _AXES.items()}
     named = {axis for found in axes.values() for axis in found}
     if any(size > 1 and axis not in named for axis, size in mesh.items()):

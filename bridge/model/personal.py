@@ -1,4 +1,4 @@
-"""A tracker records who ran what on which card. On another tracker, more people may see it."""
+"""Removes personal data from a recorded run, as more people may see it on the tracker that it is sent to."""
 
 from __future__ import annotations
 

@@ -16,12 +16,14 @@ History = Mapping[str, Series]
 Mask = NDArray[np.bool_]
 Column = NDArray[np.float64]
 
-# A text log that kept about five digits is shown as its reader sees it, in preference to a float32 copy.
-_FINE_ENOUGH = 1e-4
+# How much of a value a file has lost, from least to most. A text log with about five digits ranks before a float32
+# copy, so that the tracker shows what a reader of the log sees.
+_EXACT, _FINELY_ROUNDED, _FLOAT32, _ROUGHLY_ROUNDED = range(4)
+_FINE_ROUNDING = 1e-4
 
 
 def is_curve(key: str) -> bool:
-    """Every kind of row logs the epoch, so it tells nothing about which training or process wrote a file."""
+    """False for the epoch. Every kind of row logs it, so it does not show which training or process wrote a file."""
     return key.rpartition("/")[2].lower() != "epoch"
 
 
@@ -74,20 +76,21 @@ def positions(wanted: Series, within: Series) -> NDArray[np.int64]:
     found = np.full(len(wanted), -1, dtype=np.int64)
     if not len(wanted) or not len(within):
         return found
-    needles, stock = _pairs(wanted), _pairs(within)
-    order = np.argsort(stock, kind="stable")
-    stock = stock[order]
-    above = np.searchsorted(stock, needles)
+    sought, present = _pairs(wanted), _pairs(within)
+    order = np.argsort(present, kind="stable")
+    present = present[order]
+    above = np.searchsorted(present, sought)
     precision = wanted.precision.coarser(within.precision)
     # The nearest values lie on both sides of that place. The upper one goes last, as it may be the equal one.
-    for near in (np.maximum(above - 1, 0), np.minimum(above, len(stock) - 1)):
-        at_step = np.flatnonzero(stock.real[near] == needles.real)
-        hits = at_step[same_values(stock.imag[near[at_step]], needles.imag[at_step], precision)]
+    for near in (np.maximum(above - 1, 0), np.minimum(above, len(present) - 1)):
+        at_step = np.flatnonzero(present.real[near] == sought.real)
+        hits = at_step[same_values(present.imag[near[at_step]], sought.imag[at_step], precision)]
         found[hits] = order[near[hits]]
     return found
 
 
 def held(wanted: Series, within: Series | None) -> Mask:
+    """Which of the wanted points `within` has."""
     return np.zeros(len(wanted), dtype=bool) if within is None else positions(wanted, within) >= 0
 
 
@@ -103,13 +106,14 @@ def _times_held(firsts: NDArray[np.int64], wanted: Series, within: Series) -> ND
 
 
 def lacking(wanted: Series, within: Series | None) -> Mask:
-    """A tracker's own store may have one value twice at a step, and then both are points."""
+    """Which of the wanted points `within` lacks. One that a recorded run has twice must be there twice."""
     absent, firsts = ~held(wanted, within), _first_equal(wanted)
     if within is None or (firsts == np.arange(len(wanted))).all():
         return absent
-    order, earlier = np.argsort(firsts, kind="stable"), np.empty_like(firsts)
-    earlier[order] = np.arange(len(wanted)) - np.searchsorted(firsts[order], firsts[order])
-    return absent | ((earlier > 0) & (earlier >= _times_held(firsts, wanted, within)[firsts]))
+    order = np.argsort(firsts, kind="stable")
+    equals_before = np.empty_like(firsts)
+    equals_before[order] = np.arange(len(wanted)) - np.searchsorted(firsts[order], firsts[order])
+    return absent | ((equals_before > 0) & (equals_before >= _times_held(firsts, wanted, within)[firsts]))
 
 
 def doubled(wanted: Series, within: Series) -> Mask:
@@ -132,28 +136,28 @@ def merged(copies: Sequence[Series]) -> Series:
         return whole
     # A chart keeps the name that a framework gives it, whichever file came first.
     whole = whole.but(chart_key=next((one.chart_key for one in copies if one.chart_key != one.key), whole.chart_key))
-    lost = _rounding(whole)
+    ranks = _rounding_ranks(whole)
     for copy in map(distinct, copies[1:]):
-        where, copy_lost = positions(copy, whole), _rounding(copy)
+        where, copy_ranks = positions(copy, whole), _rounding_ranks(copy)
         shared = where >= 0
         values, times = whole.values.copy(), whole.times.copy()
-        better = np.flatnonzero(shared)[copy_lost[shared] < lost[where[shared]]]
-        values[where[better]], lost[where[better]] = copy.values[better], copy_lost[better]
-        dated = np.flatnonzero(shared)[np.isnan(times[where[shared]])]
-        times[where[dated]] = copy.times[dated]
+        better = np.flatnonzero(shared)[copy_ranks[shared] < ranks[where[shared]]]
+        values[where[better]], ranks[where[better]] = copy.values[better], copy_ranks[better]
+        undated = np.flatnonzero(shared)[np.isnan(times[where[shared]])]
+        times[where[undated]] = copy.times[undated]
         order = np.argsort(np.concatenate([whole.steps, copy.steps[~shared]]), kind="stable")
-        lost = np.concatenate([lost, copy_lost[~shared]])[order]
+        ranks = np.concatenate([ranks, copy_ranks[~shared]])[order]
         whole = whole.but(values=values, times=times).followed_by([copy.take(~shared)])
     return whole
 
 
-def _rounding(series: Series) -> NDArray[np.int64]:
-    """Ranks what each value has lost: 0 nothing, 1 little, 2 all beyond float32, 3 most of its digits."""
+def _rounding_ranks(series: Series) -> NDArray[np.int64]:
+    """For each value, one of the ranks from _EXACT to _ROUGHLY_ROUNDED."""
     precision = series.precision
     if precision.absolute or precision.relative:
-        rough = (precision.absolute > _FINE_ENOUGH * np.abs(series.values)) | (precision.relative > _FINE_ENOUGH)
-        return np.where(rough, 3, 1)
-    return np.full(len(series), 2 if precision.float32 else 0)
+        rough = (precision.absolute > _FINE_ROUNDING * np.abs(series.values)) | (precision.relative > _FINE_ROUNDING)
+        return np.where(rough, _ROUGHLY_ROUNDED, _FINELY_ROUNDED)
+    return np.full(len(series), _FLOAT32 if precision.float32 else _EXACT)
 
 
 class Overlap(NamedTuple):

@@ -42,11 +42,11 @@ class Recording:
     collection: str = ""
     """Its project or experiment."""
     earlier_key: str | None = None
-    """The key under which it was sent if its folder still lacked the file that names the project."""
+    """The key without the project. It was sent under that if its folder still lacked the file that names one."""
     copied_from: tuple[str, str] | None = None
-    """Where runbridge made the stored run of a folder: that folder's location, and the run's key there."""
+    """Set if runbridge itself made this run from a folder: that folder's location, and the run's key there."""
     is_alone: bool = True
-    """Otherwise the run has been joined with the training's output folder."""
+    """False once the run has been joined with the training's output folder."""
     more: list[Recording] = field(default_factory=list)
     """The training's other records: on a second tracker, or where each restart was given a new id."""
     is_named: bool = True
@@ -60,7 +60,7 @@ class Recording:
     on_own_steps: dict[str, Series] = field(default_factory=dict)
     """The curves as the tracker has them, where the output folder counts the steps otherwise."""
     row_counter: str | None = None
-    """The name of the step that counts its rows, and so begins at 0 again on a resume."""
+    """The name of the step that merely counts logged rows, and so begins at 0 again on a resume."""
 
     @property
     def every(self) -> list[Recording]:

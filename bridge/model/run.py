@@ -22,7 +22,7 @@ Tag = str | int | float
 Attachments = Annotated[list[Attachment], SkipValidation, Field(exclude=True, repr=False)]
 SYSTEM_PREFIX = "system/"
 SAMPLE_KEY = f"{SYSTEM_PREFIX}sample"
-"""The step of those metrics."""
+"""The name of the step of the `system/` metrics, which counts their samples."""
 
 
 class Hardware(BaseModel):
@@ -71,7 +71,7 @@ class Facts(BaseModel):
     restarts_at: int | None = None
     """The file declares void what its stream logged earlier from this step on."""
     part: str | None = None
-    """What the file is about, such as `val`. It goes before a key that another of the run's files has too."""
+    """What the file is about, such as `val`. It is put before any key that another of the run's files also has."""
     trial: str | None = None
     """A label such as `fold=1`. Records with different labels are never one run."""
     group: str | None = None
@@ -84,9 +84,9 @@ class Facts(BaseModel):
     """The file lacks global steps, so these were worked out, and yield to those of another record."""
 
     job: Job | None = None
-    """For a console log, whose `earlier` are then its earlier jobs."""
+    """Set for a console log. `earlier` then holds the jobs before this one."""
     gauges: dict[str, Gauge] = {}
-    """By the key of a series."""
+    """The series that give a `performance.*` tag, by key."""
 
     params: dict[str, Param] = {}
     derived_params: dict[str, Param] = {}
@@ -173,7 +173,7 @@ class Group:
     folder: str | None = None
     """For a search that the files record, a digest of its folder: two searches may have one name."""
     recorded_as: Literal["label", "parent"] | None = None
-    """How a tracker had it. For a label no parent is invented, and a parent is a recorded run itself."""
+    """How a recorded run had its group. A label gets no parent run; a parent is itself a recorded run."""
 
     @property
     def is_given(self) -> bool:
@@ -214,7 +214,7 @@ class Run(BaseModel):
     recording: Annotated[Recording | None, SkipValidation, Field(exclude=True, repr=False)] = None
     """Set where a tracker had the run."""
     says_finished: bool = Field(default=False, exclude=True, repr=False)
-    """A file records a clean end. Without any word of one, `status` is `finished` too."""
+    """A file records a clean end. `status` is also `finished` where the files have no notion of an end."""
 
     best_checkpoint: str | None = None
     """Where it is now, or else where the training had it."""
@@ -224,7 +224,7 @@ class Run(BaseModel):
     saved_step: int | None = None
     """The step of the latest checkpoint that holds the history."""
     trial: str | None = None
-    """It is one of several trainings that were meant to share the root, so a later one does not replace it."""
+    """Set for one of several trainings that are meant to share the root, so that a later one does not replace it."""
     started: float = 0.0
     ended: float = 0.0
     times_estimated: bool = True
@@ -250,7 +250,7 @@ class Run(BaseModel):
     destination: dict[str, str] = {}
     live_names: Annotated[LiveNames | None, SkipValidation, Field(exclude=True, repr=False)] = None
     edits: Annotated[Edits, SkipValidation, Field(exclude=True, repr=False)] = NO_EDITS
-    """They are not applied yet."""
+    """To be applied when the run is sent or shown."""
 
     @property
     def duration(self) -> float | None:

@@ -8,11 +8,10 @@ from collections.abc import Collection, Mapping
 from bridge.model.redaction import MASK, Redactor, is_secret, is_secret_name, secret_values
 from bridge.model.run import Param
 
-_SHORTEST = 4
-_NAME = (
+_SHORTEST_SECRET = 4
+_ASSIGNMENT = re.compile(
     r"""(?<![\w.-])(?:--(?P<flag>[\w.-]{3,80})(?:["']?,?[ \t]+|=)|(?P<name>[\w.-]{3,80})\\?["']?[ \t]*[=:|][ \t]*)"""
 )
-_ASSIGNMENT = re.compile(_NAME)
 _QUOTED = re.compile(r"""(\\?["'])((?:(?!\1)(?:[^\\\n]|\\.))*)\1""")
 _WORD = re.compile(r"""[^\s,;&)}\]"'\\]+""")
 _REST_OF_LINE = re.compile(r"[^\r\n]*[^\s|]")
@@ -21,9 +20,9 @@ _NOT_A_SECRET = re.compile(r"(None|null|[Tt]rue|[Ff]alse|~|[|>][-+]?)(\s+#.*)?|(
 
 
 def secrets_among(settings: Mapping[str, Param]) -> set[str]:
-    """A value of several lines is indented in its file, so each line stands for itself."""
+    """The secrets, line by line: a value of several lines is indented in its file, and would not be found whole."""
     lines = {line.strip() for value in secret_values(settings) for line in value.splitlines()}
-    return {line for line in lines if len(line) >= _SHORTEST}
+    return {line for line in lines if len(line) >= _SHORTEST_SECRET}
 
 
 class FileRedactor:
@@ -51,6 +50,7 @@ class FileRedactor:
 
 
 def _secret_after(name: str, assignment: re.Match[str]) -> tuple[int, int] | None:
+    """The start and end of the assigned value, if that is a secret."""
     text, start = assignment.string, assignment.end()
     if quoted := _QUOTED.match(text, start):
         return quoted.span(2) if is_secret(name, quoted[2]) else None

@@ -14,7 +14,6 @@ _AS_LIST = PlainSerializer(lambda column: column.tolist(), when_used="json")
 Steps = Annotated[NDArray[np.int64], SkipValidation, _AS_LIST]
 Floats = Annotated[NDArray[np.float64], SkipValidation, _AS_LIST]
 
-
 LATEST_TIME = 1e11
 """In seconds since the epoch. A larger number is in milliseconds, or no time at all."""
 

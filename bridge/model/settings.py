@@ -13,7 +13,7 @@ from bridge.model.run import Param
 UNREAD_NUMPY = "<numpy data>"
 _HIDDEN = (MASK, UNREAD_NUMPY, "\ufffd")
 
-_LAUNCH = re.compile(
+_OF_THE_LAUNCH = re.compile(
     r"(^|[._/])(host|hostname|node_ip|port|pid|(local|machine|node|global)_rank|resume|resume_\w+"
     r"|overwrite_output_dir|ignore_data_skip|run_name)$"
 )
@@ -22,7 +22,7 @@ _INPUT = re.compile(r"(?<![a-z])(model|data[a-z]*|config|tokenizer|train|weights
 _START_FROM = re.compile(r"(?<![a-z])(init|pretrained|teacher|base_model)(?![a-z])")
 _OUTPUT = re.compile(r"(?<![a-z])(out|output|save|logs?|logging|cache|checkpoints?|ckpt|best|tmp|work)(?![a-z])")
 _CHECKPOINT = re.compile(r".*(checkpoint|ckpt|step)[-_=]?\d+.*|last\.ckpt")
-_PART_OF_AN_INPUT = re.compile(r"|final|best|last|latest|model|train|val|test|images|checkpoints?")
+_GENERIC_FOLDER = re.compile(r"|final|best|last|latest|model|train|val|test|images|checkpoints?")
 _ABSOLUTE_PATH = re.compile(r"/|~/|\.\.?/|[A-Za-z]:[\\/]")
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?")
 
@@ -33,15 +33,16 @@ def settings_of(params: Mapping[str, Param]) -> dict[str, Param]:
 
 
 def _is_circumstance(key: str, value: Param, params: Mapping[str, Param]) -> bool:
+    """Whether the param says where or by which process the training ran. The path of an input is a setting."""
     parts = key.lower().split(".")
-    if _LAUNCH.search(parts[-1]):
+    if _OF_THE_LAUNCH.search(parts[-1]):
         return True
-    if parts[-1] == "rank":  # a process's, or an adapter's
+    if parts[-1] == "rank":  # a process's rank is below a world size beside it; a LoRA rank is a setting
         processes = params.get(f"{key[:-4]}world_size")
         return isinstance(value, int) and isinstance(processes, int) and value < processes
     if any(isinstance(one, int | float) for one in (value if isinstance(value, list) else [value])):
         return False  # `drop_path` is no path
-    if parts[-1].endswith("_version"):  # a library's, or a data set's
+    if parts[-1].endswith("_version"):  # a library's is a circumstance; a data set's is a setting
         return not _INPUT.search(parts[-1]) and str(value).count(".") > 1
     if _PLACE.search(parts[-1]) or (isinstance(value, str) and _ABSOLUTE_PATH.match(value)):
         name = ".".join(parts[-2:])
@@ -50,7 +51,7 @@ def _is_circumstance(key: str, value: Param, params: Mapping[str, Param]) -> boo
 
 
 def is_same_setting(left: Param, right: Param) -> bool:
-    """An input is known by its name, as each job may stage it elsewhere. A hidden value contradicts none."""
+    """Paths are compared by their ends, as each job may stage an input elsewhere. A hidden value equals any other."""
     texts = canonical(left), canonical(right)
     if texts[0] == texts[1] or any(hidden in text for hidden in _HIDDEN for text in texts):
         return True
@@ -58,13 +59,15 @@ def is_same_setting(left: Param, right: Param) -> bool:
     checkpoints = [bool(_CHECKPOINT.fullmatch(path[-1])) for path in paths]
     if checkpoints[0] != checkpoints[1]:  # a resume may load its checkpoint in place of the model
         return True
-    return (checkpoints[0] or any(map(_ABSOLUTE_PATH.match, texts))) and _name_in(paths[0]) == _name_in(paths[1])
+    return (checkpoints[0] or any(map(_ABSOLUTE_PATH.match, texts))) and _name_of_input(paths[0]) == _name_of_input(
+        paths[1]
+    )
 
 
-def _name_in(path: list[str]) -> list[str]:
+def _name_of_input(path: list[str]) -> list[str]:
     """The end of a path, from the last folder that has a name of its own: `llama/final`."""
     parts = [part for part in path if not _CHECKPOINT.fullmatch(part)]
-    named = [index for index, part in enumerate(parts) if not _PART_OF_AN_INPUT.fullmatch(part)]
+    named = [index for index, part in enumerate(parts) if not _GENERIC_FOLDER.fullmatch(part)]
     return parts[max(named, default=0) :]
 
 
@@ -91,5 +94,5 @@ def canonical(value: Param) -> str:
 
 
 def differing(left: Mapping[str, Param], right: Mapping[str, Param]) -> list[str]:
-    """Of two trainings' settings. A key that only one side has is no difference: a partial copy lacks files."""
+    """The keys whose values differ. A key that only one side has does not count, as a partial copy lacks files."""
     return sorted(key for key in left.keys() & right.keys() if not is_same_setting(left[key], right[key]))

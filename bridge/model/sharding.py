@@ -18,7 +18,7 @@ UNCERTAIN_TAGS = tuple(
     f"sharding.{name}"
     for name in ("strategy", "devices", "arrays_sharded", "arrays_replicated", "bytes_per_device", *_BOUNDS)
 )
-"""Those that one reading of a run's arrays may give and a better one withhold."""
+"""Tags that may go away when a later sync knows more of a run's arrays."""
 _ALWAYS_WORKED_OUT = ("arrays_sharded", "arrays_replicated", "bytes_per_device", "bytes_weights", "bytes_optimizer")
 
 
@@ -95,7 +95,7 @@ class Sharding(BaseModel):
     devices_per_node: int | None = None
     parameters: int | None = None
     dtype: str | None = None
-    """Of most of the parameters."""
+    """The type that most of the parameters have."""
     worked_out: list[str] = []
     """The fields that no file states."""
 
@@ -105,15 +105,16 @@ class Sharding(BaseModel):
         return sum(sizes) if sizes and len(sizes) == len(self.arrays) else self.recorded_bytes
 
     def of_kind(self, kind: Kind) -> Sharding:
-        """Just those arrays."""
+        """A Sharding that has only the arrays of that kind."""
         return Sharding.model_construct(arrays=[array for array in self.arrays if array.kind == kind])
 
     @property
     def bytes_by_device(self) -> dict[str, int]:
         """Empty unless every array's size and placement are known."""
         totals: Counter[str] = Counter()
-        # Summing per device set first keeps 10,000 arrays on 1,024 devices quick.
-        even: dict[int, tuple[tuple[str, ...], int]] = {}
+        # Arrays on one mesh share their tuple of devices. Summing by its id keeps 10,000 arrays on 1,024 devices quick.
+        meshes: dict[int, tuple[str, ...]] = {}
+        bytes_on_each: Counter[int] = Counter()
         for array in self._on_devices:
             size = array.bytes_per_device
             if size is None or not array.devices:
@@ -121,9 +122,10 @@ class Sharding(BaseModel):
             if array.uneven:
                 totals.update(dict(zip(array.devices, array.uneven, strict=True)))
             else:
-                even[id(array.devices)] = array.devices, size + even.get(id(array.devices), ((), 0))[1]
-        for devices, size in even.values():
-            totals.update(dict.fromkeys(devices, size))
+                meshes[id(array.devices)] = array.devices
+                bytes_on_each[id(array.devices)] += size
+        for mesh, devices in meshes.items():
+            totals.update(dict.fromkeys(devices, bytes_on_each[mesh]))
         return dict(totals)
 
     @property
@@ -131,7 +133,7 @@ class Sharding(BaseModel):
         return [array for array in self.arrays if not array.on_host]
 
     def _most_on_a_device(self) -> int | None:
-        """If one device held the largest piece of every array. None where that is no less than all there is."""
+        """An upper bound: the bytes of a device with the largest piece of every array. None unless below the total."""
         arrays = self._on_devices
         if any(array.bytes is None for array in arrays):
             return None
@@ -148,7 +150,7 @@ class Sharding(BaseModel):
         return [f"the {what} of {number} of {len(self.arrays)} arrays" for what, number in lacking.items() if number]
 
     def basis(self, name: str) -> Basis:
-        """For a field, or a tag without its `sharding.`."""
+        """How certain a figure is. `name` is a field, or a tag without its `sharding.`."""
         if name in _BOUNDS:
             return "bound"
         is_unstated = name in self.worked_out or (name == "strategy" and self.strategy is None)
@@ -158,7 +160,7 @@ class Sharding(BaseModel):
         known = [array for array in self.arrays if array.sharded is not None]
         sharded = sum(bool(array.sharded) for array in known)
         whole = [array for array in known if not array.sharded and not array.on_host]
-        # An array in one piece may as well be one pipeline stage's alone.
+        # Unless its devices are known, an unsplit array may be on one pipeline stage only, and so not replicated.
         are_copies = all(array.devices for array in whole)
         strategy = self.strategy
         if strategy is None and (sharded or (whole and are_copies)):

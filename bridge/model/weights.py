@@ -41,18 +41,18 @@ def _kind_by_name(array: Array) -> Kind:
 
 
 def add_kinds(arrays: list[Array]) -> None:
-    """A second set of weights, such as a moving average, is neither weights nor optimizer."""
+    """Sets each array's `kind`. A second set of weights, such as a moving average, is `other`."""
     for array in arrays:
         array.kind = array.kind or _kind_by_name(array)
     weights = [array for array in arrays if array.kind == "weights"]
     has_plain_ones = not all(_AVERAGED.search(array.name) for array in weights)
     seen = set()
     for array in weights:
-        same = without_containers(array.name), array.shape
-        if same in seen or (has_plain_ones and _AVERAGED.search(array.name)):
+        identity = without_containers(array.name), array.shape
+        if identity in seen or (has_plain_ones and _AVERAGED.search(array.name)):
             array.kind = "other"
         else:
-            seen.add(same)
+            seen.add(identity)
 
 
 def parameters_by_dtype(arrays: list[Array]) -> Counter[str]:
@@ -62,7 +62,7 @@ def parameters_by_dtype(arrays: list[Array]) -> Counter[str]:
         return Counter()
     if all(_ADAPTER.search(array.name) for array in weights):
         return Counter()
-    # An optimizer has a tied weight once, so one with a state for each shows that they are two.
+    # Tied weights share one optimizer state, so a weight with a state of its own is not tied.
     states = [array.name for array in arrays if array.kind == "optimizer"]
     if not all(_has_state(array, states) for array in weights if array.may_be_tied):
         return Counter()
