@@ -16,12 +16,12 @@ _ASSIGNMENT = re.compile(r"[-*\s]*\**([A-Za-z_][\w./ -]{0,80}?)\**\s*[:=]\s*(.*?
 _TABLE_ROW = re.compile(r"\s*\|\s*([^|]+?)\s*\|\s*(.*?)\s*\|\s*")
 _TABLE_RULE = re.compile(r"\s*\|?[\s:-]+\|[\s:-]+\|?\s*")
 _SECTION = re.compile(r"\s*\[([\w. -]+)\]\s*")
-_FAULTS = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
+_PARSE_ERRORS = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
 
 
 def literal(text: str) -> Any:
     """What `str` or `repr` made the text from, where that is plain data. Nothing is run."""
-    with contextlib.suppress(*_FAULTS):
+    with contextlib.suppress(*_PARSE_ERRORS):
         value = ast.literal_eval(_expression(text))
         # `1_000`, `0x10` and `1,2` are likelier a name than a number or a pair.
         if not isinstance(value, int | tuple | bytes | complex) or str(value) == text or text.startswith("("):
@@ -43,13 +43,13 @@ def settings_in(text: str) -> dict[Any, Any]:
     with contextlib.suppress(FormatError):
         if isinstance(document := jsons.parse(text), dict):
             return document
-    return _printed_object(text) or markdown_table(text) or _lines(text)
+    return _printed_object(text) or markdown_table(text) or _assignment_lines(text)
 
 
 def _printed_object(text: str) -> dict[Any, Any]:
     """A dict, or a call such as `Namespace(lr=0.1, device=device(type='cpu'))`."""
     pairs: list[tuple[Any, ast.expr]] = []
-    with contextlib.suppress(*_FAULTS):
+    with contextlib.suppress(*_PARSE_ERRORS):
         match _expression(text):
             case ast.Call(keywords=keywords):
                 pairs = [(keyword.arg, keyword.value) for keyword in keywords]
@@ -60,7 +60,7 @@ def _printed_object(text: str) -> dict[Any, Any]:
 
 
 def markdown_table(text: str) -> dict[str, Any]:
-    """Of two columns."""
+    """The settings in a table of two columns, names and values. Empty for any other text."""
     lines = text.strip().splitlines()
     if len(lines) < 3 or not _TABLE_RULE.fullmatch(lines[1]):
         return {}
@@ -76,17 +76,17 @@ def markdown_cells(text: str) -> list[list[str]]:
     return rows if {len(row) for row in rows} == {len(set(rows[0]))} else []
 
 
-def _lines(text: str) -> dict[str, Any]:
-    """Most lines must be an assignment, a `[section]`, a comment or a rule."""
-    found, section, others = {}, "", 0
+def _assignment_lines(text: str) -> dict[str, Any]:
+    """Empty unless over two thirds of the lines with words are assignments. Sections and comments do not count."""
+    found, section, other_lines = {}, "", 0
     for line in text.replace("<br>", "\n").splitlines():
         if heading := _SECTION.fullmatch(line):
             section = f"{heading[1]}."
         elif assignment := _ASSIGNMENT.fullmatch(line):
             name, value = assignment.groups()
-            others += section + name in found  # a log names the same things again and again
+            other_lines += section + name in found  # a log names the same things again and again
             if value:
                 found[section + name] = literal(re.sub(r"\s+#.*", "", value))
         else:
-            others += bool(re.match(r"\s*\w", line))
-    return found if len(found) > 2 * others else {}
+            other_lines += bool(re.match(r"\s*\w", line))
+    return found if len(found) > 2 * other_lines else {}

@@ -10,7 +10,8 @@ from bridge.parsing import limits
 
 Row = dict[str, Any]
 NUMBER_TYPES = {int, float}
-_NUMBER_TEXT = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)\s*", re.IGNORECASE)
+PLAIN_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_NUMBER_TEXT = re.compile(rf"\s*{PLAIN_NUMBER.pattern}\s*", re.IGNORECASE)
 
 
 def number(value: Any) -> float | None:
@@ -24,7 +25,7 @@ def number(value: Any) -> float | None:
 
 
 def whole(value: Any) -> int | None:
-    """A step or a count."""
+    """A whole number that is small enough to be a step or a count."""
     if type(value) is int:
         return value if abs(value) <= limits.STEP else None
     found = number(value)
@@ -34,7 +35,7 @@ def whole(value: Any) -> int | None:
 def leaves(
     key: str, value: Any, separator: str = ".", depth: int = 0, is_leaf: Callable[[Any], bool] | None = None
 ) -> Iterator[tuple[str, Any]]:
-    """`is_leaf` says which dicts stay whole."""
+    """The values inside nested dicts, each with its joined key. `is_leaf` says which dicts stay whole."""
     limits.check(depth, limits.NESTING, "nesting")
     if isinstance(value, dict) and not (is_leaf and is_leaf(value)):
         for name, child in value.items():

@@ -18,15 +18,15 @@ _RANK = r"\[[A-Za-z_]{1,20}\d{1,6}\]:"
 _HOST = r"(?!(?i:step|iter|epoch|batch|fold|top|acc))[A-Za-z][\w.-]{0,60}\d: "
 _PROCESS = rf"\([^()]{{1,80}}\bpid=\d+[^()]{{0,60}}\) |[\w-]{{1,40}}/\d{{1,5}} (?={_RANK})"
 _LABEL = re.compile(rf"(?:{_TASK})?(?:{_HOST})?(?:{_PROCESS})?(?:{_RANK})*")
-_TASKS_LINE = re.compile(rf"({_TASK})({_RANK})?")
+_TASK_LABEL = re.compile(rf"({_TASK})({_RANK})?")
 _TASK_AND_RANK = re.compile(rf"\n{_TASK}{_RANK}")
 _CUT_RANK = re.compile(r"\[[A-Za-z_]{0,20}\d{0,6}\]?")
-_NOT_A_RANKS = re.compile(r"slurm|srun|\[\d{4}-|Traceback|[WE]\d{4} ")
-_LINES_KEPT_BACK, _LOOK_CHARS = 200, 100_000
+_STARTS_ITS_OWN_LINE = re.compile(r"slurm|srun|\[\d{4}-|Traceback|[WE]\d{4} ")
+_LINES_KEPT_BACK, _CHARS_SEARCHED = 200, 100_000
 
 
 def label_and_text(line: str) -> tuple[str, str]:
-    """The label tells one process from another."""
+    """Splits off the label that a launcher put before the line, which tells one process from another."""
     label = _LABEL.match(line)
     end = label.end() if label else 0
     return line[:end], line[end:]
@@ -37,17 +37,17 @@ class CleanLines:
 
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._unended, self._mender = "", _Mender()
+        self._unended, self._joiner = "", _LineJoiner()
 
     def completed_by(self, block: bytes) -> list[str]:
         self._decoder = self._decoder or decoder_for(block)
         lines, ended, unended = _cleaned(self._unended + self._decoder.decode(block)).rpartition("\n")
         self._unended = unended[-limits.CONSOLE_LINE_CHARS :]
-        return [self._mender.mended(lines)] if ended else []
+        return [self._joiner.joined(lines)] if ended else []
 
     def rest(self, may_go_on: bool) -> list[str]:
-        last = [self._mender.mended(self._unended + UNFINISHED)] if self._unended else []
-        lines, self._unended, self._mender = [*last, self._mender.rest(may_go_on)], "", _Mender()
+        last = [self._joiner.joined(self._unended + UNFINISHED)] if self._unended else []
+        lines, self._unended, self._joiner = [*last, self._joiner.rest(may_go_on)], "", _LineJoiner()
         return lines
 
 
@@ -60,41 +60,46 @@ def _cleaned(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-class _Mender:
-    """`srun --label` may break a line anywhere. The rest has the task's label, but not that of its rank."""
+class _LineJoiner:
+    """Joins the lines that `srun --label` broke in two. The second part has the task's label, but not the rank's."""
 
     def __init__(self) -> None:
         self._kept: list[str] = []
-        self._open: list[int] = []
-        """Which of the kept lines are the last of their tasks."""
+        """The latest lines, which are held back for their second parts."""
+        self._last_of_tasks: list[int] = []
+        """The places in `_kept` of each task's last line, which may yet be continued."""
 
-    def mended(self, block: str) -> str:
-        if not self._kept and not _TASK_AND_RANK.search(f"\n{block[:_LOOK_CHARS]}\n{block[-_LOOK_CHARS:]}"):
+    def joined(self, block: str) -> str:
+        if not self._kept and not _TASK_AND_RANK.search(f"\n{block[:_CHARS_SEARCHED]}\n{block[-_CHARS_SEARCHED:]}"):
             return block
         lines: list[str] = []
         latest: dict[str, int] = {}
         for line in self._kept + block.split("\n"):
-            if label := _TASKS_LINE.match(line):
+            if label := _TASK_LABEL.match(line):
                 task, rest = label[1], line[label.end(1) :]
                 if label[2] or _CUT_RANK.fullmatch(rest):
                     latest[task] = len(lines)
-                elif task in latest and _goes_on(lines[latest[task]], rest):
+                elif task in latest and _is_continued_by(lines[latest[task]], rest):
                     lines[latest[task]] += rest
                     continue
                 else:
                     latest.pop(task, None)
             lines.append(line)
-        passed = max(len(lines) - _LINES_KEPT_BACK, 0)
-        self._kept, self._open = lines[passed:], [at - passed for at in latest.values() if at >= passed]
-        return "\n".join(lines[:passed])
+        released = max(len(lines) - _LINES_KEPT_BACK, 0)
+        self._kept = lines[released:]
+        self._last_of_tasks = [at - released for at in latest.values() if at >= released]
+        return "\n".join(lines[:released])
 
     def rest(self, may_go_on: bool) -> str:
-        """The last line of a task may yet be continued."""
+        """The lines that were held back. Those that may lack their second part are marked UNFINISHED."""
         lines = self._kept
-        for at in self._open if may_go_on or (lines and lines[-1].endswith(UNFINISHED)) else ():
-            lines[at] += UNFINISHED
+        if may_go_on or (lines and lines[-1].endswith(UNFINISHED)):
+            for at in self._last_of_tasks:
+                lines[at] += UNFINISHED
         return "\n".join(lines)
 
 
-def _goes_on(line: str, rest: str) -> bool:
-    return len(line) < limits.CONSOLE_LINE_CHARS and not line.endswith(UNFINISHED) and not _NOT_A_RANKS.match(rest)
+def _is_continued_by(line: str, rest: str) -> bool:
+    return (
+        len(line) < limits.CONSOLE_LINE_CHARS and not line.endswith(UNFINISHED) and not _STARTS_ITS_OWN_LINE.match(rest)
+    )

@@ -57,14 +57,14 @@ def upwards(path: str, until: str = "") -> Iterator[str]:
 
 
 def marks_on_disk(path: str) -> set[object]:
-    """Two paths that share a mark are one folder or file under two mount points. A URL has none."""
+    """Marks that identify a folder or file: two paths that share one are the same under two mounts. A URL has none."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return set()
-    if not stat.S_ISDIR(status.st_mode):  # two names of one file, as a tool that saves space makes them, stay two
+    if not stat.S_ISDIR(status.st_mode):  # by folder and name, as hard links to one file count as separate files
         return {(mark, posixpath.basename(path)) for mark in marks_on_disk(parent_of(path))}
-    # A share that is mounted twice has two devices. A folder's time tells it from another's, if it is fine enough.
+    # A share that is mounted twice has two device numbers, so the ctime serves too, if it is finer than a second.
     times = [status.st_ctime_ns] if status.st_ctime_ns % 10**9 else []
     return {(status.st_ino, number) for number in (status.st_dev, *times)}
 
@@ -103,7 +103,7 @@ class Folder:
         return self.above or Folder(parent_of(self.path))
 
     def has(self, name: str) -> bool:
-        """Also knows the numbered names that `names` leaves out, at the cost of a look."""
+        """Asks the file system about a name that is not in `names`, which leaves out most numbered ones."""
         try:
             return name in self.names or bool(self.file(name))
         except (FileNotFoundError, NotADirectoryError):
@@ -223,6 +223,7 @@ class Span:
 
 
 def check_present(start: bytes) -> None:
+    """Raises FormatError where a file's first bytes show that its content is not there."""
     if not start:
         raise CutShortError("the file is empty")
     if start.startswith(_LFS_POINTER):

@@ -21,10 +21,10 @@ _MAPPINGS = {"dict", "OrderedDict", "defaultdict", "AttributeDict", "Namespace",
 
 def flatten(tree: Any, prefix: str = "", numpy: bool = True) -> dict[str, Param]:
     """A list of plain values stays one param; other lists are numbered. An object's class is its `_target_`."""
-    walk = _Walk(numpy)
-    walk.add(prefix, tree, 0)
-    walk.params.pop("", None)
-    return walk.params
+    flattener = _Flattener(numpy)
+    flattener.add(prefix, tree, 0)
+    flattener.params.pop("", None)
+    return flattener.params
 
 
 def with_released_numpy(facts: Facts, tree: Any) -> Facts:
@@ -51,19 +51,20 @@ def _numpy_scalar(dtype: Any, data: Any) -> Param:
     return float(str(number)) if code[0] == "f" else number.item()  # a float32's 0.001 stays 0.001
 
 
-class _Walk:
+class _Flattener:
     def __init__(self, numpy: bool) -> None:
-        self.numpy = numpy
+        self.reads_numpy = numpy
         self.params: dict[str, Param] = {}
-        self.values = 0
+        self.values_seen = 0
         self.characters = 0
-        self.open: set[int] = set()
+        self.ancestors: set[int] = set()
+        """The ids of the values that the current one lies within."""
 
     def add(self, path: str, value: Any, depth: int) -> None:
-        if id(value) in self.open:
+        if id(value) in self.ancestors:
             self.put(path, "<cycle>")
             return
-        self.open.add(identity := id(value))
+        self.ancestors.add(identity := id(value))
         value = self.plain(value, depth)
         if isinstance(value, list):
             value = [self.plain(element, depth + 1) for element in value]
@@ -75,7 +76,7 @@ class _Walk:
                 self.add(f"{path}.{name}" if path else name, child, depth + 1)
         else:
             self.put(path, "{}" if isinstance(value, dict) else value)
-        self.open.discard(identity)
+        self.ancestors.discard(identity)
 
     def put(self, path: str, value: Param) -> None:
         while path in self.params and self.params[path] != value:  # "a.b" beside {"a": {"b": ...}}
@@ -96,9 +97,9 @@ class _Walk:
 
     def plain(self, value: Any, depth: int) -> Any:
         """One level of a value, as a scalar, a list or a dict."""
-        self.values += 1
+        self.values_seen += 1
         limits.check(depth, limits.NESTING, "nesting")
-        limits.check(self.values, limits.VALUES, "values, with shared nodes expanded")
+        limits.check(self.values_seen, limits.VALUES, "values, with shared nodes expanded")
         if isinstance(value, str):
             self.count_text(len(value))
         if isinstance(value, int) and value.bit_length() > 1024:
@@ -111,9 +112,9 @@ class _Walk:
             return sorted(self.text(element, depth) for element in value)
         if isinstance(value, bytes | bytearray):
             return f"<{len(value)} bytes>"
-        return self.inert(value, depth) if isinstance(value, Inert) else str(value)
+        return self.plain_of_inert(value, depth) if isinstance(value, Inert) else str(value)
 
-    def inert(self, value: Inert, depth: int) -> Any:
+    def plain_of_inert(self, value: Inert, depth: int) -> Any:
         kind, fields = value.short_name, value.fields
         if value.args is None and not fields:
             return value.name
@@ -128,7 +129,7 @@ class _Walk:
             pairs = [pair for pair in args if isinstance(pair, list | tuple) and len(pair) == 2]
             return {self.text(key, depth): child for key, child in pairs} | fields
         if value.name.startswith(("numpy.", "torch._utils.", "pandas.")):
-            number = _numpy_scalar(*args) if self.numpy and kind == "scalar" and len(args) == 2 else None
+            number = _numpy_scalar(*args) if self.reads_numpy and kind == "scalar" and len(args) == 2 else None
             return f"<{value.name.partition('.')[0]} data>" if number is None else number
         if args and all(isinstance(arg, _PLAIN) for arg in args) and not fields:
             if kind.endswith("Path"):

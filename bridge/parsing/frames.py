@@ -29,12 +29,12 @@ class Column:
     """The cells of the rows that have one key."""
 
     rows: Indexes
-    """Rising."""
+    """The numbers of those rows, in rising order."""
     numbers: Numbers
     is_number: Mask
-    """A NaN may be a number too."""
+    """Tells a logged NaN from a cell that is no number, which is also NaN in `numbers`."""
     others: NDArray[Any] | None = None
-    """All the cells as they came, unless each is a float. An object is left empty here."""
+    """All the cells as they came; None where each is a float. An object is `{}` here, with its content in `inner`."""
     inner: Frame | None = None
     """The objects' contents, with a row for each cell."""
 
@@ -50,16 +50,16 @@ class Column:
         found = list(map(number, cells))
         if dict in types:
             inner = Frame.of([cell if type(cell) is dict else {} for cell in cells], depth + 1)
-        shared: dict[str, str] = {}
-        empty: Row = {}
-        if not types <= NUMBER_TYPES:
+        if not types <= NUMBER_TYPES:  # equal texts become one object, which keeps the frame small
+            shared: dict[str, str] = {}
+            empty: Row = {}
             cells = [shared.setdefault(c, c) if type(c) is str else empty if type(c) is dict else c for c in cells]
         is_number = np.array([one is not None for one in found], dtype=bool)
         return cls(rows, np.array(found, dtype=np.float64), is_number, np.fromiter(cells, object, len(cells)), inner)
 
     @classmethod
     def merged(cls, parts: Sequence[Column]) -> Column:
-        """Where two have a cell in one row, the later one's stands."""
+        """Where two parts have a cell in the same row, the later part's wins."""
         if len(parts) == 1:
             return parts[0]
         has_others, has_inner = any(one.others is not None for one in parts), any(one.inner for one in parts)
@@ -80,7 +80,7 @@ class Column:
         return self.numbers if self.others is None else self.others
 
     def take(self, which: Indexes | slice) -> Column:
-        """By place in the column. The rows keep their numbers."""
+        """The cells at these places in the column. They keep their row numbers."""
         others = None if self.others is None else self.others[which]
         inner = self.inner and self.inner.take(which)
         return Column(self.rows[which], self.numbers[which], self.is_number[which], others, inner)
@@ -97,7 +97,7 @@ class Column:
 class Frame:
     length: int = 0
     columns: Mapping[str, Column] = field(default_factory=dict)
-    """In the order in which they first appear. None is empty."""
+    """In the order in which they first appear. Each has at least one cell."""
 
     @classmethod
     def of(cls, rows: Sequence[Row], depth: int = 0) -> Frame:
@@ -121,7 +121,7 @@ class Frame:
 
     @classmethod
     def joined(cls, frames: Sequence[Frame]) -> Frame:
-        """One below the other."""
+        """The rows of all the frames, in order."""
         if len(frames) == 1:
             return frames[0]
         parts, length = [], 0
@@ -181,14 +181,14 @@ class Frame:
         return spread
 
     def has(self, *keys: str) -> Mask:
-        """Any of them."""
+        """Which rows have any of these keys."""
         found = np.zeros(self.length, dtype=bool)
         for key in self.columns.keys() & set(keys):
             found[self.columns[key].rows] = True
         return found
 
     def is_given(self, key: str | None) -> Mask:
-        """A null is not."""
+        """Which rows have a value other than null."""
         return self._spread(key, lambda one: one.others is None or np.not_equal(one.others, None), False, bool)  # type: ignore[call-overload]
 
     def is_number(self, key: str | None) -> Mask:
@@ -210,8 +210,9 @@ class Frame:
     def groups(self, keys: Sequence[str]) -> tuple[list[tuple[Label, ...]], Indexes]:
         """The combinations of values under these keys, as they first appear, and which of them each row has."""
         columns = [self.cells(key) for key in keys]
-        for cells in (cells for cells in columns if not {list, dict}.isdisjoint(map(type, cells))):
-            cells[:] = [None if isinstance(cell, list | dict) else cell for cell in cells]
+        for cells in columns:
+            if not {list, dict}.isdisjoint(map(type, cells)):
+                cells[:] = [None if isinstance(cell, list | dict) else cell for cell in cells]
         numbering: dict[tuple[Label, ...], int] = defaultdict(count().__next__)
         groups = np.fromiter(map(numbering.__getitem__, zip(*columns, strict=True)), np.int64, self.length)
         return list(numbering), groups
@@ -244,10 +245,11 @@ class Frame:
         return [ordered.take(slice(*span)) for span in pairwise([0, *np.cumsum(np.bincount(groups)).tolist()])]
 
     def renamed(self, name: Callable[[str], str | None]) -> Frame:
-        """A column that is named None is left out."""
+        """`name` gives each column's new name, or None to leave it out."""
         return self._assembled(self.length, ((name(key), column) for key, column in self.columns.items()))
 
     def renamed_by_group(self, groups: Indexes, name: Callable[[int, str], str | None]) -> Frame:
+        """Like `renamed`, but `name` is also given the group of the cell's row."""
         parts: list[tuple[str | None, Column]] = []
         for key, column in self.columns.items():
             names = {group: name(group, key) for group in np.flatnonzero(np.bincount(groups[column.rows])).tolist()}
@@ -257,17 +259,19 @@ class Frame:
         return self._assembled(self.length, parts)
 
     def with_numbers(self, key: str, numbers: Numbers) -> Frame:
-        """They take the place of the cells under that key, but where they are NaN."""
+        """With these numbers in place of the cells under `key`. Where one is NaN, the row stays as it is."""
         rows = np.flatnonzero(~np.isnan(numbers))
         return self._assembled(self.length, [*self.columns.items(), (key, Column.of_floats(rows, numbers[rows]))])
 
 
 def _check_width(columns: int) -> None:
-    if columns > 2 * limits.METRIC_KEYS:  # not each is a metric
+    if columns > 2 * limits.METRIC_KEYS:  # leaves room for columns that are not metrics
         limits.check(columns, limits.METRIC_KEYS, "metric keys")
 
 
 class GrowingFrame:
+    """Collects the frames that a parser makes of each block, and joins them when asked."""
+
     def __init__(self) -> None:
         self._parts: list[Frame] = []
 

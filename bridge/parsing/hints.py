@@ -15,47 +15,52 @@ _TESTING = frozenset({"test", "testing"})
 SPLITS = _TRAINING | EVALUATING | _TESTING
 
 
-def _set(words: str) -> frozenset[str]:
+def _word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-LOGS = _set("log logs logging logger history histories hist progress curve curves metrics stats statistics scalars")
-EVENTS = _set("tb tf tensorboard tensorboardx tfboard tboard board tblog tblogs summary summaries events tfevents")
-SCORES = _set("result results metric metrics score scores summary report performance") | EVALUATING | _TESTING
-SETTINGS = _set(
+LOGS = _word_set(
+    "log logs logging logger history histories hist progress curve curves metrics stats statistics scalars"
+)
+EVENTS = _word_set("tb tf tensorboard tensorboardx tfboard tboard board tblog tblogs summary summaries events tfevents")
+SCORES = _word_set("result results metric metrics score scores summary report performance") | EVALUATING | _TESTING
+SETTINGS = _word_set(
     "config configs configuration conf cfg arg args arguments param params parameters hparam hparams hyperparam "
     "hyperparams hyperparameter hyperparameters hyper hyp hps opt opts options setting settings flags variant"
 )
-OBJECTIVES = _set("loss losses reward rewards rew return returns logloss nll elbo ppl perplexity")
-MEASURES = OBJECTIVES | _set(
+OBJECTIVES = _word_set("loss losses reward rewards rew return returns logloss nll elbo ppl perplexity")
+MEASURES = OBJECTIVES | _word_set(
     "cost acc accs accuracy accuracies error errors err score scores f1 auc auroc precision recall map iou miou dice "
     "mae mse rmse r2 psnr ssim fid bleu rouge wer cer top1 top5 kl entropy success lr pearson spearman"
 )
-HYPERPARAMETERS = _set(
+_LOWER_IS_BETTER = _word_set("loss losses logloss nll ppl perplexity cost error errors err mae mse rmse fid wer cer")
+_HIGHER_IS_BETTER = MEASURES - _LOWER_IS_BETTER - _word_set("kl entropy lr")
+_NOT_THE_MEASURE_ITSELF = _word_set("std var variance scale weight coef coeff lambda count frac norm time len length")
+HYPERPARAMETERS = _word_set(
     "lr batch batchsize bs epochs seed optimizer optim momentum decay dropout gamma warmup scheduler hidden layers"
 )
-PRIVATE = _set("secret secrets credential credentials creds key keys token auth")
-TRIALS = _set("seed fold trial run repeat rep replicate")
-_KINDS = (
+PRIVATE = _word_set("secret secrets credential credentials creds key keys token auth")
+TRIALS = _word_set("seed fold trial run repeat rep replicate")
+_GENERIC_WORDS = (
     LOGS
     | EVENTS
     | (SCORES - SPLITS)
     | SETTINGS
-    | _set("run runs out output outputs save saved saves model models checkpoint checkpoints ckpt ckpts weights")
-    | _set("csv json jsonl info final all per by and plots learning lm harness")
+    | _word_set("run runs out output outputs save saved saves model models checkpoint checkpoints ckpt ckpts weights")
+    | _word_set("csv json jsonl info final all per by and plots learning lm harness")
 )
 
-# The finer a counter, the earlier it stands.
+# From the finest kind of counter to the coarsest.
 _COUNTERS = (
-    _set("timestep timesteps step steps frame frames interacts"),
-    _set("iter iters iteration iterations itr it update updates nupdates batch batches minibatch"),
-    _set("epoch epochs episode episodes round rounds generation gen tick"),
+    _word_set("timestep timesteps step steps frame frames interacts"),
+    _word_set("iter iters iteration iterations itr it update updates nupdates batch batches minibatch"),
+    _word_set("epoch epochs episode episodes round rounds generation gen tick"),
 )
 _EVERY_COUNTER = frozenset().union(*_COUNTERS)
-_OF_A_COUNTER = _TRAINING | _set(
+_COUNTER_QUALIFIERS = _TRAINING | _word_set(
     "total num n global current cur env environment agent so far idx index no nr number id count i done"
 )
-_OF_TRAINING_ALONE = _EVERY_COUNTER - _set(
+_TRAINING_COUNTERS = _EVERY_COUNTER - _word_set(
     "step steps frame frames it batch batches round rounds generation gen tick update updates episode episodes"
 )
 _ONE_OF_SEVERAL = re.compile(r"(?<![a-z])(seed|k?fold|trial|rep|repeat|split)[-_= ]?\d", re.IGNORECASE)
@@ -94,7 +99,7 @@ def split_in(name: str) -> str | None:
 
 
 def split_of_folder(name: str, beside: Collection[str]) -> str | None:
-    """`test_lr` is an experiment, unless `train_lr` is beside it."""
+    """The split that a folder is named after. `test_lr` names an experiment, unless `train_lr` is beside it."""
     split, own = split_in(name), own_words(name)
     if split is None or not own:
         return split
@@ -110,7 +115,7 @@ def is_evaluation(name: str) -> bool:
 def counter_rank(name: str) -> int | None:
     """For a column that may count a training's progress; a lower rank is a finer count. None for any other."""
     parts = words(name.rpartition("/")[2])
-    if len(name) > 60 or re.search("[:=]", name) or not set(parts) <= _EVERY_COUNTER | _OF_A_COUNTER:
+    if len(name) > 60 or re.search("[:=]", name) or not set(parts) <= _EVERY_COUNTER | _COUNTER_QUALIFIERS:
         return None
     return next((rank for rank, counters in enumerate(_COUNTERS) if counters.intersection(parts)), None)
 
@@ -119,28 +124,28 @@ def counts_training(name: str) -> bool:
     """Recipes have steps and films have frames, but only a training has epochs or a global step."""
     parts = words(name)
     return counter_rank(name) is not None and (
-        has(name, _OF_TRAINING_ALONE) or bool({"global", "total", "train", "training", "env"}.intersection(parts))
+        has(name, _TRAINING_COUNTERS) or bool({"global", "total", "train", "training", "env"}.intersection(parts))
     )
 
 
 def own_words(name: str, known: Iterable[str] = ()) -> tuple[str, ...]:
     """The words that say whose a file is, and not what it holds: `resnet` for `resnet_val_loss_per_epoch`."""
-    others = _KINDS | SPLITS | MEASURES | _EVERY_COUNTER | set(known)
+    others = _GENERIC_WORDS | SPLITS | MEASURES | _EVERY_COUNTER | set(known)
     return tuple(word for word in words(name) if word not in others)
 
 
 def is_kind_of_folder(name: str) -> bool:
     """Whether the name only says what kind of thing the folder holds, as `logs` and `saved_models` do."""
-    return has(name, _KINDS) and set(words(name)) <= _KINDS | _TRAINING | {"dir"}
+    return has(name, _GENERIC_WORDS) and set(words(name)) <= _GENERIC_WORDS | _TRAINING | {"dir"}
 
 
 def is_one_of_several(name: str) -> bool:
-    """As `seed_1` or `fold3` is."""
+    """Whether the name numbers a repetition, as `seed_1` and `fold3` do."""
     return bool(_ONE_OF_SEVERAL.search(name))
 
 
 def job_id_in(name: str) -> str | None:
-    """As SLURM's `slurm-123.out` and `slurm-123_4.out` have it, the second for a task of an array."""
+    """The job id in SLURM's `slurm-123.out`, or in `slurm-123_4.out` for a task of an array."""
     found = _SLURMS_OWN_NAME.fullmatch(name)
     return found[1] if found else None
 
@@ -151,17 +156,12 @@ def rank_in(name: str) -> int | None:
 
 
 def without_rank(name: str, beside: Collection[str]) -> str:
-    """`log.csv` for `log_rank1.csv`. A rank is a process's only where the first one is beside it; else an adapter's."""
+    """`log.csv` for `log_rank1.csv`, if the first process's file is beside it. Otherwise it may be a LoRA rank."""
     if rank_in(name) is None:
         return name
     bare = _RANK.sub("", name)
     first = (other for other in beside if rank_in(other) in (0, 1) and _RANK.sub("", other) == bare)
     return bare if any(rank_in(other) == 0 or bare in beside for other in first) else name
-
-
-_LOWER_IS_BETTER = _set("loss losses logloss nll ppl perplexity cost error errors err mae mse rmse fid wer cer")
-_HIGHER_IS_BETTER = MEASURES - _LOWER_IS_BETTER - _set("kl entropy lr")
-_NOT_THE_MEASURE_ITSELF = _set("std var variance scale weight coef coeff lambda count frac norm time len length")
 
 
 def direction(key: str) -> int:

@@ -39,13 +39,14 @@ class Slim:
 
     @classmethod
     def of_call(cls, args: Any) -> Any:
+        """Stands in for calling the class with `args`."""
         return cls()
 
-    def _take(self, state: dict[str, Any]) -> None:
+    def _set_state(self, state: dict[str, Any]) -> None:
         for name in self.__slots__:
             setattr(self, name, state.get(name))
 
-    state = property(fset=_take)
+    state = property(fset=_set_state)
 
 
 def field_of(value: Any, name: str) -> Any:

@@ -27,9 +27,9 @@ class JsonLinesReader:
         self._damaged: list[int] = []
         self._lines_read = self._title_lines = 0
         self._closing: str | None = None
-        """What may follow the last object."""
+        """What may follow the last object. None until the title has been passed."""
         self._last = ""
-        """From the last line that is not blank, which may be cut short without being damaged."""
+        """The last line that is not blank, and all after it. It waits, as a cut last line is no damage."""
 
     def add(self, text: str) -> None:
         text = self._last + self._without_title(text)
@@ -59,7 +59,8 @@ class JsonLinesReader:
         if self._closing is not None:
             return text
         start = jsons.start_of(text)
-        self._closing, title = "" if start is None else jsons.CLOSING, text[: start or 0].split("\n")[:-1]
+        self._closing = "" if start is None else jsons.CLOSING
+        title = text[: start or 0].split("\n")[:-1]
         self._lines_read = self._title_lines = len(title)
         self._damaged = [number for number, line in enumerate(title, 1) if line.rstrip().endswith("}")]
         return text[start:]

@@ -10,15 +10,15 @@ from pydantic_core import from_json
 from bridge.errors import CutShortError, FormatError
 from bridge.parsing import limits
 from bridge.parsing.files import File
-from bridge.parsing.text import decode
+from bridge.parsing.text import END_PADDING, decode
 
 # The document starts a line, maybe inside a table cell, after at most a few lines of title.
 _START = re.compile(r'(?:[^\n]*\n){0,5}?[\s|`]*(?=\{\s*["}]|\[\s*[{\]])')
 # Python writes half a surrogate pair for a file name that is not UTF-8, which strict JSON forbids.
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
-# A crash can leave a zero-filled tail, and DOS tools end a file with Ctrl-Z.
-PADDING = " \t\r\n\0\x1a\ufeff"
+PADDING = f" \t\r\n{END_PADDING}\ufeff"
 CLOSING = f"{PADDING}|`"
+"""What may follow a document: padding, a table's bar or a code fence."""
 
 
 def parse(text: str) -> Any:
@@ -32,7 +32,7 @@ def parse(text: str) -> Any:
     if problem.startswith("EOF"):
         raise CutShortError("the JSON is cut short")
     if problem.startswith("recursion limit"):
-        limits.check(limits.NESTING + 1, limits.NESTING, "nesting")
+        raise FormatError(limits.past(limits.NESTING, "nesting"))
     raise FormatError(f"not valid JSON ({problem})")
 
 
@@ -51,6 +51,7 @@ def unwrapped(text: str) -> str:
 
 
 def start_of(text: str) -> int | None:
+    """Where the document begins, after any title. None where there is none."""
     before = _START.match(text, 0, limits.HEAD_BYTES)
     return before and before.end()
 

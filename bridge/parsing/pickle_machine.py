@@ -26,7 +26,8 @@ _LITERALS = frozenset(
 _LONG_BINGET = ord("j")
 _SCAN_BYTES = 1 << 20
 
-# Two phrases make up most of a checkpoint's metadata. Each is one step, unless what it memoises is recalled.
+# Two sequences of opcodes make up most of a checkpoint's metadata. Each is interpreted in one go, unless the pickle
+# later recalls an object that the sequence memoises.
 _NEW_OBJECT = b"\x81\x94}\x94("
 """After EMPTY_TUPLE: NEWOBJ, an EMPTY_DICT for its state, and a MARK."""
 _INT = rb"(?:K.|M..|J....)"
@@ -36,7 +37,7 @@ _CALL_WITH_SIZES = re.compile(rb"%b(?:\x85|%b(?:\x86|%b\x87))\x94\x85\x94R\x94" 
 
 class Machine:
     def __init__(self, data: bytes, slim: Mapping[str, type[Slim]]) -> None:
-        """`slim` is by a class's full name."""
+        """`slim` gives the stand-in for a class, by the class's full name."""
         self._data, self._slim = data, slim
         self.stream = io.BytesIO(data)
         self._recalled = _maybe_recalled(data)
@@ -79,7 +80,7 @@ class Machine:
                     marks.append(len(stack))
                     at, memoised = at + 5, memoised + 2
                 elif code == 0x75:  # SETITEMS
-                    self.set_items(self.marked())
+                    self.set_items(self.pop_to_mark())
                 elif code == 0x62:  # BUILD
                     state = stack.pop()
                     stack[-1].state = state
@@ -91,7 +92,7 @@ class Machine:
                     start, at = at + 1, at + 1 + data[at]
                     push(data[start:at].decode(errors="surrogatepass"))
                 elif 0x85 <= code <= 0x87:  # TUPLE1, TUPLE2, TUPLE3
-                    push(tuple(self.taken(code - 0x84)))
+                    push(tuple(self.pop(code - 0x84)))
                 elif code in (0x52, 0x81):  # REDUCE, NEWOBJ
                     args = stack.pop()
                     stack[-1] = self.called(stack[-1].name, args)
@@ -106,7 +107,7 @@ class Machine:
             self.stream.seek(max(at, self.stream.tell()))
 
     def step_at(self, code: int, at: int) -> int:
-        """Returns where the next opcode is."""
+        """Interprets one of the rarer opcodes. Returns where the next one is."""
         if code not in _OPCODES:
             raise ValueError(f"unknown opcode {code:#x} at byte {at - 1}")
         self.stream.seek(at)
@@ -123,13 +124,13 @@ class Machine:
             return slim.of_call(args)
         return Inert(name, args if isinstance(args, tuple) else ())
 
-    def taken(self, number: int) -> list[Any]:
+    def pop(self, number: int) -> list[Any]:
         if len(self.stack) < number:
             raise ValueError("the stack is empty")
         items, self.stack[-number:] = self.stack[-number:], ()
         return items
 
-    def marked(self) -> list[Any]:
+    def pop_to_mark(self) -> list[Any]:
         start = self.marks.pop()
         items, self.stack[start:] = self.stack[start:], ()
         return items
@@ -155,39 +156,39 @@ class Machine:
             case "EMPTY_DICT":
                 stack.append({})
             case "TUPLE":
-                stack.append(tuple(self.marked()))
+                stack.append(tuple(self.pop_to_mark()))
             case "EMPTY_LIST":
                 stack.append([])
             case "EMPTY_SET":
                 stack.append(Inert("builtins.set", ()))
             case "LIST":
-                stack.append(self.marked())
+                stack.append(self.pop_to_mark())
             case "FROZENSET":
-                stack.append(Inert("builtins.frozenset", (self.marked(),)))
+                stack.append(Inert("builtins.frozenset", (self.pop_to_mark(),)))
             case "DICT":
-                items = self.marked()
+                items = self.pop_to_mark()
                 stack.append({})
                 self.set_items(items)
             case "SETITEM":
-                self.set_items(self.taken(2))
+                self.set_items(self.pop(2))
             case "APPEND" | "APPENDS" | "ADDITEMS":
-                items = self.taken(1) if name == "APPEND" else self.marked()
+                items = self.pop(1) if name == "APPEND" else self.pop_to_mark()
                 (stack[-1].elements if isinstance(stack[-1], Inert) else stack[-1]).extend(items)
             case "GLOBAL":
                 stack.append(Inert(argument.replace(" ", ".")))
             case "STACK_GLOBAL":
-                stack.append(Inert(".".join(self.taken(2))))
+                stack.append(Inert(".".join(self.pop(2))))
             case "NEWOBJ_EX":
-                target, args, _ = self.taken(3)
+                target, args, _ = self.pop(3)
                 stack.append(self.called(target.name, args))
             case "INST":
-                stack.append(Inert(argument.replace(" ", "."), tuple(self.marked())))
+                stack.append(Inert(argument.replace(" ", "."), tuple(self.pop_to_mark())))
             case "BINPERSID":
                 stack[-1] = Inert("torch.Storage", elements=[stack[-1]])
             case "POP":
                 stack.pop()
             case "POP_MARK":
-                self.marked()
+                self.pop_to_mark()
             case "DUP":
                 stack.append(stack[-1])
             case "PROTO" | "FRAME":
@@ -203,7 +204,11 @@ def _sizes_in(phrase: bytes) -> tuple[tuple[int, ...]]:
 
 
 def _maybe_recalled(data: bytes) -> list[int]:
-    """A pickle memoises every object, and recalls few. These numbers follow a byte that may be LONG_BINGET."""
+    """The memo numbers that may be recalled, in order, and a last one that is never reached.
+
+    A pickle memoises every object but recalls few, so only these are kept: all that BINGET can reach, and each number
+    that follows a byte which may be LONG_BINGET.
+    """
     found, every = set(range(256)), np.frombuffer(data, np.uint8)
     for start in range(0, len(data), _SCAN_BYTES):
         at = start + np.flatnonzero(every[start : min(start + _SCAN_BYTES, max(len(data) - 4, 0))] == _LONG_BINGET)

@@ -25,7 +25,7 @@ def masked_crc(data: bytes) -> int:
 class Record(NamedTuple):
     data: bytes
     start: int
-    """Of the data, in the stream."""
+    """Where the data begins in the stream."""
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Records:
         return found
 
     def rest(self) -> Batch:
-        """What is left is a cut tail, unless a later writer has appended whole records to it."""
+        """Call it at the stream's end. Finds the whole records that a later writer appended after a cut one."""
         buffer, found, holes = b"".join(self._unused), Batch(), len(self.holes)
         self._split(buffer, found, self._skip(buffer, 0, "torn record") if len(buffer) > _HEADER.size else 0)
         if not found.data:
@@ -96,7 +96,7 @@ class Records:
         return position, 0
 
     def _skip(self, buffer: bytes, position: int, cause: str) -> int:
-        """Where the next record may begin."""
+        """Notes the damage at `position`, and returns where the next record may begin."""
         if self._intact:
             self.holes.append(f"{cause} at byte {self._offset + position}")
         self._intact = False

@@ -37,14 +37,15 @@ def fed(file: File, begin: Callable[[], P], kind: str, variant: str = "") -> P:
     """
     end = file.size // BLOCK_BYTES * BLOCK_BYTES
     with file.open() as stream:
-        parser = _up_to(end, file, stream, begin, kind, file.path + variant) if file.parsed_cache and end else begin()
+        uses_cache = file.parsed_cache and end
+        parser = _fed_up_to(end, file, stream, begin, kind, file.path + variant) if uses_cache else begin()
         for block in blocks_of(stream, file.size):
             parser.feed(block)
     return parser
 
 
 def bytes_to_parse(file: File) -> int:
-    """If it has only grown."""
+    """How much of the file the cache does not cover, assuming that it has only grown."""
     cursor = file.parsed_cache.cursor(file.path) if file.parsed_cache and file.size >= BLOCK_BYTES else 0
     return file.size - cursor if cursor <= file.size else file.size
 
@@ -58,38 +59,40 @@ def blocks_of(stream: IO[bytes], end: int, at_once: int = _BLOCKS_AT_ONCE) -> It
             return
 
 
-class _Kept(NamedTuple):
+class _Entry(NamedTuple):
     parser: Any
     kind: str
     stamp: str
     size: int
 
 
-def _up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], kind: str, name: str) -> P:
-    """Leaves the stream at `end`."""
+def _fed_up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], kind: str, name: str) -> P:
+    """Goes on with the cached parser if the file still begins as it did, and caches it anew at `end`."""
     cache, is_remote = file.parsed_cache, is_url(file.path)
     assert cache
-    content, kept = _Sampled(stream) if is_remote else _Checksummed(stream), None
+    new_fingerprint = _Sampled if is_remote else _Checksummed
+    fingerprint, entry = new_fingerprint(stream), None
     if 0 < (cursor := cache.cursor(name)) <= end:
-        content.pass_over(cursor)
-        kept = cache.load(name, content.key(cursor))
+        fingerprint.pass_over(cursor)
+        entry = cache.load(name, fingerprint.key(cursor))
     # Samples may miss an edit. But a file that was written to, and has not grown, was edited.
-    was_written = is_remote and kept is not None and kept.stamp != file.stamp
-    if kept is None or kept.kind != kind or (was_written and kept.size >= file.size):
-        content, cursor = type(content)(stream), 0
-    parser: P = kept.parser if kept and cursor else begin()
+    was_written = is_remote and entry is not None and entry.stamp != file.stamp
+    if entry is None or entry.kind != kind or (was_written and entry.size >= file.size):
+        parser, fingerprint, cursor = begin(), new_fingerprint(stream), 0
+    else:
+        parser = entry.parser
     stream.seek(cursor)
     for block in blocks_of(stream, end):
-        content.add(block)
+        fingerprint.add(block)
         parser.feed(block)
     if stream.tell() == end and (cursor < end or was_written):
-        cache.save(name, content.key(end), _Kept(parser, kind, file.stamp, file.size), end)
-        stream.seek(end)
+        cache.save(name, fingerprint.key(end), _Entry(parser, kind, file.stamp, file.size), end)
+        stream.seek(end)  # taking samples has moved it
     return parser
 
 
 class _Checksummed:
-    """Knows a local file by all of its bytes, which takes a hundredth of the time of parsing them."""
+    """Fingerprints a local file by all of its bytes, which takes a hundredth of the time of parsing them."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._hash, self._is_first = stream, hashlib.sha256(), True
@@ -107,7 +110,7 @@ class _Checksummed:
 
 
 class _Sampled:
-    """Knows a file in a bucket by evenly spread samples, from its first byte to the last before the cursor."""
+    """Fingerprints a file in a bucket by evenly spread samples, from its first byte to the last before the cursor."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -127,7 +130,10 @@ class _Sampled:
 
 
 def while_unchanged(file: File, parse: Callable[[File], T]) -> T:
-    """For a file that is written once. `parse` opens no other, and gives no settings, as the stamp is the whole key."""
+    """Caches what `parse` makes of a file that is written once.
+
+    The key is only the file's stamp, which is no secret. So `parse` must open no other file, and give no settings.
+    """
     cache, name, key = file.parsed_cache, f"{parse.__name__} {file.path}", hashlib.sha256(file.stamp.encode()).digest()
     if not cache or file.size < _LEAST_WORTH_KEEPING_BYTES:
         return parse(file)

@@ -24,7 +24,7 @@ class Header(NamedTuple):
     line: int
     delimiter: str
     names: list[str]
-    known: Callable[[str], object]
+    is_counter: Callable[[str], object]
     """Says whether a name is a step column's."""
 
 
@@ -36,14 +36,14 @@ class Line(NamedTuple):
 
 
 def find_header(
-    text: str, known: Callable[[str], object], fits: Callable[[list[str]], object] | None = None
+    text: str, is_counter: Callable[[str], object], fits: Callable[[list[str]], object] | None = None
 ) -> Header | None:
-    """The first line that has a `known` name, or whose names `fits` takes. Titles above it are passed over."""
+    """The first line that names a counter, or with `fits` the first whose names it accepts. Titles are skipped."""
     for number, line in enumerate(with_unix_breaks(text[: limits.LINE_BYTES]).split("\n", TITLE_LINES)[:TITLE_LINES]):
         delimiter = max(_DELIMITERS, key=lambda mark: len(_split([line], mark)))
         names = _names(_split([line], delimiter))
-        if fits(names) if fits else len(names) > 1 and any(map(known, names)):
-            return Header(number, delimiter, names, known)
+        if fits(names) if fits else len(names) > 1 and any(map(is_counter, names)):
+            return Header(number, delimiter, names, is_counter)
     return None
 
 
@@ -51,11 +51,12 @@ class Splitter:
     """Takes a table's text a few lines at a time. A later header, as a resumed job writes one, names the rows below."""
 
     def __init__(self, header: Header) -> None:
-        self._header, self._names = header, _checked(header.names)
+        self._header, self._names = header, _checked_for_repeats(header.names)
         self._waiting: list[str] = []
-        """From a line whose quote has not closed yet."""
+        """The lines from an unclosed quote onwards, which wait for it to close."""
         self.lines_read = 0
         self.unclosed: list[int] = []
+        """The numbers of the lines whose quote never closes."""
 
     def lines(self, more: list[str], is_the_end: bool) -> Iterator[Line]:
         header, texts, before = self._header, self._waiting + more, self.lines_read
@@ -72,7 +73,7 @@ class Splitter:
             if not any(cells) or cells[0].startswith(("#", "```")):
                 continue
             if not cells[0][:1].isdigit() and _is_header(cells, header):
-                self._names = _checked(_names(cells))
+                self._names = _checked_for_repeats(_names(cells))
             else:
                 yield Line(before + at, self._names, cells)
         self._waiting, self.lines_read = texts[at:], before + min(at, len(texts))
@@ -90,19 +91,19 @@ def _names(cells: list[str]) -> list[str]:
     return [" ".join(name.split()) for name in [cell.lstrip("# \ufeff") for cell in cells[:1]] + cells[1:]]
 
 
-def _checked(names: list[str]) -> list[str]:
+def _checked_for_repeats(names: list[str]) -> list[str]:
     if repeated := [name for name, number in Counter(names).items() if name and number > 1]:
         raise FormatError(f"the header names the column {min(repeated)!r} twice; rename one")
     return names
 
 
 def _is_header(cells: list[str], header: Header) -> bool:
-    words = (
-        [name for name in _names(cells) if name.lower() not in (*BLANK, "nan")]
-        if not any(map(is_numeric, cells))
-        else []
-    )
-    return cells == header.names or (len(words) > 1 and any(map(header.known, words)))
+    if cells == header.names:
+        return True
+    if any(map(is_numeric, cells)):
+        return False
+    words = [name for name in _names(cells) if name.lower() not in (*BLANK, "nan")]
+    return len(words) > 1 and any(map(header.is_counter, words))
 
 
 def _quoted(texts: list[str], start: int, header: Header) -> tuple[list[str], int] | None:

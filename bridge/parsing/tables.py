@@ -15,7 +15,7 @@ from bridge.parsing.decimals import DecimalMark, cell_parser
 from bridge.parsing.frames import Frame, GrowingFrame, Indexes
 from bridge.parsing.rows import Rows
 from bridge.parsing.table_lines import BLANK, Header, Line, Splitter
-from bridge.parsing.text import with_unix_breaks
+from bridge.parsing.text import END_PADDING, with_unix_breaks
 
 _NO_STEP = -1
 _OVER_ITS_HEADER, _OVER_THE_FIRST_HEADER = 1, 2
@@ -39,16 +39,17 @@ class TableReader:
 
     def __init__(self, header: Header, decimal: str | None = None) -> None:
         self.header, self._splitter = header, Splitter(header)
-        self._decimal, self._given_decimal = DecimalMark(header.delimiter, header.known), decimal
+        self._decimal, self._given_decimal = DecimalMark(header.delimiter, header.is_counter), decimal
         self._decimals_used: set[str] = set()
         self._cells = GrowingFrame()
         """A column is named by its place in the line."""
         self._headers = {tuple(header.names): 0}
-        self._numbers, self._header_above, self._steps = array("q"), array("q"), array("q")
+        """Numbers the different headers, in the order in which they appear."""
+        # These five have an entry for each line.
+        self._line_numbers, self._header_above, self._steps = array("q"), array("q"), array("q")
         self._widths, self._overflows = array("q"), array("b")
-        """Like the three above, these have an entry for each line."""
         self._shapes = Counter[tuple[int, int]]()
-        """How many lines have so many names above them, and so many cells."""
+        """Counts the lines by their shape: the number of names above them, and the number of their cells."""
         self._first_too_long: Line | None = None
         self._last: Line | None = None
         self._last_cells_rise = True
@@ -59,39 +60,43 @@ class TableReader:
         self._parse(lines)
 
     def finish(self, text: str) -> Rows:
-        """`text` is the rest. Raises OtherDecimalMark only where some came before it."""
-        # A crash can leave a zero-filled tail, and DOS tools end a file with Ctrl-Z.
-        lines = list(self._splitter.lines(text.rstrip("\0\x1a").split("\n"), is_the_end=True))
-        found = Rows(ends_open=bool(lines) and lines[-1].number == self._splitter.lines_read)
-        self._note_shapes(lines[: len(lines) - found.ends_open])
-        if found.ends_open and self._is_cut(lines[-1]):
-            found.ends_short, found.ends_open = True, False
-            lines.pop()
-        elif not found.ends_open and self._last:
-            self._shapes[_shape(self._last)] -= 1  # the last line is no measure for itself
-        self._parse(lines)
-
-        numbers = np.array(self._numbers)
-        faults = {
-            "with more cells than the header": numbers[self._too_long()].tolist(),
-            "with a quote that never closes": self._splitter.unclosed,
-            "that run into the cut row before them": list(self._glued()),
-        }
-        found.warnings = [
-            f"left out {len(at)} row(s) {what}, the first at line {at[0]}" for what, at in faults.items() if at
-        ]
-        faulty = [number for some in faults.values() for number in some]
+        """`text` is the rest of the table. Raises OtherDecimalMark only if `add` was called before."""
+        found = self._add_last_lines(text.rstrip(END_PADDING))
+        faults = self._faults()
+        found.warnings = [f"left out {len(at)} row(s) {what}, the first at line {at[0]}" for what, at in faults.items()]
+        faulty = [number for numbers in faults.values() for number in numbers]
         found.ends_open &= self._splitter.lines_read not in faulty
         if self._decimals_used - {mark := self._decimal.decided()}:
             raise OtherDecimalMark(mark)
 
         cells, above, headers = self._cells.whole(), np.array(self._header_above), list(self._headers)
         named = cells.renamed_by_group(above, lambda header, place: _name_at(headers[header], place))
-        found.frame = named.where(~np.isin(numbers, faulty))
+        found.frame = named.where(~np.isin(np.array(self._line_numbers), faulty))
         if faulty or above.any():
             fitting = cells.where(np.array(self._overflows) & _OVER_THE_FIRST_HEADER == 0)
             found.as_released = fitting.renamed(lambda place: _name_at(headers[0], place))
         return found
+
+    def _add_last_lines(self, text: str) -> Rows:
+        """Leaves out a last line that is cut. The result says only how the table ends."""
+        lines = list(self._splitter.lines(text.split("\n"), is_the_end=True))
+        ends_open = bool(lines) and lines[-1].number == self._splitter.lines_read
+        # The last line is judged by the shapes of the others, so its own is not counted.
+        self._note_shapes(lines[:-1] if ends_open else lines)
+        if not ends_open and self._last:
+            self._shapes[_shape(self._last)] -= 1
+        is_cut = ends_open and self._is_cut(lines[-1])
+        self._parse(lines[:-1] if is_cut else lines)
+        return Rows(ends_short=is_cut, ends_open=ends_open and not is_cut)
+
+    def _faults(self) -> dict[str, list[int]]:
+        """For each fault that occurs, the numbers of the lines that have it."""
+        faults = {
+            "with more cells than the header": np.array(self._line_numbers)[self._too_long()].tolist(),
+            "with a quote that never closes": self._splitter.unclosed,
+            "that run into the cut row before them": list(self._glued_lines()),
+        }
+        return {what: numbers for what, numbers in faults.items() if numbers}
 
     def _note_shapes(self, lines: list[Line]) -> None:
         self._shapes.update(map(_shape, lines))
@@ -105,7 +110,7 @@ class TableReader:
         width, unclosed = len(self.header.names), set(self._splitter.unclosed)
         for line in lines:
             number, names, cells = line
-            self._numbers.append(number)
+            self._line_numbers.append(number)
             self._header_above.append(self._headers.setdefault(tuple(names), len(self._headers)))
             self._widths.append(len(cells))
             self._overflows.append(
@@ -128,7 +133,7 @@ class TableReader:
         if len(line.cells) < len(line.names) and _shape(line) not in self._shapes:
             return True
         # Where the step is a row's last cell, `120` cut to `12` would look like a restart.
-        if self._last is None or not all(self.header.known(one.names[-1]) for one in (self._last, line)):
+        if self._last is None or not all(self.header.is_counter(one.names[-1]) for one in (self._last, line)):
             return False
         before, last = self._last.cells[-1], line.cells[-1]
         if before.isdecimal() and last.isdecimal() and len(last) < len(before):
@@ -137,7 +142,10 @@ class TableReader:
         return self._last_cells_rise and (not last or (last.isdecimal() and (len(last), last) < (len(before), before)))
 
     def _too_long(self) -> Mask:
-        """Spreadsheets drop empty cells from a row's end or add some to every row, but not to a single one."""
+        """Which lines have too many cells. Raises FormatError where most do.
+
+        Empty cells at the end count only if a line of that shape is rare, as spreadsheets add some to every row.
+        """
         found: Mask = np.array(self._overflows) & _OVER_ITS_HEADER != 0
         widths = np.array(self._widths)
         names = np.array(list(map(len, self._headers)))[np.array(self._header_above)]
@@ -146,22 +154,25 @@ class TableReader:
         found[longer] |= np.array([self._shapes[shape] < self._shapes[shape[0], shape[0]] for shape in shapes], bool)
         if 2 * found.sum() > len(found):
             assert self._first_too_long
-            digits = all(cell.lstrip("-").isdigit() for cell in self._first_too_long.cells)
-            hint = "; decimal commas need quotes or another delimiter" * (digits and self.header.delimiter == ",")
-            first = self._numbers[int(found.argmax())]
+            is_all_digits = all(cell.lstrip("-").isdigit() for cell in self._first_too_long.cells)
+            has_decimal_commas = is_all_digits and self.header.delimiter == ","
+            hint = "; decimal commas need quotes or another delimiter" if has_decimal_commas else ""
+            first = self._line_numbers[int(found.argmax())]
             raise FormatError(
                 f"found {found.sum()} row(s) with more cells than the header, the first at line {first}{hint}"
             )
         return found
 
-    def _glued(self) -> Iterator[int]:
-        """The numbers of such lines."""
-        if self.header.known(self.header.names[0]):
-            counted = np.flatnonzero(np.array(self._steps) != _NO_STEP)
-            steps = np.array(self._steps)[counted]
-            for index in np.flatnonzero(np.append(steps[1:] < steps[:-1], True)[: len(steps)]).tolist():
-                if index and _is_glued(steps, index):
-                    yield self._numbers[counted[index]]
+    def _glued_lines(self) -> Iterator[int]:
+        """The numbers of the lines where a resumed job wrote on after a row that was cut."""
+        if not self.header.is_counter(self.header.names[0]):
+            return
+        counted = np.flatnonzero(np.array(self._steps) != _NO_STEP)
+        steps = np.array(self._steps)[counted]
+        is_last_or_before_a_drop = np.append(steps[1:] < steps[:-1], True)[: len(steps)]
+        for index in np.flatnonzero(is_last_or_before_a_drop).tolist():
+            if index and _is_glued(steps, index):
+                yield self._line_numbers[counted[index]]
 
 
 def _shape(line: Line) -> tuple[int, int]:

@@ -5,6 +5,8 @@ import re
 from json import detect_encoding
 
 UNDECODABLE = "\ufffd"
+END_PADDING = "\0\x1a"
+"""A crash can leave a zero-filled tail, and DOS tools end a file with Ctrl-Z."""
 
 
 def decode(data: bytes) -> str:
@@ -16,7 +18,7 @@ def decode(data: bytes) -> str:
 
 
 def decoder_for(start: bytes) -> codecs.IncrementalDecoder:
-    """Like `decode`, for a text that comes in blocks. Zeros at its start are a hole, and show no encoding."""
+    """Like `decode`, for a text that comes in blocks. Zeros at its start come from a crash, and not from UTF-32."""
     return codecs.getincrementaldecoder(detect_encoding(start if any(start[:4]) else b""))(errors="replace")
 
 
@@ -26,12 +28,12 @@ class WholeLines:
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._unended: list[str] = []
-        self._is_in_a_hole = False
+        self._began_with_zeros = False
 
     def completed_by(self, block: bytes) -> str:
         if self._decoder is None:
-            self._is_in_a_hole |= block.startswith(bytes(4))  # as a crash can leave one
-            if not (block := block.lstrip(b"\0") if self._is_in_a_hole else block):
+            self._began_with_zeros |= block.startswith(bytes(4))  # a crash can leave those
+            if not (block := block.lstrip(b"\0") if self._began_with_zeros else block):
                 return ""
             self._decoder = decoder_for(block)
         text = self._decoder.decode(block)

@@ -11,7 +11,7 @@ from bridge.errors import FormatError
 from bridge.parsing import limits
 from bridge.parsing.files import File
 from bridge.parsing.inert import Inert
-from bridge.parsing.text import decode
+from bridge.parsing.text import END_PADDING, decode
 
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TextLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -19,7 +19,7 @@ _TextLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 class _Loader(_SafeLoader):  # type: ignore[misc]
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """Unlike the original, takes a list as a key."""
+        """Unlike PyYAML's own, it accepts a list or a mapping as a key."""
         self.flatten_mapping(node)
         pairs = ((self.construct_object(key, deep), self.construct_object(value, deep)) for key, value in node.value)
         return {Inert("tuple", (key,)) if isinstance(key, list | dict) else key: value for key, value in pairs}
@@ -55,7 +55,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(
 
 def load_mapping(file: File, as_text: bool = False) -> dict[Any, Any]:
     """With `as_text`, no value is taken for a number, a boolean or null."""
-    text = decode(file.read(limits.YAML_BYTES)).rstrip("\0\x1a")
+    text = decode(file.read(limits.YAML_BYTES)).rstrip(END_PADDING)
     try:
         _check_size(text)
         document = next(yaml.load_all(text, _TextLoader if as_text else _Loader), None)
