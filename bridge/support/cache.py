@@ -23,6 +23,7 @@ _FILE_NAME = "cache-1.sqlite"
 KEEP_SECONDS = 90 * 86400
 _DEFAULT_MEGABYTES = 1000
 _BYTES_AROUND_AN_ENTRY = 64
+_ENTRIES_PER_BATCH = 1000
 
 
 def folder() -> Path:
@@ -37,7 +38,7 @@ def most_bytes() -> int:
 
 
 def most_bytes_of_entries() -> int:
-    """The rest of the room is for what was parsed."""
+    """The share of `most_bytes` for `Cache`. The rest is for `ParsedCache`."""
     return most_bytes() // 4
 
 
@@ -94,16 +95,16 @@ class Cache:
         return next(self._values("key = ? AND stamp = ?", key, stamp), None)
 
     def below(self, prefix: str, but: Container[str] = (), since: float = 0) -> list[Any]:
-        """The values whose keys are `prefix`, a slash and a name, but for those names and for older entries."""
+        """The values under the keys `<prefix>/<name>`, except for the names in `but` and those saved before `since`."""
         query = "SELECT key FROM entries WHERE key > ? AND key < ? AND saved >= ?"
-        keys = self._execute(query, (f"{prefix}/", f"{prefix}0", since))
+        keys = self._execute(query, (f"{prefix}/", f"{prefix}0", since))  # `0` is the character after `/`
         return [value for (key,) in keys if key[len(prefix) + 1 :] not in but for value in self._values("key = ?", key)]
 
     def put(self, key: str, value: Any, stamp: str = "") -> None:
         with self._lock:
             if not self.read_only:
                 self._unsaved.append((key, stamp, json.dumps(value), time.time()))
-            if len(self._unsaved) >= 1000:
+            if len(self._unsaved) >= _ENTRIES_PER_BATCH:
                 self._save()
 
     def _save(self) -> None:
@@ -111,7 +112,7 @@ class Cache:
         self._execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", *unsaved)
 
     def _shrink(self) -> None:
-        """To half of its room, the oldest entries first. One without a stamp cannot be worked out again, and stays."""
+        """Removes the oldest entries down to half the limit. Those without a stamp stay: nothing can restore them."""
         sizes = "SELECT key, length(key || stamp || value) FROM entries WHERE stamp != '' ORDER BY saved DESC"
         entries = self._execute(sizes, ())
         totals = accumulate(size + _BYTES_AROUND_AN_ENTRY for _, size in entries)

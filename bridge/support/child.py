@@ -101,10 +101,14 @@ def _send(stream: IO[bytes], lock: threading.Lock, message: Any) -> None:
 
 def _kill_group(leader: int) -> None:
     with contextlib.suppress(OSError):
-        os.killpg(leader, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(leader, signal.SIGTERM)
+        if hasattr(os, "killpg"):
+            os.killpg(leader, signal.SIGKILL)
+        else:
+            os.kill(leader, signal.SIGTERM)
 
 
 def serve(scratch: str) -> None:
+    """The child's main loop. It ends, with all that it has started, when the parent's pipe closes."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # A library that prints or prompts must not touch the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -115,9 +119,9 @@ def serve(scratch: str) -> None:
         try:
             _send(replies, lock, (call_id, None, function(*args)))
         except BaseException as error:
-            ours = type(error).__module__ == "bridge.errors"  # another kind may not survive pickling
-            told = error if ours else RuntimeError(f"{type(error).__name__}: {error}")
-            _send(replies, lock, (call_id, traceback.format_exc(), told))
+            is_ours = type(error).__module__ == "bridge.errors"  # another kind may not survive pickling
+            sendable = error if is_ours else RuntimeError(f"{type(error).__name__}: {error}")
+            _send(replies, lock, (call_id, traceback.format_exc(), sendable))
 
     try:
         while True:

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def digest(*parts: Any, length: int = 16) -> str:
-    """Of anything that JSON can hold."""
+    """Takes anything that JSON can hold."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 

@@ -16,9 +16,10 @@ WAIT_SECONDS = 3600
 
 
 def machine_lock_file(name: str) -> str:
-    """Not under TMPDIR or the cache, which differ between a shell, cron and a batch job."""
+    """One path for all of a user's processes. TMPDIR and the cache differ between a shell, cron and a batch job."""
     base = "/tmp" if os.name == "posix" and os.access("/tmp", os.W_OK) else tempfile.gettempdir()
-    return os.path.join(base, f"runbridge-locks-{getattr(os, 'getuid', str)()}", name)
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    return os.path.join(base, f"runbridge-locks-{user}", name)
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ _HEADER = struct.Struct("<Q12s")
 """The cursor and the nonce."""
 _MOST_ENTRY_BYTES = 1 << 30
 _TRIMS_PER_FILLING = 10
-_written_since_trim = sys.maxsize
+_written_since_trim = sys.maxsize  # so that the first save trims
 
 
 def _folder() -> Path:
@@ -42,7 +42,7 @@ class ParsedCache:
     """Goes along to a worker, which uses the cache of its own machine. A fault of the cache is never an error."""
 
     version: str
-    """Of the code that parses."""
+    """The version of the code that parses. An entry of any other version is not used."""
     read_only: bool = False
 
     def cursor(self, name: str) -> int:
@@ -83,9 +83,11 @@ class ParsedCache:
 
     def trim(self) -> None:
         """Removes the entries that were used longest ago, until the rest fit."""
+        if self.read_only:
+            return
         room, oldest, found = _room(), time.time() - cache.KEEP_SECONDS, []
         with contextlib.suppress(OSError):
-            for path in () if self.read_only else _folder().iterdir():
+            for path in _folder().iterdir():
                 with contextlib.suppress(FileNotFoundError):
                     status = path.stat()
                     found.append((status.st_mtime, status.st_size, path))

@@ -1,4 +1,4 @@
-"""Numbers and lists as a message words them."""
+"""Words for sizes, durations, counts, lists and errors, to use in messages."""
 
 from collections.abc import Sequence
 
