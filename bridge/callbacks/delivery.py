@@ -29,17 +29,8 @@ class Delivery:
     def __init__(self, folders: Sequence[Path], options: Options, given: Options) -> None:
         """`given` are the callback's own options, and `options` have those of the settings file too."""
         self._options = options
-        flags = {"--to": options.to, "--files": given.files, "--drop": given.drop}
-        flags["--rename"] = tuple(f"{old}={new}" for old, new in given.rename.items())
-        flags["--names"] = (given.names,) * ("names" in given.model_fields_set)
-        if options.config:
-            flags["--config"] = (str(options.config),)
-            flags |= {Options.spelled(name): (value,) for name in _COLLECTIONS if (value := getattr(given, name))}
-        by_key = (f"{name}.{key}" for name in ("tags", "params") for key in getattr(given, name))
-        self._overruled = [f"--overruled={name}" for name in (*_NOT_FOR_A_CALLBACK, *given.given(), *by_key)]
-        self._arguments = ["sync", *map(str, folders)]
-        self._arguments += [word for flag, values in flags.items() for value in values for word in (flag, value)]
-        self._arguments += ["--no-media"] * given.no_media
+        self._arguments = ["sync", *map(str, folders), *_flags(options, given)]
+        self._overruled = _overruled_flags(given)
         self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def start_if_idle(self) -> None:
@@ -59,7 +50,7 @@ class Delivery:
             self._stop()
 
     def _advice(self) -> str:
-        """The command works from any directory and shell. The experiment and the project are in the record."""
+        """Names a command that works from any directory and shell. The record has the experiment and the project."""
         options, words = self._options, ["runbridge", *self._arguments]
         if "mlflow" in options.to:
             words += ["--tracking-uri", redacted_text(tracking_uri(options.tracking_uri))]
@@ -107,3 +98,26 @@ class Delivery:
             output.close()
             with contextlib.suppress(subprocess.TimeoutExpired):  # a signal may have interrupted a wait for it
                 process.wait(5)
+
+
+def _flags(options: Options, given: Options) -> list[str]:
+    """The options that the sync cannot find in the record or in the settings file."""
+    flags = {
+        "--to": options.to,
+        "--files": given.files,
+        "--drop": given.drop,
+        "--rename": tuple(f"{old}={new}" for old, new in given.rename.items()),
+    }
+    if "names" in given.model_fields_set:
+        flags["--names"] = (given.names,)
+    if options.config:
+        flags["--config"] = (str(options.config),)
+        flags |= {Options.spelled(name): (value,) for name in _COLLECTIONS if (value := getattr(given, name))}
+    words = [word for flag, values in flags.items() for value in values for word in (flag, value)]
+    return [*words, "--no-media"] if given.no_media else words
+
+
+def _overruled_flags(given: Options) -> list[str]:
+    """Make the sync ignore the settings file where the callback has its own option, or can have none."""
+    by_key = (f"{name}.{key}" for name in ("tags", "params") for key in getattr(given, name))
+    return [f"--overruled={name}" for name in (*_NOT_FOR_A_CALLBACK, *given.given(), *by_key)]

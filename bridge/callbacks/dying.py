@@ -1,4 +1,4 @@
-"""Learns of a training's death in time, and lets it die as it would have."""
+"""Notices an error or a SIGTERM in time to record it, without changing how the process ends."""
 
 from __future__ import annotations
 
@@ -24,14 +24,17 @@ def exit_of(error: BaseException) -> Exit:
 
 
 def exit_by_sigterm() -> Exit:
-    """The signal does not say who sent it, or why."""
+    """The signal does not say why it was sent, so one that comes near SLURM's end time counts as the time limit."""
     limit = positive(os.environ.get("SLURM_JOB_END_TIME")) or 0
     is_due = abs(limit - time.time()) < _NEAR_THE_TIME_LIMIT_SECONDS
     return Exit(reason="time_limit" if is_due else "interrupted", message="SIGTERM")
 
 
 class SigtermWatch:
-    """Goes before the handler that the process has. Only the main thread can install one."""
+    """Handles SIGTERM ahead of the process's own handler. Outside the main thread, it does nothing.
+
+    It calls `before_death` if the signal is about to end the process, and `before_own_handler` if it has a handler.
+    """
 
     def __init__(self, before_death: Callable[[], None], before_own_handler: Callable[[], None]) -> None:
         self._before_death, self._before_own_handler = before_death, before_own_handler
@@ -50,7 +53,7 @@ class SigtermWatch:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         is_ours = self._is_on and os.getpid() == self._pid  # a forked worker inherits the handler
         is_outermost = signal.getsignal(number) == self._handle
-        # A later handler that calls this one would have found nothing to call, and so would not have died.
+        # If a later handler called this one, that handler decides whether the process ends.
         if callable(self._previous) or not is_outermost:
             if is_ours:
                 self._before_own_handler()

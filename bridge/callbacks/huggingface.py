@@ -16,6 +16,7 @@ from transformers import Trainer, TrainerCallback
 from bridge.adapters import trainer
 from bridge.adapters.record import TrainingRecord
 from bridge.callbacks import machine
+from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import logged_row
 from bridge.callbacks.recorder import Recorder, harmless
 from bridge.model.redaction import redacted_params
@@ -46,7 +47,7 @@ class RunbridgeCallback(Recorder, TrainerCallback):
         if state.trial_params and self._trainer:
             folder = self._trainer._get_output_dir(self._trainer._trial)
             record.search = Path(os.path.relpath(args.output_dir, folder)).as_posix()
-            record.params |= flatten(machine.plain_data(state.trial_params), "trial")
+            record.params |= flatten(plain_data(state.trial_params), "trial")
         self._watch_sigterm()
         self._begin(folder, record, state.global_step + 1 if state.global_step else None, model)
 
@@ -69,29 +70,32 @@ class RunbridgeCallback(Recorder, TrainerCallback):
 
     @harmless
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._file and not self._sampler:  # a last `evaluate()`
+        if self._file and not self._is_under_way:  # a last `evaluate()`
             self._end()
 
     def _catch_up(self) -> None:
-        """A callback that comes before this one may have raised the error."""
+        """Logs the rows that `on_log` missed because a callback before this one raised an error."""
         for row in self._state.log_history[self._rows_seen :]:
             self._log(row["step"], row)
         self._found_best(self._state.best_model_checkpoint)
 
     def _returned(self) -> None:
-        if self._sampler:
+        if self._is_under_way:
             self._end(self._terminated if self._state.global_step < self._state.max_steps else None)
 
     def _raised(self, error: BaseException) -> None:
         # The Trainer ends a trial in good order before it prunes it. Any other error that late is not the training's.
         if self._loop_is_over and type(error).__name__ != "TrialPruned":
             self._returned()
-        elif self._sampler:
+        elif self._is_under_way:
             self._died(error)
 
 
 def _reporting_its_end(train: Callable[..., Any]) -> Callable[..., Any]:
-    """The Trainer tells no callback of an error, nor of a trial's folder. Without ours, this changes nothing."""
+    """Wraps `Trainer.train`, as the Trainer tells no callback of an error, nor of a trial's folder.
+
+    For a Trainer without a RunbridgeCallback, this changes nothing.
+    """
 
     @functools.wraps(train)
     def reporting(self: Any, *args: Any, **options: Any) -> Any:
@@ -117,15 +121,16 @@ Trainer.train = _reporting_its_end(Trainer.train)
 
 
 def _arguments(args: Any) -> dict[Any, Any]:
-    """By way of a pickle, so that they read exactly as `training_args.bin` will."""
+    """The arguments, passed through a pickle so that they read exactly as `training_args.bin` will."""
     try:
         return fields_of(pickles.load(pickle.dumps(args, protocol=2), limits.ARGUMENTS_PICKLE_BYTES))
     except Exception:
-        return dict(machine.plain_data(args.to_dict()))
+        return dict(plain_data(args.to_dict()))
 
 
 def _model_defaults(config: Any, saved: dict[str, Any]) -> dict[str, Any]:
-    every = flatten(machine.plain_data(config.to_dict()), "model") if hasattr(config, "to_dict") else {}
+    """The model's settings that `config.json` leaves out, and that the Trainer's own logger sends all the same."""
+    every = flatten(plain_data(config.to_dict()), "model") if hasattr(config, "to_dict") else {}
     return redacted_params({key: value for key, value in every.items() if key not in saved})
 
 
@@ -134,7 +139,7 @@ def _record(args: Any, model: Any) -> TrainingRecord:
     if hasattr(config := getattr(model, "config", None), "to_json_string"):
         model_params = flatten(json.loads(config.to_json_string()), "model")  # type: ignore[union-attr]
     for peft in list(getattr(model, "peft_config", {}).values())[:1]:
-        model_params |= flatten(machine.plain_data(peft), "peft")
+        model_params |= flatten(plain_data(peft), "peft")
     base_model = getattr(config, "name_or_path", None)
     return TrainingRecord(
         framework="huggingface",

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bridge.model import Param, Tag
+from bridge.model.job import JOB_TAG
 from bridge.model.redaction import Redactor
 
 _COMMAND_CHARS = 1000
@@ -23,13 +24,13 @@ def launch_tags(params: Mapping[str, Param]) -> dict[str, Tag]:
     tags = {
         "command": shlex.join(words)[:_COMMAND_CHARS],
         "git.commit": _commit(),
-        "slurm.job_id": os.environ.get("SLURM_JOB_ID"),
+        JOB_TAG: os.environ.get("SLURM_JOB_ID"),
     }
     return {key: value for key, value in tags.items() if value}
 
 
 def _commit() -> str | None:
-    """Of the script's repository; for an installed program or a notebook, of the current directory's."""
+    """The commit of the script's repository. For an installed program or a notebook, the current directory's."""
     script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or sys.executable).absolute()
     is_installed = script.is_relative_to(sys.prefix) or "site-packages" in script.parts
     with contextlib.suppress(OSError, subprocess.SubprocessError):

@@ -12,6 +12,7 @@ from typing import Any
 from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.dying import exit_by_sigterm
+from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import record_in
 from bridge.callbacks.recorder import Recorder, harmless
 from bridge.model import Sharding
@@ -32,8 +33,8 @@ __all__ = ["RunbridgeCallback"]
 _TRAINER_SETTINGS = ("max_epochs", "max_steps", "precision", "accumulate_grad_batches", "gradient_clip_val")
 
 
-class _Tap(DummyLogger):
-    """Only a logger is told each value with its step, exactly as the other loggers write it."""
+class _RecordingLogger(DummyLogger):
+    """Passes values on to the record. Unlike a callback, a logger gets each with the step that other loggers write."""
 
     def __init__(self, callback: RunbridgeCallback, trainer: Any) -> None:
         super().__init__()
@@ -61,11 +62,11 @@ class RunbridgeCallback(Recorder, Callback):
     _is_beginning = False
 
     def _attach(self, trainer: Any) -> None:
-        if not any(isinstance(logger, _Tap) for logger in trainer.loggers):
-            trainer.loggers = [*trainer.loggers, _Tap(self, trainer)]
+        if not any(isinstance(logger, _RecordingLogger) for logger in trainer.loggers):
+            trainer.loggers = [*trainer.loggers, _RecordingLogger(self, trainer)]
 
     def _detach(self, trainer: Any) -> bool:
-        others = [logger for logger in trainer.loggers if not isinstance(logger, _Tap)]
+        others = [logger for logger in trainer.loggers if not isinstance(logger, _RecordingLogger)]
         attached, trainer.loggers = len(others) < len(trainer.loggers), others
         return attached
 
@@ -78,7 +79,7 @@ class RunbridgeCallback(Recorder, Callback):
 
     @harmless
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        """Only now has a checkpoint been restored."""
+        """Recording begins here and not in `on_fit_start`, as only now has a checkpoint been restored."""
         if self._is_beginning:
             self._is_beginning = False
             # Loggers count batches, where `global_step` counts the steps of every optimizer.
@@ -106,12 +107,13 @@ class RunbridgeCallback(Recorder, Callback):
         self._saved()
 
     def _wind_up(self, trainer: Any) -> bool:
-        """False where this stage was not recorded."""
+        """Detaches the logger and flushes the others. Returns False where this stage was not recorded."""
         if not self._detach(trainer):
             return False
         self._found_best(_best_checkpoint(trainer))
-        for logger in trainer.loggers if self._file else ():
-            harmless(logger.save)()  # they would write their last rows only after the sync
+        if self._file:
+            for logger in trainer.loggers:
+                harmless(logger.save)()  # they would write their last rows only after the sync
         return True
 
     @harmless
@@ -128,28 +130,33 @@ class RunbridgeCallback(Recorder, Callback):
 
 
 def _best_checkpoint(trainer: Any) -> str | None:
-    """One that monitors nothing calls its latest checkpoint the best."""
+    """Skips a checkpoint callback that monitors nothing, as that calls its latest checkpoint the best."""
     monitoring = (one for one in trainer.checkpoint_callbacks if getattr(one, "monitor", None))
     return next((one.best_model_path for one in monitoring), None)
 
 
 def _link_to_earlier_part(record: TrainingRecord, folder: Path, checkpoint: str, step: int) -> None:
-    """A logger begins a new `version_N` on each resume. With other hyperparameters, that is another training."""
-    around = list(Path(checkpoint).resolve().parents[:3])
-    siblings = sorted(folder.parent.glob(f"*/{FILE_NAME}"), key=os.path.getmtime, reverse=True)
-    settings = settings_of(redacted_params(record.derived_params))
-    for other in dict.fromkeys([*around, *(file.parent for file in siblings[:1])]):
-        earlier = record_in(other)
-        saved_it = earlier and (other in around or earlier.checkpoints == around[0].as_posix())
-        if earlier and saved_it and not differing(settings, settings_of(earlier.derived_params)):
-            if other != folder:
-                record.continues, record.resumes_after = (
-                    Path(os.path.relpath(other, folder)).as_posix(),
-                    min(step - 1, earlier.step),
-                )
-            return
-    if not (folder / FILE_NAME).exists():
+    """A logger begins a new `version_N` on each resume, so the record must name the folder that it continues."""
+    if found := _record_that_saved(checkpoint, folder, record):
+        earlier_folder, earlier = found
+        if earlier_folder != folder:
+            record.continues = Path(os.path.relpath(earlier_folder, folder)).as_posix()
+            record.resumes_after = min(step - 1, earlier.step)
+    elif not (folder / FILE_NAME).exists():
         record.tags["resumed_from"] = checkpoint
+
+
+def _record_that_saved(checkpoint: str, folder: Path, record: TrainingRecord) -> tuple[Path, TrainingRecord] | None:
+    """Looks above the checkpoint, and in the latest version. With other hyperparameters, it is another training."""
+    above = list(Path(checkpoint).resolve().parents[:3])
+    versions = sorted(folder.parent.glob(f"*/{FILE_NAME}"), key=os.path.getmtime, reverse=True)
+    settings = settings_of(redacted_params(record.derived_params))
+    for other in dict.fromkeys([*above, *(file.parent for file in versions[:1])]):
+        earlier = record_in(other)
+        saved_it = earlier and (other in above or earlier.checkpoints == above[0].as_posix())
+        if earlier and saved_it and not differing(settings, settings_of(earlier.derived_params)):
+            return other, earlier
+    return None
 
 
 def _record(trainer: Any, module: Any) -> TrainingRecord:
@@ -160,8 +167,8 @@ def _record(trainer: Any, module: Any) -> TrainingRecord:
         framework="lightning",
         checkpoints=checkpoints and redacted_path(Path(checkpoints).resolve().as_posix()),
         started=time.time(),
-        params=flatten(machine.plain_data(settings), "trainer"),
-        derived_params=flatten(machine.plain_data(module.hparams)),  # hparams.yaml has them as given
+        params=flatten(plain_data(settings), "trainer"),
+        derived_params=flatten(plain_data(module.hparams)),  # hparams.yaml has them as given
         hardware=machine.hardware(
             trainer.strategy.root_device, trainer.world_size, trainer.num_devices, trainer.num_nodes
         ),

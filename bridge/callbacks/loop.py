@@ -13,6 +13,7 @@ from typing import Any
 from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.parameters import arrays_of
+from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import record_in
 from bridge.callbacks.recorder import AS_CONFIGURED, Recorder, Trackers, harmless
 from bridge.model import Exit
@@ -39,11 +40,11 @@ def record(
 class LoopRecorder(Recorder):
     def __init__(self, folder: Path, params: Any, model: Any, to: Trackers, **options: Any) -> None:
         super().__init__(to, **options)
-        settings = machine.plain_data({} if params is None else _unwrapped(params))
+        settings = plain_data({} if params is None else _unwrapped(params))
         if not isinstance(settings, dict):
             raise TypeError(f"params takes a mapping, a dataclass or a Namespace, not {type(params).__name__}")
         self._folder, self._params, self._model = folder, flatten(settings), model
-        self._unbegun: TrainingRecord | None = None
+        self._waiting_record: TrainingRecord | None = None
         self._next_step = 0
 
     def __enter__(self) -> LoopRecorder:
@@ -52,10 +53,10 @@ class LoopRecorder(Recorder):
 
     @harmless
     def _enter(self) -> None:
-        rank, processes = _place_among_processes()
+        rank, processes = _rank_and_world_size()
         if rank == 0:
             hardware = machine.hardware_holding(arrays_of(self._model), processes)
-            self._unbegun = TrainingRecord(
+            self._waiting_record = TrainingRecord(
                 framework="loop",
                 started=time.time(),
                 params=self._params,
@@ -67,8 +68,9 @@ class LoopRecorder(Recorder):
                 self._begin_at(None)
 
     def _begin_at(self, step: int | None) -> None:
-        if record := self._unbegun:
-            model, self._unbegun, self._model = self._model, None, None  # a tree would keep its arrays alive
+        if record := self._waiting_record:
+            self._waiting_record = None
+            model, self._model = self._model, None  # holding a JAX tree would keep its arrays alive
             self._begin(self._folder, record, step if step and self._resumes_at(step) else None, model)
 
     def _resumes_at(self, step: int) -> bool:
@@ -111,8 +113,8 @@ def _unwrapped(params: Any) -> Any:
     return params
 
 
-def _place_among_processes() -> tuple[int, int]:
-    """This one's rank, and their number. Asking starts no library's backend."""
+def _rank_and_world_size() -> tuple[int, int]:
+    """Asks only a library that is initialised already, so that no backend is started."""
     if _is_initialized("torch.distributed"):
         return sys.modules["torch.distributed"].get_rank(), sys.modules["torch.distributed"].get_world_size()
     if _is_initialized("jax.distributed"):

@@ -1,15 +1,11 @@
-"""Describes the machine and the objects of a live training."""
+"""Describes the hardware and software of a live training."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import platform
 import sys
-from argparse import Namespace
-from collections.abc import Mapping, Sequence
-from enum import Enum
-from pathlib import PurePath
+from collections.abc import Sequence
 from typing import Any
 
 from bridge.adapters.devices import accelerator, positive
@@ -30,7 +26,6 @@ _LIBRARIES = (
     "flax",
     "optax",
 )
-_DEEPEST = 12
 
 
 def hardware(device: Any, world_size: int, per_node: int | None = None, nodes: int | None = None) -> Hardware:
@@ -67,29 +62,3 @@ def software() -> dict[str, str]:
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     versions["cuda"] = getattr(getattr(sys.modules.get("torch"), "version", None), "cuda", None)
     return {"python": platform.python_version()} | {name: str(found) for name, found in versions.items() if found}
-
-
-def plain_data(value: Any, depth: int = 0) -> Any:
-    """An object of any other kind goes by its class, since its repr may change from one process to the next."""
-    if isinstance(value, Enum):
-        return plain_data(value.value, depth)
-    if isinstance(value, str | int | float | None):
-        return value
-    if isinstance(value, PurePath) or type(value).__name__ in ("dtype", "device"):
-        return str(value)
-    if isinstance(value, Namespace) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
-        value = _attributes(value)
-    if depth < _DEEPEST and isinstance(value, Mapping):
-        return {str(key): plain_data(child, depth + 1) for key, child in value.items()}
-    if depth < _DEEPEST and isinstance(value, Sequence | set) and not isinstance(value, bytes):
-        return [plain_data(child, depth + 1) for child in (sorted(value, key=str) if isinstance(value, set) else value)]
-    if getattr(value, "shape", None) == ():
-        return value.item()
-    kind = value if hasattr(value, "__qualname__") else type(value)
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    if hasattr(value, "__dict__"):
-        return dict(vars(value))
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}  # it has slots

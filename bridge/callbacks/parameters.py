@@ -18,7 +18,7 @@ def arrays_of(model: Any) -> list[Any]:
 
 
 def parameter_tags(model: Any) -> dict[str, Tag]:
-    """None of them where this process cannot see the whole model."""
+    """Empty where this process cannot see the whole model."""
     arrays = arrays_of(model)
     modules = model.modules() if callable(getattr(model, "named_modules", None)) else ()
     is_partial = any(type(module).__name__ == "FullyShardedDataParallel" for module in modules)

@@ -20,7 +20,8 @@ from bridge.parsing.cells import leaves, number
 from bridge.parsing.files import Folder
 
 _WRITE_EVERY_SECONDS = 30
-_SHARE_OF_TIME = 0.01
+_MOST_TIME_SPENT_WRITING = 0.01
+"""As a share of the training's time."""
 
 
 def _named_leaves(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -52,7 +53,7 @@ class RecordFile:
         self.folder, self.record = folder, record
         self._path = folder / FILE_NAME
         self._next_write, self._rows_written = 0.0, 0
-        self._lock, self._writes_begun = threading.RLock(), 0
+        self._lock, self._writes_under_way = threading.RLock(), 0
         self._redactor = Redactor(record.params | record.derived_params)
         for field in ("params", "derived_params", "tags", "logged_under"):
             setattr(record, field, self._redactor.params(getattr(record, field)))
@@ -63,9 +64,10 @@ class RecordFile:
         self._next_sample = before.system[-1].step + 1 if before and before.system else 0
 
     def _continue_earlier(self, resumed_at: int | None) -> bool:
-        earlier, record = None if resumed_at is None else record_in(self.folder), self.record
-        if earlier is None or resumed_at is None:
+        """Takes over the record that the folder has. Returns False where that is another training's."""
+        if resumed_at is None or (earlier := record_in(self.folder)) is None:
             return False
+        record = self.record
         if earlier.rows and record.rows and not _alike(earlier.rows[0], record.rows[0]):
             return False
         kept = [row for row in earlier.rows if row.step < resumed_at]
@@ -84,10 +86,13 @@ class RecordFile:
             if name not in row.values and leaf is not None and name not in self.record.not_numbers:
                 self.record.not_numbers.append(name)
         self.record.step = max(self.record.step, step)
-        self.write() if self.record.finished else self._write_if_due()
+        if self.record.finished:
+            self.write()
+        else:
+            self._write_if_due()
 
     def add_sample(self, values: Mapping[str, float]) -> None:
-        """Called from another thread, which so also saves the last rows of a training that hangs."""
+        """Runs in the sampler's thread, so it also saves the last rows of a training that hangs."""
         if values:
             self.record.system.append(logged_row(self._next_sample, values, time.time()))
             self._next_sample += 1
@@ -110,13 +115,13 @@ class RecordFile:
             began, self._rows_written = time.monotonic(), len(self.record.rows)
             self._next_write = began + _WRITE_EVERY_SECONDS if self._rows_written else began
             # A signal's handler may write while the write that it interrupted has its draft open.
-            draft = self.folder / f".{FILE_NAME}.draft{self._writes_begun or ''}"
-            self._writes_begun += 1
+            draft = self.folder / f".{FILE_NAME}.draft{self._writes_under_way or ''}"
+            self._writes_under_way += 1
             try:
                 self._replace_by_way_of(draft)
             finally:
-                self._writes_begun -= 1
-            self._next_write = max(self._next_write, began + (time.monotonic() - began) / _SHARE_OF_TIME)
+                self._writes_under_way -= 1
+            self._next_write = max(self._next_write, began + (time.monotonic() - began) / _MOST_TIME_SPENT_WRITING)
 
     def _replace_by_way_of(self, draft: Path) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -24,17 +24,20 @@ from bridge.commands import config
 from bridge.commands.options import Options
 from bridge.model import Exit
 from bridge.model.redaction import redacted_text
+from bridge.sinks.base import DEFAULT_COLLECTION
 
 F = TypeVar("F", bound=Callable[..., None])
 Trackers = str | Iterable[str] | None
 AS_CONFIGURED: Trackers = ("as configured",)
 
 _log = logging.getLogger("runbridge")
-_DEFAULTS = {"mlflow": ("experiment", "MLFLOW_EXPERIMENT_NAME"), "wandb": ("project", "WANDB_PROJECT")}
-_OF_THIS_PROCESS = ("_file", "_delivery", "_sampler", "_sigterm", "_trainer")
+_COLLECTION_OPTIONS = {"mlflow": ("experiment", "MLFLOW_EXPERIMENT_NAME"), "wandb": ("project", "WANDB_PROJECT")}
+_NOT_PICKLED = ("_file", "_delivery", "_sampler", "_sigterm", "_trainer")
 
 
 def harmless(hook: F) -> F:
+    """Logs an error in the hook, where raising it would fail the training."""
+
     @functools.wraps(hook)
     def guarded(*args: Any, **options: Any) -> None:
         try:
@@ -51,7 +54,6 @@ class Recorder:
     _file: RecordFile | None = None
     _delivery: Delivery | None = None
     _sampler: Sampler | None = None
-    """Set while the training is under way."""
     _sigterm: SigtermWatch | None = None
     _terminated: Exit | None = None
     """Set once SIGTERM has come, and the training's own handler has not ended it at once."""
@@ -73,40 +75,41 @@ class Recorder:
         options |= {} if to is AS_CONFIGURED else {"to": to or ()}
         self._given = config.from_python("sync", os.devnull, options, callback=True)
         # A mistake in the file should show now, and a training may change its directory before it begins.
-        self._file_at_first = config.configured(self._given, is_a_terminal=False).config
+        self._config_file = config.configured(self._given, is_a_terminal=False).config
         self._sync_on_save, self._timeout = sync_on_save, timeout
 
+    @property
+    def _is_under_way(self) -> bool:
+        """True from `_begin` to the first `_end`, which is when the sampler runs."""
+        return self._sampler is not None
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
+        return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
 
     def _begin(
         self, folder: str | os.PathLike[str], record: TrainingRecord, resumed_at: int | None, model: Any
     ) -> None:
         folder = Path(folder).resolve()
-        options, configured = self._given, self._configured(folder)
-        record.params |= options.edits.params
-        record.name, record.group = options.name or record.name, options.group
+        given, configured = self._given, self._configured(folder)
+        record.params |= given.edits.params
+        record.name, record.group = given.name or record.name, given.group
         if record.name and record.search:
             record.name += f" ({folder.name})"
-        record.tags |= launch_tags(record.params | record.derived_params) | parameter_tags(model) | dict(options.tags)
-        given = {option: value for option, _ in _DEFAULTS.values() if (value := getattr(configured, option))}
-        for tracker, (option, variable) in _DEFAULTS.items():
-            # Even the default is recorded, so that a cron job with other variables finds the same run.
-            if value := os.environ.get(variable) or (tracker in configured.to and "runbridge"):
-                record.destination[option] = value
+        record.tags |= launch_tags(record.params | record.derived_params) | parameter_tags(model) | dict(given.tags)
+        record.destination |= _default_destination(configured)
         self._stop_sampling()
-        self._file = None
+        self._file = None  # if the next line fails, nothing more is logged to an earlier training's file
         self._file = RecordFile(folder, record, resumed_at)
-        record.destination |= given
-        self._delivery, self._sampler = (
-            Delivery(_parts(folder, record), configured, options),
-            Sampler(self._file.add_sample),
-        )
+        # A resume keeps its earlier destination over a default, but not over one that is asked for.
+        record.destination |= _chosen_destination(configured)
+        self._delivery = Delivery(_folders_of(folder, record), configured, given)
+        self._sampler = Sampler(self._file.add_sample)
         atexit.register(self._at_exit, os.getpid())
         self._file.write()
 
     def _configured(self, folder: Path) -> Options:
-        path = self._file_at_first
+        """The callback's own options, completed by those of the settings file."""
+        path = self._config_file
         if path and not self._given.config and folder in path.parents:
             _log.warning("runbridge: %s lies within the training's folder, so it is obeyed only as `config=`", path)
             path = None
@@ -120,9 +123,9 @@ class Recorder:
 
     @harmless
     def _note_sigterm(self) -> None:
-        """What grace the job has is left to its own handler, which may end the process in any way, or not at all."""
+        """Only writes the record, without a sync. The job's own handler runs next, and may or may not end it."""
         self._terminated = exit_by_sigterm()
-        if self._file and self._sampler:
+        if self._file and self._is_under_way:
             self._file.set_exit(self._terminated)
             self._file.write()
             self._file.set_exit(None)
@@ -152,15 +155,15 @@ class Recorder:
 
     def _at_exit(self, pid: int) -> None:
         """The last resort, for a framework that has not reported the end."""
-        if pid == os.getpid() and self._sampler:
+        if pid == os.getpid() and self._is_under_way:
             self._died(getattr(sys, "last_value", None) or SystemExit())
 
     @harmless
     def _end(self, exit: Exit | None = None) -> None:
-        """Called again, as after a later evaluation, it sends what has been added, and the end stays as it was."""
+        """Records the end and syncs. A second call, as after a later evaluation, only syncs what has been added."""
         try:
             if self._file and self._delivery:
-                if self._sampler:
+                if self._is_under_way:
                     self._stop_sampling()
                     harmless(self._catch_up)()
                     self._file.record.finished, self._file.record.ended = exit is None, time.time()
@@ -179,8 +182,21 @@ class Recorder:
             sampler.stop()
 
 
-def _parts(folder: Path, record: TrainingRecord | None) -> list[Path]:
-    """The folders of the training, where a resume began a new one."""
+def _default_destination(options: Options) -> dict[str, str]:
+    """Even a default is recorded, so that a cron job with other variables finds the same run."""
+    return {
+        option: value
+        for tracker, (option, variable) in _COLLECTION_OPTIONS.items()
+        if (value := os.environ.get(variable) or (tracker in options.to and DEFAULT_COLLECTION))
+    }
+
+
+def _chosen_destination(options: Options) -> dict[str, str]:
+    return {option: value for option, _ in _COLLECTION_OPTIONS.values() if (value := getattr(options, option))}
+
+
+def _folders_of(folder: Path, record: TrainingRecord | None) -> list[Path]:
+    """The training's folders, the oldest first. It has several where a resume began a new one."""
     folders = [folder]
     while record and record.continues and (earlier := (folders[0] / record.continues).resolve()) not in folders:
         if record := record_in(earlier):

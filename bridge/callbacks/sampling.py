@@ -31,9 +31,8 @@ class Sampler:
         began, is_last = time.monotonic(), False
         _sample()  # the CPU's share is measured from one call to the next
         while not is_last:
-            is_last = self._stopped.wait(
-                max(_SHORTEST_INTERVAL, (time.monotonic() - began) * _SHARE_OF_THE_TIME_SO_FAR)
-            )
+            interval = max(_SHORTEST_INTERVAL, (time.monotonic() - began) * _SHARE_OF_THE_TIME_SO_FAR)
+            is_last = self._stopped.wait(interval)
             with contextlib.suppress(OSError):  # the training's own thread reports a record that cannot be written
                 self._keep(_sample())
 
