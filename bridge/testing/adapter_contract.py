@@ -47,7 +47,7 @@ class AdapterContract:
     def test_a_cut_file_invents_nothing(self, _copy: _Copy) -> None:
         for file in _copy.files:
             whole = _points_in(_copy.adapter.read(file))
-            for size in _copy.cut(file, _most_sizes(file.size)):
+            for size in _copy.cut(file, _sizes_to_try(file.size)):
                 being_written = replace(file, size=size, modified=time.time(), patient=True, cached_head=None)
                 invented = _points_in(_copy.read(being_written)) - whole
                 assert not invented, f"{_copy.describe(file, size)}, still being written"
@@ -119,6 +119,7 @@ class _Copy:
         return sorted(path for path in self.folder.rglob("*") if path.is_file())
 
     def settle(self) -> None:
+        """Backdates the files, so that none counts as still being written."""
         moment = time.time() - _LONG_AGO_SECONDS
         for path in self.paths():
             os.utime(path, (moment, moment))
@@ -133,7 +134,7 @@ class _Copy:
         os.utime(path, (file.modified, file.modified))
 
     def cut(self, file: File, sizes: list[int]) -> Iterator[int]:
-        """Gives each size while the file has it."""
+        """Truncates the file to each size in turn, and restores it at the end."""
         with self.shortened(file, file.size):
             for size in sorted(sizes, reverse=True):
                 os.truncate(file.path, size)
@@ -161,8 +162,8 @@ class _Point(NamedTuple):
     """As text, in which NaN equals NaN."""
 
 
-def _most_sizes(whole: int) -> list[int]:
-    """Every size that a small file had on its way."""
+def _sizes_to_try(whole: int) -> list[int]:
+    """Every size near the file's start and end, and a spread of those between."""
     between = range(_FIRST_BYTES, whole - _LAST_BYTES)
     ends = {*range(min(_FIRST_BYTES, whole)), *range(max(whole - _LAST_BYTES, 0), whole)}
     return [*ends, *_spread(between, _CUTS_BETWEEN)]

@@ -70,7 +70,8 @@ class SinkContract:
         training.train(2, {"recall@5": 0.5, "recall_5": 0.25})
         assert tracker.one().points_sent == 8
         after = tracker.run(run_id).metric_keys
-        assert (before <= after, len(after - before)) == (True, 1)
+        assert before <= after
+        assert len(after - before) == 1
         tracker.assert_settled()
 
     def test_two_tags_never_merge(self, tracker, training):
@@ -138,10 +139,8 @@ class SinkContract:
 
     @pytest.mark.parametrize("when", ["before", "after"])
     def test_each_call_of_a_run_with_files_fails_in_turn(self, tracker, when):
-        training, counter = (
-            Training(tracker.folder / "out", max_steps=3).train(3).add_weights(),
-            FaultySink(tracker.sink),
-        )
+        training = Training(tracker.folder / "out", max_steps=3).train(3).add_weights()
+        counter = FaultySink(tracker.sink)
         tracker.one(through=counter)
         for call in range(1, counter.calls.total() + 1):
             tracker.renew()
@@ -222,9 +221,8 @@ class SinkContract:
             for step in steps:
                 save(step)
             results.append(tracker.one())
-        assert [(result.run_id, result.points_sent) for result in results] == [
-            (results[0].run_id, n) for n in (2, 1, 2)
-        ]
+        assert len({result.run_id for result in results}) == 1
+        assert [result.points_sent for result in results] == [2, 1, 2]
         tracker.assert_settled()
 
     def test_an_older_copy_takes_nothing_back(self, tracker):
@@ -382,7 +380,8 @@ class SinkContract:
         with bridge.record(tracker.folder, None) as recorder:
             recorder.log({"loss": 0.6}, 2)
         resumed = tracker.run(tracker.one().run_id)
-        assert (resumed.id, resumed.status, "exit.reason" in resumed.tags) == (run.id, "finished", False)
+        assert (resumed.id, resumed.status) == (run.id, "finished")
+        assert "exit.reason" not in resumed.tags
 
     def test_a_description_follows_the_run_until_someone_edits_it(self, tracker, training):
         run_id = tracker.one().run_id
@@ -425,7 +424,8 @@ class SinkContract:
             reports = list(pool.map(lambda part: tracker.sync(group="{1}", shard=f"{part}/3"), range(3)))
         (group,) = {tracker.run(result.run_id).group for report in reports for result in report}
         assert [run.id for run in tracker.parents()] == ([group] if tracker.sink.limits.groups == "parent" else [])
-        assert (group is not None, len(tracker.runs())) == (True, len(sweep))
+        assert group is not None
+        assert len(tracker.runs()) == len(sweep)
         tracker.assert_settled(group="{1}")
 
     @pytest.mark.parametrize("call", ["create", "append", "set_tags"])
@@ -435,5 +435,6 @@ class SinkContract:
         tracker.sync(through=FaultySink(tracker.sink, call, for_good=True), group="g", jobs=1)
         assert [result.run_id for result in tracker.sync(group="g")] == ids
         (group,) = {tracker.run(run_id).group for run_id in ids}
-        assert (group is not None, len(tracker.parents()) <= 1) == (True, True)
+        assert group is not None
+        assert len(tracker.parents()) <= 1
         assert tracker.actions() == ["unchanged"] * len(sweep)

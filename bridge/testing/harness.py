@@ -18,7 +18,7 @@ class Harness:
         self.renew()
 
     def renew(self) -> None:
-        """From now on, the tracker is as good as empty."""
+        """Switches to a new collection, so that the tracker seems empty."""
         name = f"contract-{uuid.uuid4().hex[:12]}"
         self.where: dict[str, Any] = {"experiment": name, "project": name}
         self.collection = self.sink.collection(Destination(**self.where))
@@ -35,6 +35,7 @@ class Harness:
         return [result.action for result in report]
 
     def one(self, path: Path | None = None, **options: Any) -> SyncResult:
+        """Syncs, and expects exactly one run and no error."""
         (result,) = self.sync(path, **options)
         assert result.error is None
         return result
@@ -67,7 +68,7 @@ class Harness:
         return sorted(zip(series.steps.tolist(), series.values.tolist(), strict=True)) if series else []
 
     def lacking(self, run_id: str | None, path: Path | None = None, **options: Any) -> dict[str, str]:
-        """What the sink itself says of the attachments that it takes, by their keys."""
+        """By key, the attachments that the sink reports as missing or changed."""
         (run,) = bridge.read(path or self.folder, **options)
         wanted = [one for one in run.attachments if one.kind in self.sink.limits.attachments]
         lacks = self.sink.lacking_attachments(self.run(run_id), wanted, True)

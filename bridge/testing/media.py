@@ -8,9 +8,12 @@ import zlib
 
 from bridge.parsing.records import masked_crc
 
+# Field numbers of TensorBoard's `Summary.Value`.
+_TAG, _IMAGE, _HISTOGRAM, _TENSOR, _METADATA = 1, 4, 5, 8, 9
+
 
 def png(seed: int, side: int = 4) -> bytes:
-    """Of noise, so it takes about three bytes for each pixel."""
+    """A square of noise, so it takes about three bytes for each pixel."""
 
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
@@ -22,19 +25,20 @@ def png(seed: int, side: int = 4) -> bytes:
 
 
 def image(tag: str, step: int, time: float, content: bytes) -> bytes:
-    return _record(tag, step, time, _field(4, _field(4, content)))
+    encoded_image = _field(4, content)
+    return _record(tag, step, time, _field(_IMAGE, encoded_image))
 
 
 def text(tag: str, step: int, time: float, content: str) -> bytes:
-    return _record(tag, step, time, _field(8, _field(8, content.encode())) + _field(9, _field(1, _field(1, b"text"))))
+    string_value, plugin = _field(8, content.encode()), _field(1, _field(1, b"text"))
+    return _record(tag, step, time, _field(_TENSOR, string_value) + _field(_METADATA, plugin))
 
 
 def histogram(tag: str, step: int, time: float) -> bytes:
-    """Of `step` values between 0 and 1."""
+    """One bin that holds `step` values between 0 and 1."""
     extremes = struct.pack("<BdBd", 0x09, 0, 0x11, 1)
-    return _record(
-        tag, step, time, _field(5, extremes + _field(6, struct.pack("<d", 1)) + _field(7, struct.pack("<d", step)))
-    )
+    edges, counts = _field(6, struct.pack("<d", 1)), _field(7, struct.pack("<d", step))
+    return _record(tag, step, time, _field(_HISTOGRAM, extremes + edges + counts))
 
 
 def _varint(number: int) -> bytes:
@@ -46,8 +50,8 @@ def _field(number: int, content: bytes) -> bytes:
 
 
 def _record(tag: str, step: int, time: float, value: bytes) -> bytes:
-    event = (
-        struct.pack("<BdB", 0x09, time, 0x10) + _varint(step) + _field(5, _field(1, _field(1, tag.encode()) + value))
-    )
+    time_and_step = struct.pack("<BdB", 0x09, time, 0x10) + _varint(step)
+    summary = _field(1, _field(_TAG, tag.encode()) + value)
+    event = time_and_step + _field(5, summary)
     length = struct.pack("<Q", len(event))
     return length + struct.pack("<I", masked_crc(length)) + event + struct.pack("<I", masked_crc(event))

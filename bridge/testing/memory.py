@@ -49,8 +49,9 @@ class MemorySink(Sink):
 
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
         stored = self._runs.get((collection, run_id))
-        hidden = stored is None or (stored.run.deleted and self.limits.key_is_id)
-        return None if stored is None or hidden else copy.deepcopy(stored.run)
+        if stored is None or (stored.run.deleted and self.limits.key_is_id):  # as W&B hides deleted runs
+            return None
+        return copy.deepcopy(stored.run)
 
     def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
         return {key: series for key, series in self._stored(run).points.items() if key in step_keys}

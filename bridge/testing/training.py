@@ -36,15 +36,10 @@ class Training:
         self.folder.mkdir(parents=True, exist_ok=True)
         for step in range(len(self.rows) + 1, len(self.rows) + steps + 1):
             loss = random.Random(f"{self.seed} {self._attempt} {step}").uniform(0.1, 3)
-            self.rows.append({"step": step, "loss": loss, "epoch": step / 10, **(more or {})})
+            values = {"loss": loss, "epoch": step / 10, **(more or {})}
+            self.rows.append({"step": step, **values})
             if live_log:
-                row = {
-                    "current_steps": step,
-                    "total_steps": self.max_steps,
-                    "loss": loss,
-                    "epoch": step / 10,
-                    **(more or {}),
-                }
+                row = {"current_steps": step, "total_steps": self.max_steps, **values}
                 with open(self.folder / "trainer_log.jsonl", "a") as log:
                     log.write(json.dumps(row) + "\n")
         return self.save() if save else self
