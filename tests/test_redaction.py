@@ -29,6 +29,13 @@ def test_secret_by_name(key):
     assert redacted_params({key: "hunter2"}) == {key: MASK}
 
 
+@pytest.mark.parametrize("key", ["secrets.token.prod", "hub_token.value"])
+def test_a_token_that_is_not_the_keys_last_part(key):
+    params = {key: "hunter2-hunter2", "cls_token.value": "first", "token.kind": "word"}
+    assert redacted_params(params) == params | {key: MASK}
+    assert Redactor(params, as_released=True).params(params) == params  # run ids derive from that
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [

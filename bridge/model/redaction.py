@@ -51,15 +51,19 @@ _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @lru_cache(maxsize=8192)
-def is_secret_name(key: str) -> bool:
+def is_secret_name(key: str, as_released: bool = False) -> bool:
     """Judges the parts of a dotted key from the last to the first."""
+    if not as_released:
+        key = key.removesuffix(".value")
     for position, segment in enumerate(reversed(key.split("."))):
         words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", segment).lower()) or [""]
         is_last, is_a_place = position == 0, words[-1] in ("path", "file", "dir")
         if _SECRET_WORDS.intersection(words) and not is_a_place:
             return True
         if words[-1] == "token" and not _VOCABULARY.intersection(words):
-            return is_last or key.rpartition(".")[2].isdigit()  # `token.0` is an element of a list
+            is_the_token = is_last or key.rpartition(".")[2].isdigit()  # `token.0` is an element of a list
+            if is_the_token or as_released:
+                return is_the_token
         kinds = {first for first, second in pairwise(words) if second in ("key", "keys")}
         if kinds & _KEY_KINDS or (is_last and _SHORT_SECRET_NAME.fullmatch("_".join(words))):
             return not is_a_place
@@ -90,9 +94,9 @@ def _masked_by_shape(text: str, as_released: bool, in_name: bool = True) -> str:
     return without_password(_URL_TOKEN.sub(rf"\1{MASK}", text))
 
 
-def is_secret(key: str, value: Any) -> bool:
+def is_secret(key: str, value: Any, as_released: bool = False) -> bool:
     if isinstance(value, str):
-        return bool(value) and is_secret_name(key) and not _SPECIAL_TOKEN.fullmatch(value)
+        return bool(value) and is_secret_name(key, as_released) and not _SPECIAL_TOKEN.fullmatch(value)
     # A number is a secret only as a password: `max_token` and `use_auth_token` are settings.
     return type(value) is int and bool(re.search(r"pass(word|wd)$", key, re.IGNORECASE))
 
@@ -108,12 +112,12 @@ def _telling_name(key: str, params: Mapping[str, Param]) -> str:
     return name if isinstance(name, str) else key
 
 
-def secret_values(params: Mapping[str, Param]) -> set[str]:
+def secret_values(params: Mapping[str, Param], as_released: bool = False) -> set[str]:
     return {
         str(one)
         for key, value in params.items()
         for one in (value if isinstance(value, list) else [value])
-        if is_secret(_telling_name(key, params), one)
+        if is_secret(_telling_name(key, params), one, as_released)
     }
 
 
@@ -129,7 +133,7 @@ class Redactor:
     ) -> None:
         """With `as_released` it follows the rules of release 1, as run ids must. Mind that when you change a rule."""
         self._as_released = as_released
-        found = secret_values(params or {}).union(known)
+        found = secret_values(params or {}, as_released).union(known)
         self._known = sorted((secret for secret in found if len(secret) >= 8), key=len, reverse=True)
 
     def knowing(self, more: Iterable[str]) -> Redactor:
@@ -147,7 +151,7 @@ class Redactor:
         text = self.without_known(text)
         pieces, done = [], 0
         for name in _ASSIGNED_NAME.finditer(text):
-            is_secret_setting = name.start() >= done and is_secret_name(name[1] or name[2])
+            is_secret_setting = name.start() >= done and is_secret_name(name[1] or name[2], self._as_released)
             value = _ASSIGNED_VALUE.match(text, name.end()) if is_secret_setting else None
             # "NoCredentialsError: Unable to locate credentials" assigns nothing.
             is_prose = value and not self._as_released and _ERROR_MESSAGE.match(text, name.end())
@@ -187,7 +191,7 @@ class Redactor:
             # In a saved argv, a flag names the word after it.
             flags = (one if isinstance(one, str) and re.fullmatch(r"--[\w.-]+", one) else key for one in value)
             return [self._value(name, one) for name, one in zip([key, *flags], value, strict=False)]
-        if is_secret(key, value):
+        if is_secret(key, value, self._as_released):
             return MASK
         if isinstance(value, float) and not math.isfinite(value):
             return non_finite_text(value)
