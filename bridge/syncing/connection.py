@@ -26,9 +26,9 @@ from bridge.syncing.remembered import SentRuns
 T = TypeVar("T")
 
 _log = logging.getLogger("runbridge")
-_STRIKES = 3
-_MOST_LESSONS = 30
-_LONGEST_PAUSE = 8
+_MOST_FAILURES_IN_A_ROW = 3
+_MOST_LIMITS_LEARNT = 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8
 _LONGEST_RETRY_AFTER = 120
 _LOCK_STRIPES = 512
 
@@ -48,14 +48,16 @@ class Connection:
         self.sent = SentRuns(sink, cache)
         self._retry_seconds = retry_seconds()
         self._dead: str | None = None
-        self._strikes = 0
+        """Why the tracker is given up for the rest of this pass."""
+        self._failures_in_a_row = 0
         self._opened = False
         self._listings: dict[str, Listing | str] = {}
+        """For each collection, its listing or why there is none."""
         self._in_use: dict[str, None] = {}
         self._groups: dict[str, Groups] = {}
         self._setup, self._writer = threading.RLock(), threading.Lock()
         self._yet_to_write: set[int] = set()
-        """The threads that have their turn, or wait for it."""
+        """The threads that hold `_writer`, or wait for it."""
         self._cleanup = contextlib.ExitStack()
 
     def message(self, error: Exception) -> str:
@@ -80,18 +82,18 @@ class Connection:
             raise TerminalError(self._dead)
 
     def close(self) -> None:
-        with self._harmless():
+        with self._ignoring_failures():
             self._cleanup.close()
 
-    def last_words(self) -> tuple[list[str], list[str]]:
+    def closing_lines(self) -> tuple[list[str], list[str]]:
         """The sink's announcements, and where to see the runs."""
-        with self._harmless():
+        with self._ignoring_failures():
             directions = (line for name in list(self._in_use)[:10] for line in self.sink.directions(name))
             return self.sink.announcements(), list(dict.fromkeys(directions))
         return [], []
 
     @contextlib.contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def _ignoring_failures(self) -> Iterator[None]:
         """For what comes after the tracker has confirmed the runs."""
         try:
             yield
@@ -99,7 +101,7 @@ class Connection:
             _log.debug("%s failed after the sync", self.sink.name, exc_info=True)
 
     def listing(self, collection: str) -> Listing:
-        """Of a collection that has, or gets, a run of this pass."""
+        """Like `look_into`, and notes the collection as one that the report links to."""
         self._in_use[collection] = None
         return self.look_into(collection)
 
@@ -128,7 +130,7 @@ class Connection:
 
     def extend_parents(self) -> None:
         for groups in () if self._dead else self._groups.values():
-            with self._harmless():
+            with self._ignoring_failures():
                 groups.extend_parents()
 
     def _all_runs(self, collection: str) -> list[RemoteRun]:
@@ -141,9 +143,9 @@ class Connection:
             if self.sink.limits.lock_file:
                 held.enter_context(self._turn())
             elif self.writes:
-                # Not by address: one server has several, and a stripe shared by chance only means a wait.
+                # The names omit the address, since one server has several. A lock shared by chance only means a wait.
                 names = [*(["moves"] if moving else []), str(int(digest(disk.location), 16) % _LOCK_STRIPES)]
-                with contextlib.suppress(OSError):  # the same under each of its mount points
+                with contextlib.suppress(OSError):  # a folder has one inode under all its mount points
                     names.append(f"inode-{os.stat(disk.root.path).st_ino % _LOCK_STRIPES}")
                 for name in names:
                     held.enter_context(locked(machine_lock_file(f"{self.sink.name}-{name}"), self.check_stop))
@@ -160,7 +162,7 @@ class Connection:
 
     @contextlib.contextmanager
     def writing_one_run(self) -> Iterator[None]:
-        """Within `guard`. Before a database commits, the next folder has its turn, and can share that commit."""
+        """Call it within `guard`. It lets the next folder write before a database commits, to share the commit."""
         surrounding = getattr(self.sink, "writing_one_run", lambda _: contextlib.nullcontext())
         with contextlib.ExitStack() as afterwards, surrounding(lambda: bool(self._yet_to_write)):
             yield
@@ -175,11 +177,11 @@ class Connection:
         try:
             result = self._retrying(work, self._retry_seconds, progress)
         except TransientError as error:
-            self._strikes += 1
-            if self._strikes >= _STRIKES or not self._answers():
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW or not self._answers():
                 self._dead = self._dead or str(error)
             raise
-        self._strikes = 0
+        self._failures_in_a_row = 0
         return result
 
     def _answers(self) -> bool:
@@ -192,7 +194,8 @@ class Connection:
 
     def _retrying(self, work: Callable[[], T], patience: float, progress: Callable[[], object] = lambda: None) -> T:
         """Gives up after `patience` seconds in which `progress` has not changed."""
-        deadline, reached, pause, obeyed, lessons = None, progress(), 0.25, 0.0, 0
+        deadline, reached, pause = None, progress(), _FIRST_PAUSE
+        seconds_asked_for, limits_learnt = 0.0, 0
         while True:
             self.check_stop()
             if self._dead:
@@ -200,16 +203,16 @@ class Connection:
             try:
                 return work()
             except LimitLearntError as error:
-                if (lessons := lessons + 1) > _MOST_LESSONS:
+                if (limits_learnt := limits_learnt + 1) > _MOST_LIMITS_LEARNT:
                     raise TerminalError(str(error)) from None
                 _log.debug("%s: %s; planning again", self.sink.name, error)
             except TransientError as error:
                 if deadline is None or progress() != reached:
-                    deadline, reached, pause = time.monotonic() + patience, progress(), 0.25
+                    deadline, reached, pause = time.monotonic() + patience, progress(), _FIRST_PAUSE
                 wait = pause * random.uniform(0.5, 1) if error.retry_after is None else max(error.retry_after, 0.01)
                 # A server that names its wait is obeyed a little beyond the deadline.
-                obeyed += error.retry_after or 0
-                excused = bool(error.retry_after) and obeyed <= min(_LONGEST_RETRY_AFTER, 4 * patience)
+                seconds_asked_for += error.retry_after or 0
+                excused = bool(error.retry_after) and seconds_asked_for <= min(_LONGEST_RETRY_AFTER, 4 * patience)
                 if time.monotonic() + wait > deadline and not excused:
                     raise
                 _log.debug("%s: %s; asking again in %.1f s", self.sink.name, error, wait)

@@ -3,47 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from enum import Enum
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.matching import first_conflict
-from bridge.identity.state import is_among
 from bridge.identity.tracker_run import TrackerRun
-from bridge.model import Attachment, Group, Param, Series, Status
-from bridge.model.ending import EXIT_TAGS, REASON_TAG
-from bridge.model.own_tags import FORMAT_TAG, FORMATS_TAG, NOTES_TAG, STATUS_TAG
+from bridge.model import Attachment, Group, Series, Status
+from bridge.model.ending import REASON_TAG
 from bridge.model.points import comparable, held, lacking, same_values
-from bridge.model.settings import param_text
-from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
 from bridge.pages.sharding_files import sharding_files
 from bridge.parsing.cells import number
-from bridge.parsing.text import UNDECODABLE
-from bridge.sinks.names import cut, is_stored
 from bridge.support.digests import short
 from bridge.syncing.attachments import AttachmentDiff
+from bridge.syncing.fields import FieldDiff
 from bridge.syncing.files import FileDiff
 from bridge.syncing.groups import is_recorded, mark_of
-from bridge.syncing.overflow import Overflow, most_telling_first, room_for_params, room_for_tags
+from bridge.syncing.position import Position
 
 _LATER_SECONDS = 0.001
-_AFTER_RELEASE_1 = (
-    *("parameters.", "performance.", "restarts", "sharding.bytes_weights", "sharding.bytes_optimizer"),
-    *(f"sharding.{name}" for name in (*PARALLEL_SIZES, "data_shards", "bytes_per_device_at_most")),
-)
-
-
-class Position(Enum):
-    """Where the copy on disk stands to what was sent before."""
-
-    OLDER = "an older copy"
-    PARTIAL = "a copy that has lost files"
-    LEVEL = "as far as before"
-    AHEAD = "further on"
 
 
 class Diff:
@@ -55,17 +35,15 @@ class Diff:
         given_tags: Collection[str],
         parent_id: str | None,
     ) -> None:
-        """`given_tags` are the keys of the user's own tags. `parent_id` is that of a recorded run's parent, there."""
-        self.parent_id = parent_id
-        self.disk, self.tracker, self.state = disk, tracker, tracker.stored_state
+        """`given_tags` are the keys of the user's own tags. `parent_id` is the tracker's id for the run's parent."""
+        self.disk, self.tracker, self.state, self.limits = disk, tracker, tracker.stored_state, tracker.limits
+        self.parent_id, self._given_tags, self._trusts_digests = parent_id, given_tags, trust_digests
         self.run = disk.run.edits.to_send(disk.run, can_nest=tracker.limits.typed_values)
         self.curves = {key: series for key, series in disk.curves.items() if key in self.run.metrics}
+        self.metric_names = tracker.metric_names(disk)
         self.has_other_edits = self.state is not None and self.state.edits != disk.edits_digest
-        self.limits, self._trusts_digests = tracker.limits, trust_digests
         self.trusted = self.state if trust_digests and self.state and not self.state.pending else None
-        self.metric_names, self.param_names = tracker.metric_names(disk), tracker.param_names(self.run.params)
-        self.tag_names = tracker.tag_names(disk)
-        self.given_tags = {self.tag_names.of[key] for key in given_tags if key in self.tag_names.of}
+        """The state, where its digests may stand in for reading the run back."""
 
     @cached_property
     def position(self) -> Position:
@@ -87,8 +65,7 @@ class Diff:
 
     @property
     def says_less(self) -> bool:
-        """Then the files may add to the run, but take nothing back."""
-        return self.position in (Position.OLDER, Position.PARTIAL)
+        return self.position.says_less
 
     @cached_property
     def extends(self) -> bool:
@@ -100,7 +77,7 @@ class Diff:
 
     @cached_property
     def status(self) -> Status:
-        """Only growth takes an end back."""
+        """The status to send. A run that has ended is running again only where its files have grown."""
         status, before = self.run.status or "running", self.state.status if self.state else "running"
         if self.position is Position.AHEAD:
             return status
@@ -110,11 +87,11 @@ class Diff:
             return before
         if self.position is Position.PARTIAL and status == "finished":
             return before  # perhaps only because it has lost the file that said otherwise
-        return before if status == "running" and not self.missing_curves else status
+        return before if status == "running" and not self._lacks_curve_points else status
 
     @property
-    def status_there(self) -> Status:
-        """As the tracker can hold it."""
+    def tracker_status(self) -> Status:
+        """A tracker that has no status `failed` gets `killed`."""
         return "killed" if self.status == "failed" and not self.limits.knows_failed else self.status
 
     @cached_property
@@ -146,6 +123,7 @@ class Diff:
 
     @cached_property
     def stored(self) -> dict[str, Series]:
+        """The points read back, for the keys that the digests do not settle."""
         doubtful = [key for key, series in self.expected.items() if series.summary or not self.only_grew]
         return self.tracker.points_under(self.metric_names.of, self.disk, doubtful)
 
@@ -161,7 +139,7 @@ class Diff:
         return {key: mask for key, mask in masks.items() if mask.any()}
 
     @property
-    def missing_curves(self) -> bool:
+    def _lacks_curve_points(self) -> bool:
         return any(key in self.disk.curves for key in self.missing)
 
     @cached_property
@@ -173,135 +151,34 @@ class Diff:
     @cached_property
     def summary(self) -> dict[str, float]:
         """The totals that a tracker with a summary lacks, by their names there."""
-        absent = {}
-        for key, series in self.run.metrics.items():
-            name, value = self.metric_names.of[key], series.values[-1:]
-            if self.limits.chart_names and series.summary:
-                stored = number(self.tracker.run.summary.get(name))
-                precision = series.precision.coarser(self.state.precision if self.state else series.precision)
-                if stored is None or not (
-                    self.says_less or same_values(comparable(value), comparable(np.array([stored])), precision)[0]
-                ):
-                    absent[name] = float(value[0])
-        return absent
-
-    def fitted(self, value: Param, limit: int | None) -> Param:
-        return cut(value if self.limits.typed_values else param_text(value), limit)
-
-    @cached_property
-    def _absent_params(self) -> list[str]:
-        keys = [key for key, name in self.param_names.of.items() if name not in self.tracker.run.params]
-        return most_telling_first(keys, self.run.params)
-
-    @cached_property
-    def missing_params(self) -> list[str]:
-        """Those that the tracker has room for."""
-        return self._absent_params[: room_for_params(self.limits, len(self.tracker.run.params))]
-
-    @cached_property
-    def _other_values(self) -> list[str]:
-        if self.says_less or self.tracker.foreign:  # a framework's own logger spells values its own way
-            return []
-        derived, sent_derived = set(self.run.derived_params), self.state.derived if self.state else ()
-        return [
-            key
-            for key, name in self.param_names.of.items()
-            if (stored := self.tracker.values_of(name))
-            and not is_stored(self.run.params[key], stored[-1])
-            and UNDECODABLE not in str(self.run.params[key])
-            and (key not in derived or is_among(short(key), sent_derived))
-        ]
-
-    @cached_property
-    def changed_params(self) -> list[str]:
-        """Where params cannot change, each takes a tag."""
-        if self.limits.params_can_change or self._room_for_tags is None:
-            return self._other_values
-        stored, names = self.tracker.run.tags, self.param_names.of
-        untagged = [key for key in self._other_values if self.tracker.changed_tag(names[key]) not in stored]
-        return [
-            key for key in self._other_values if key not in untagged[self._room_for_tags - len(self.missing_tags) :]
-        ]
-
-    @cached_property
-    def tags(self) -> dict[str, Any]:
-        """Every tag that the run should have, but for those that identify it."""
-        run = self.run
-        own = {
-            "runbridge.checkpoint": run.checkpoint,
-            FORMATS_TAG: ",".join(run.formats),
-            "runbridge.time": "estimated" if run.times_estimated else "recorded",
-            NOTES_TAG: "; ".join(run.notes),
-            STATUS_TAG: self.status,
+        return {
+            self.metric_names.of[key]: float(series.values[-1])
+            for key, series in self.run.metrics.items()
+            if self.limits.chart_names and series.summary and not self._has_total(key, series)
         }
-        # The most needed first, for a tracker that has no room for all.
-        tags: dict[str, Param] = {key: value for key, value in own.items() if value}
-        for key in sorted(run.tags, key=lambda key: self.tag_names.of[key] not in self.given_tags):
-            if key not in EXIT_TAGS or self._files_tell_the_end:
-                tags.setdefault(self.tag_names.of[key], run.tags[key])
-        taken = set(self.param_names.of.values()) if self.limits.tags_are_params else set()
-        return {key: self.fitted(value, self.limits.tag_chars) for key, value in tags.items() if key not in taken}
 
-    @property
-    def _files_tell_the_end(self) -> bool:
-        return self.status == self.run.status and self.position is not Position.OLDER
+    def _has_total(self, key: str, series: Series) -> bool:
+        stored = number(self.tracker.run.summary.get(self.metric_names.of[key]))
+        if stored is None:
+            return False
+        precision = series.precision.coarser(self.state.precision if self.state else series.precision)
+        is_same = same_values(comparable(series.values[-1:]), comparable(np.array([stored])), precision)[0]
+        return self.says_less or bool(is_same)
 
     @cached_property
-    def outdated_tags(self) -> list[str]:
-        """How an earlier attempt ended, where the training has gone on since. And figures that no longer hold."""
-        is_over = self.position is Position.AHEAD or (self._files_tell_the_end and not self.says_less)
-        has_arrays = self.run.sharding and self.run.sharding.arrays and not self.says_less
-        keys = (*(EXIT_TAGS if is_over else ()), *(UNCERTAIN_TAGS if has_arrays else ()))
-        sent = [key for key in keys if key in self.tracker.run.tags and key not in self.run.params]
-        return [key for key in sent if key not in self.tags] if self.state else []
-
-    @cached_property
-    def name_records(self) -> dict[str, str]:
-        """The new tags that record renamed keys."""
-        return self.metric_names.new_tags | self.param_names.new_tags | self.tag_names.new_tags
-
-    @cached_property
-    def _room_for_tags(self) -> int | None:
-        return room_for_tags(self.limits, {*self.tracker.run.tags, *self.name_records})
-
-    @cached_property
-    def _absent_tags(self) -> list[str]:
-        return [key for key in self.tags if key not in self.tracker.run.tags]
-
-    @cached_property
-    def missing_tags(self) -> list[str]:
-        """Those that the tracker has room for."""
-        return self._absent_tags[: self._room_for_tags]
-
-    @cached_property
-    def later_tags(self) -> set[str]:
-        """The missing ones that release 1 did not give. Until its run changes, that run is whole without them."""
-        is_as_released = str(self.tracker.run.tags.get(FORMAT_TAG)) == "1"
-        later = (key for key in self.missing_tags if key.startswith(_AFTER_RELEASE_1) and key not in self.given_tags)
-        return set(later) if is_as_released else set()
-
-    @cached_property
-    def changed_tags(self) -> list[str]:
-        stored = self.tracker.run.tags
-        wrong = [key for key, value in self.tags.items() if key in stored and not is_stored(value, stored[key])]
-        return [key for key in wrong if not self.says_less or key in self.given_tags or key == STATUS_TAG]
-
-    @cached_property
-    def overflow(self) -> Overflow:
-        params = self._absent_params[len(self.missing_params) :]
-        params += sorted(set(self._other_values) - set(self.changed_params))
-        tags = {key: self.tags[key] for key in self._absent_tags[len(self.missing_tags) :]}
-        return Overflow(self.run, self.limits, params, tags)
+    def fields(self) -> FieldDiff:
+        return FieldDiff(self.disk, self.run, self.tracker, self._given_tags, self.position, self.status)
 
     @cached_property
     def files(self) -> FileDiff:
-        wanted = sharding_files(self.run.sharding) | self.overflow.files()
+        wanted = sharding_files(self.run.sharding) | self.fields.overflow.files()
         return FileDiff(wanted, self.tracker, trust_digests=self.trusted is not None)
 
     @cached_property
     def lacking_files(self) -> dict[str, str]:
-        news = {*self.missing_tags, *self.changed_tags, *self.outdated_tags} - self.later_tags
-        page_is_outdated = any(key.startswith("sharding") for key in news)
+        fields = self.fields
+        differing = {*fields.missing_tags, *fields.changed_tags, *fields.outdated_tags} - fields.optional_tags
+        page_is_outdated = any(key.startswith("sharding") for key in differing)
         return self.files.lacking(self.says_less, page_is_outdated)
 
     @cached_property
@@ -316,20 +193,18 @@ class Diff:
 
     def group_to_join(self, has_moved: bool) -> Group | None:
         """A group that was given outranks one that the files record. Where a person has put the run, it stays."""
-        wanted, mark, there = self.run.group, self.state and self.state.group, self.tracker.run.group
+        wanted, current = self.run.group, self.tracker.run.group
+        mark = self.state.group if self.state else None
         if wanted is None or self.limits.groups is None:
             return None
-        if (
-            self.limits.groups == "parent"
-            and wanted.recorded_as
-            and not (wanted.recorded_as == "parent" and self.parent_id)
-        ):
+        has_its_parent = wanted.recorded_as == "parent" and self.parent_id
+        if self.limits.groups == "parent" and wanted.recorded_as and not has_its_parent:
             return None
         if mark == mark_of(wanted):
-            return wanted if self.trusted is None and not there else None
+            return wanted if self.trusted is None and not current else None
         if wanted.is_given:
             return wanted
-        return wanted if (not mark and not there) or (has_moved and is_recorded(mark or None)) else None
+        return wanted if (not mark and not current) or (has_moved and is_recorded(mark)) else None
 
     @property
     def lacks_its_parent(self) -> bool:
@@ -338,7 +213,7 @@ class Diff:
 
     def notes(self) -> list[str]:
         """What this tracker has no place for."""
-        ungrouped = (
-            ["left out the group, as this tracker has none"] if self.run.group and not self.limits.groups else []
-        )
-        return self.attachments.notes() + ungrouped
+        notes = self.attachments.notes()
+        if self.run.group and not self.limits.groups:
+            notes.append("left out the group, as this tracker has none")
+        return notes

@@ -1,4 +1,4 @@
-"""One pass of `sync` or `verify` over a tree: each folder is read, and settled on each tracker."""
+"""One pass of `sync` or `verify` over a tree: each folder is read, and synced or verified on each tracker."""
 
 from __future__ import annotations
 
@@ -59,7 +59,8 @@ class _Job:
     root: Root
     connection: Connection
     settled: Settled = field(default_factory=Settled)
-    recalled: bool = False
+    from_cache: bool = False
+    """The folder has not changed since the last sync, so it was not read."""
     waiting: dict[str, frozenset[str]] = field(default_factory=dict)
     """For each collection whose verdict waits for the whole tree, the runs that may have moved here."""
     superseded: dict[str, tuple[RemoteRun, str]] = field(default_factory=dict)
@@ -132,15 +133,15 @@ class _Pass:
         trusting = self.options.command == "sync" and not (self.options.force or self.options.run_id)
         for job in group if trusting else ():
             if settled := self.unchanged.remembered(job.root, job.connection):
-                job.settled, job.recalled = settled, True
+                job.settled, job.from_cache = settled, True
                 self.saw_run |= bool(settled.runs)
                 for brief, _ in settled.runs if job.root.entries else ():
                     self.names.own(brief.name, job.root)
                 try:
-                    job.recalled = self.unchanged.still_holds(settled, job.root, job.connection)
+                    job.from_cache = self.unchanged.still_holds(settled, job.root, job.connection)
                 except Exception as error:
                     job.fail(error)
-        self._settle([job for job in group if not job.recalled])
+        self._settle([job for job in group if not job.from_cache])
 
     def _read(self, root: Root) -> tuple[Reading, list[DiskRun]]:
         reading = self.reader.read(root)
@@ -163,7 +164,7 @@ class _Pass:
             self.progress.folder_done()
 
     def _by_collection(self, job: _Job, disks: list[DiskRun]) -> list[tuple[str, list[DiskRun]]]:
-        """A recorded run that is none of the folder's own is dealt with apart."""
+        """Also by location, so that a recorded run with no output in this folder is resolved on its own."""
         grouped = defaultdict(list)
         for disk in disks:
             job.connection.open()
@@ -172,7 +173,8 @@ class _Pass:
         return [(collection, members) for (collection, _), members in grouped.items()]
 
     def _outcomes(self, job: _Job, disks: list[DiskRun]) -> dict[DiskRun, Outcome]:
-        connection, options, folders, failure = job.connection, self.options.at(job.root.home), list[FolderSync](), None
+        connection, options = job.connection, self.options.at(job.root.home)
+        folders, failure = list[FolderSync](), None
         # `verify` reports other values as differences, where `sync` would refuse the run.
         force = options.force or (options.command == "verify" and bool(options.run_id))
         request = Request(self.began, self.folders, self.moves.get(connection), force, options.run_id)
@@ -226,11 +228,11 @@ class _Pass:
                     connection.attempt(partial(connection.sink.set_tags, old, {SUPERSEDED_TAG: successor}))
         except Exception as error:
             job.fail(error)
-        if not job.recalled and not self.options.run_id:
+        if not job.from_cache and not self.options.run_id:
             self.unchanged.remember(job.root, connection, job.settled)
 
     def _completed(self, report: Report[Any], jobs: list[_Job]) -> Report[Any]:
-        """`report` comes with a failed Run for each missing PATH."""
+        """Adds the results. On entry, `report.runs` has a failed Run for each missing PATH."""
         missing: list[Run] = report.runs
         rows = [(job.connection, brief, outcome) for job in jobs for brief, outcome in job.settled.runs]
         rows += [(one, Brief.of(run), Outcome(error=run.error)) for run in missing for one in self.connections]
@@ -238,7 +240,7 @@ class _Pass:
         for _, brief, outcome in rows:
             report.add_losses(brief.name, brief.warnings + outcome.losses)
         for connection in self.connections:
-            announcements, directions = connection.last_words()
+            announcements, directions = connection.closing_lines()
             report.announcements += announcements
             report.directions += directions
         if self.options.quiet and self.writes:

@@ -49,11 +49,8 @@ class FileDiff:
         }
         # The page shows the arrays and the tags. While those stand, a page in another release's style is as good.
         as_sent = state and not state.pending and state.page == stored.get(REPORT_FILE)
-        if (
-            as_sent
-            and not page_is_outdated
-            and [name for name in lacking if name.startswith("sharding")] == [REPORT_FILE]
-        ):
+        only_the_page = [name for name in lacking if name.startswith("sharding")] == [REPORT_FILE]
+        if as_sent and only_the_page and not page_is_outdated:
             del lacking[REPORT_FILE]
         return lacking
 

@@ -35,8 +35,18 @@ def _second_copy(live: RemoteRun) -> str:
     )
 
 
+def _logged_live(disk: DiskRun, live: RemoteRun) -> str:
+    if disk.run.recording and live.id in (one.id for one in disk.run.recording.every):
+        how = "the tracker has this run under its own id"
+    else:
+        how = "the framework's own logger already sent this run"
+    return f"{how} ({live.url}); --run-id {live.id} fills its gaps"
+
+
 @dataclass
 class Outcome:
+    """What came of one run on one tracker."""
+
     action: Action = "failed"
     run_id: str | None = None
     url: str | None = None
@@ -52,7 +62,7 @@ class Outcome:
     differences: list[str] = field(default_factory=list)
     error: str | None = None
 
-    def at(self, run: RemoteRun) -> None:
+    def point_to(self, run: RemoteRun) -> None:
         self.run_id, self.url, self.seal = run.id, run.url, seal_of(run)
 
     def skip(self, why: str) -> None:
@@ -78,6 +88,7 @@ class FolderSync:
     _lacking: dict[DiskRun, int] = field(default_factory=dict)
 
     def progress(self) -> object:
+        """Changes when an attempt gets further than the last, which earns it more retries."""
         return len(self.done), sum(self._lacking.values())
 
     def settle(self) -> Wait | None:
@@ -108,18 +119,11 @@ class FolderSync:
             case Deleted(tracker) if tracker.remembered:  # the tracker confirms that by refusing the id
                 self._update(disk, absent, False, (), outcome, key=tracker.id)
             case Deleted(tracker):
-                outcome.at(tracker.listed)
+                outcome.point_to(tracker.listed)
                 outcome.skip(_DELETED)
             case LoggedLive(tracker):
-                outcome.at(tracker.listed)
-                link, advice = tracker.listed.url, f"--run-id {tracker.id} fills its gaps"
-                is_its_own = disk.run.recording and tracker.id in (one.id for one in disk.run.recording.every)
-                how = (
-                    "the tracker has this run under its own id"
-                    if is_its_own
-                    else "the framework's own logger already sent this run"
-                )
-                outcome.skip(f"{how} ({link}); {advice}")
+                outcome.point_to(tracker.listed)
+                outcome.skip(_logged_live(disk, tracker.listed))
 
     def _diff(self, disk: DiskRun, tracker: TrackerRun, trust_digests: bool) -> Diff:
         parent_id = recorded.parent_there(disk, self.listing)
@@ -145,10 +149,10 @@ class FolderSync:
         elif outcome.action == "failed":
             outcome.action = "unchanged"
         if tracker.id:
-            outcome.at(tracker.listed)
+            outcome.point_to(tracker.listed)
         try:
-            unsealed = diff.state and diff.state.pending and not diff.says_less
-            if self.connection.writes and (plan.update or plan.marks or unsealed):
+            left_pending = diff.state and diff.state.pending and not diff.says_less
+            if self.connection.writes and (plan.update or plan.marks or left_pending):
                 self._write(diff, plan, outcome, key)
         except KeyDeletedError:
             outcome.skip(_DELETED)
@@ -183,9 +187,9 @@ class FolderSync:
                 known = listing.ids_at(disk.location) | {str(other.run_id) for other in self.begun.values()}
                 free = (one for one in disk.possible_keys() if one not in known and one not in listing.by_id)
                 run = send.create(listing, disk, plan, [key] if key else free, known, self.options.force)
-                outcome.at(run)
+                outcome.point_to(run)
             written = send.write(sink, run, plan, progress, is_new=not tracker.id)
-        outcome.at(written)
+        outcome.point_to(written)
         if update and (group := update.group or run.group):
             groups.member_reached(group, update.ended)
 
@@ -196,7 +200,7 @@ class FolderSync:
             outcome.differences = [f"the run is missing from the tracker{deleted}"]
             return
         diff = self._diff(disk, verdict.run, trust_digests=False)
-        outcome.at(verdict.run.listed)
+        outcome.point_to(verdict.run.listed)
         outcome.differences, outcome.warnings = verify.differences(diff), verify.extras(diff)
         outcome.notes = verify.not_compared(diff) + diff.notes()
         for twin in verdict.twins if isinstance(verdict, Continues) else ():

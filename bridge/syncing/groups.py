@@ -21,7 +21,7 @@ from bridge.support.locks import locked, machine_lock_file
 
 _MAKER_TAG = "runbridge.made_on"
 _ENDED_TAG = "runbridge.ended"
-"""A parent gets it once it is known to be the only one."""
+"""Also confirms a parent: it is set only once the parent is known to have no rival."""
 _GIVEN, _RECORDED = "g", "r"
 _LABEL_CHARS = 120
 _MAKERS_SECONDS = 5
@@ -32,6 +32,7 @@ def _key_of(group: Group) -> str:
 
 
 def mark_of(group: Group) -> str:
+    """For `State.group`: a letter for whether the user gave the group or the files record it, then its digest."""
     return (_GIVEN if group.is_given else _RECORDED) + short(_key_of(group))
 
 
@@ -40,7 +41,7 @@ def is_recorded(mark: str | None) -> bool:
 
 
 class Groups:
-    """Of one experiment or project, during one pass."""
+    """The groups of one experiment or project, during one pass."""
 
     def __init__(self, listing: Listing, check_stop: Callable[[], None]) -> None:
         self._listing, self._sink, self._check_stop = listing, listing.sink, check_stop
@@ -75,7 +76,7 @@ class Groups:
         return _parents_among(list(self._sink.find_runs(self._listing.collection, key)), key)
 
     def _left_behind(self, unconfirmed: list[RemoteRun]) -> RemoteRun | None:
-        """Its maker was killed, or is on another machine and about to confirm or withdraw it."""
+        """An unconfirmed parent to take over. Another machine first gets a few seconds to confirm or withdraw it."""
         if not unconfirmed:
             return None
         parent = unconfirmed[0]
@@ -115,7 +116,7 @@ class Groups:
             self._ends[parent_id] = max(ended, self._ends.get(parent_id, 0))
 
     def extend_parents(self) -> None:
-        """Each lasts until its last member's end."""
+        """Moves each parent's end time to that of its last member."""
         known = self._listing.by_id | {parent.id: parent for parent in self._parents.values()}
         for parent_id, ended in self._ends.items():
             if (parent := known.get(parent_id)) and GROUP_TAG in parent.tags and not parent.deleted:

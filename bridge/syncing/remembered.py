@@ -45,6 +45,6 @@ class SentRuns:
         return list(runs.values())
 
     def unlisted(self, collection: str, listed: Sequence[RemoteRun]) -> list[RemoteRun]:
-        """Those are deleted, or the tracker was wiped. Only an attempt to create one tells which."""
+        """The runs that were sent and are not listed. Only creating one again tells a deletion from a wiped tracker."""
         entries = self._cache.below(self._prefix(collection), but={run.id for run in listed}) if self._needed else []
         return [RemoteRun(collection=collection, deleted=True, **entry) for entry in entries]

@@ -26,10 +26,8 @@ def create(
     """Takes the first free key. `known` are the ids of other runs. Raises KeyDeletedError for a deleted run."""
     assert plan.update
     sink, run, update = listing.sink, disk.run, plan.update
-    source, job_type = (
-        (run.recording and run.recording.program) or run.path,
-        str(run.tags.get(JOB_TYPE_TAG, "")) or None,
-    )
+    source = (run.recording and run.recording.program) or run.path
+    job_type = str(run.tags.get(JOB_TYPE_TAG, "")) or None
     for key in keys:
         plan.before.key = plan.after.key = key
         tags = {name: value for name, value in plan.opening_tags().items() if name in IDENTITY_TAGS and value}
@@ -90,9 +88,9 @@ def _append(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], No
     assert plan.update
     first = update = plan.update
     try:
-        for batch in _loaded(plan):
+        for batch in _attachment_batches(plan):
             sink.append(run, replace(update, attachments=batch), progress)
-            progress(0)
+            progress(0)  # lets an interrupted command stop between batches
             update = Update(first.status, first.started, first.ended, step_keys=first.step_keys, repairs=first.repairs)
     except FileStoreError as error:
         if update.files:
@@ -101,8 +99,8 @@ def _append(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], No
             plan.leave_out_attachments(plan.attachments, str(error))
 
 
-def _loaded(plan: Plan) -> Iterator[list[Attachment]]:
-    """At least one batch, which may be empty."""
+def _attachment_batches(plan: Plan) -> Iterator[list[Attachment]]:
+    """Reads the attachments into memory, a batch at a time. There is at least one batch, which may be empty."""
     batch, size, unread = list[Attachment](), 0, defaultdict(list)
     for one in plan.attachments:
         if len(batch) == _BATCH_ITEMS or (batch and size + one.size > _BATCH_BYTES):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bridge.model import Series
 from bridge.model.series import is_a_time
 
 Anchor = list[tuple[int, float]]
+"""Knots, each a step with its time. Other times are interpolated between them."""
 _MOST_KNOTS = 12
 _CLOCK_SLACK_SECONDS = 86400
 
@@ -37,25 +39,23 @@ class Clock:
 
     def __init__(self, disk: DiskRun, anchor: Anchor) -> None:
         self._disk, self._anchor = disk, anchor
-        self._known: tuple[np.ndarray, np.ndarray] | None = None
 
+    @cached_property
     def _knots(self) -> tuple[np.ndarray, np.ndarray]:
-        if self._known is None:
-            history = self._disk.history.values() or self._disk.run.metrics.values()
-            steps = np.concatenate([series.steps[is_a_time(series.times)] for series in history])
-            times = np.concatenate([series.times[is_a_time(series.times)] for series in history])
-            if not len(steps):
-                steps, times = map(np.array, zip(*self._anchor, strict=True))
-            order = np.lexsort((times, steps))
-            latest = order[np.append(np.diff(steps[order]) > 0, True)]
-            self._known = steps[latest], times[latest]
-        return self._known
+        history = self._disk.history.values() or self._disk.run.metrics.values()
+        steps = np.concatenate([series.steps[is_a_time(series.times)] for series in history])
+        times = np.concatenate([series.times[is_a_time(series.times)] for series in history])
+        if not len(steps):
+            steps, times = map(np.array, zip(*self._anchor, strict=True))
+        order = np.lexsort((times, steps))
+        latest = order[np.append(np.diff(steps[order]) > 0, True)]
+        return steps[latest], times[latest]
 
     def dated(self, series: Series) -> Series:
         """In whole milliseconds, and rising where a key repeats at a step, so that the last value is the latest."""
         times, dated = series.times, is_a_time(series.times)
         if not dated.all():
-            times = np.where(dated, times, np.interp(series.steps, *self._knots()))
+            times = np.where(dated, times, np.interp(series.steps, *self._knots))
         milliseconds = np.rint(times * 1000)
         for index in (np.flatnonzero(series.steps[1:] == series.steps[:-1]) + 1).tolist():
             milliseconds[index] = max(milliseconds[index], milliseconds[index - 1] + 1)

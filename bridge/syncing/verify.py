@@ -1,4 +1,4 @@
-"""Words for what `verify` finds."""
+"""Puts what `verify` finds into words."""
 
 from __future__ import annotations
 
@@ -14,36 +14,36 @@ from bridge.model.points import doubled, held
 from bridge.support.words import listed
 from bridge.syncing.diff import Diff
 
-_WORDING = (NOTES_TAG, FORMATS_TAG)  # each release may put these its own way
+_PROSE_TAGS = (NOTES_TAG, FORMATS_TAG)  # each release may word these differently
 
 
 def differences(diff: Diff) -> list[str]:
     """What the files have and the tracker lacks, has otherwise, or has twice."""
     lines = [line for key, series in diff.expected.items() for line in _of_series(diff, key, series)]
-    remote = diff.tracker.run
+    remote, fields = diff.tracker.run, diff.fields
     for name, value in diff.summary.items():
         stored = f"{remote.summary[name]} on the tracker" if name in remote.summary else "missing"
         lines.append(f"summary {name}: {stored}, {value} in the files")
-    if diff.missing_params:
-        lines.append(f"params missing: {listed(diff.missing_params)}")
-    for key in diff.changed_params:
-        stored = diff.tracker.values_of(diff.param_names.of[key])[-1]
+    if fields.missing_params:
+        lines.append(f"params missing: {listed(fields.missing_params)}")
+    for key in fields.changed_params:
+        stored = diff.tracker.values_of(fields.param_names.of[key])[-1]
         lines.append(f"param {key}: changed, {_both(stored, diff.run.params[key])}")
     if diff.state is None:
         return lines  # the framework's own logger sends none of the rest
-    if missing := [key for key in diff.missing_tags if key not in _WORDING and key not in diff.later_tags]:
+    if missing := [key for key in fields.missing_tags if key not in _PROSE_TAGS and key not in fields.optional_tags]:
         lines.append(f"tags missing: {listed(missing)}")
-    changed = [key for key in diff.changed_tags if key not in (*_WORDING, STATUS_TAG)]
-    lines += [f"tag {key}: changed, {_both(remote.tags[key], diff.tags[key])}" for key in changed]
+    changed = [key for key in fields.changed_tags if key not in (*_PROSE_TAGS, STATUS_TAG)]
+    lines += [f"tag {key}: changed, {_both(remote.tags[key], fields.tags[key])}" for key in changed]
     lines += [f"file {name}: {how}" for name, how in diff.lacking_files.items()]
     if diff.files.trouble and not diff.files.were_sent:
         lines.append(f"files missing: {listed(sorted(diff.files.wanted))} ({diff.files.trouble})")
     lines += _of_attachments(diff)
     if group := diff.group_to_join(has_moved=False):
         lines.append(f"group: the run is not in {group.name}")
-    # That time has passed since the last sync is no difference.
-    fell_silent = (remote.status, diff.status) == ("running", "killed") and REASON_TAG not in diff.tags
-    if remote.status != diff.status_there and not fell_silent:
+    # A run that has only gone stale since the last sync is no difference.
+    fell_silent = (remote.status, diff.status) == ("running", "killed") and REASON_TAG not in fields.tags
+    if remote.status != diff.tracker_status and not fell_silent:
         lines.append(f"status: {_both(remote.status, diff.status)}")
     return lines
 
