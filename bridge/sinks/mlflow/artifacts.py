@@ -6,9 +6,10 @@ import contextlib
 import os
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -23,7 +24,7 @@ _NO_CREDENTIALS = ("NoCredentialsError", "DefaultCredentialsError")
 
 
 @contextlib.contextmanager
-def store_errors(artifact_uri: str) -> Iterator[None]:
+def _store_errors(artifact_uri: str) -> Iterator[None]:
     """Each storage library has errors of its own, and has retried by itself."""
     store = f"the artifact store {redacted_text(artifact_uri.rsplit('/', 2)[0])}"
     try:
@@ -54,29 +55,54 @@ def write_into(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
     return sorted(new, reverse=True)
 
 
-def remove(paths: list[Path]) -> None:
-    for path in paths:
-        with contextlib.suppress(OSError):  # a folder that holds anything else stays
-            path.rmdir() if path.is_dir() else path.unlink()
+class Files(Protocol):
+    """One run's artifacts. Each method raises FileStoreError where their store is unusable."""
+
+    def upload(self, files: Mapping[str, bytes]) -> None: ...
+
+    def sizes(self, folder: str) -> Sizes: ...
+
+    def fetch(self, name: str) -> bytes:
+        """The file must exist."""
 
 
-def upload_with(log_artifact: Callable[[str, str | None], None], files: Mapping[str, bytes]) -> None:
-    with tempfile.TemporaryDirectory(prefix="runbridge-") as folder:
-        write_into(Path(folder), files)
-        for name in files:
-            log_artifact(str(Path(folder, name)), posixpath.dirname(name) or None)
+@dataclass
+class LocalFiles:
+    uri: str
+    top: Path
+
+    def upload(self, files: Mapping[str, bytes]) -> None:
+        with _store_errors(self.uri):
+            write_into(self.top, files)
+
+    def sizes(self, folder: str) -> Sizes:
+        absent = contextlib.suppress(FileNotFoundError, NotADirectoryError)
+        with _store_errors(self.uri), absent, os.scandir(self.top / folder) as entries:
+            return {entry.name: entry.stat().st_size for entry in entries if entry.is_file()}
+        return {}
+
+    def fetch(self, name: str) -> bytes:
+        with _store_errors(self.uri):
+            return (self.top / name).read_bytes()
 
 
-def download_with(download: Callable[[str, str], str], name: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="runbridge-") as folder:
-        return Path(download(name, folder)).read_bytes()
+@dataclass
+class RemoteFiles:
+    uri: str
+    call: Callable[..., Any]
+    """Calls a method by name, on MLflow's client or on an artifact repository. Both have the same ones."""
 
+    def upload(self, files: Mapping[str, bytes]) -> None:
+        with _store_errors(self.uri), tempfile.TemporaryDirectory(prefix="runbridge-") as scratch:
+            write_into(Path(scratch), files)
+            for name in files:
+                self.call("log_artifact", str(Path(scratch, name)), posixpath.dirname(name) or None)
 
-def sizes_in(folder: Path) -> Sizes:
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-        return {entry.name: entry.stat().st_size for entry in entries if entry.is_file()}
-    return {}
+    def sizes(self, folder: str) -> Sizes:
+        with _store_errors(self.uri):
+            entries = self.call("list_artifacts", folder or None)
+            return {posixpath.basename(entry.path): entry.file_size for entry in entries if not entry.is_dir}
 
-
-def sizes_listed(entries: Iterable[Any]) -> Sizes:
-    return {posixpath.basename(entry.path): entry.file_size for entry in entries if not entry.is_dir}
+    def fetch(self, name: str) -> bytes:
+        with _store_errors(self.uri), tempfile.TemporaryDirectory(prefix="runbridge-") as scratch:
+            return Path(self.call("download_artifacts", name, scratch)).read_bytes()

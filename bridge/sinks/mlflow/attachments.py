@@ -6,11 +6,11 @@ import contextlib
 import json
 import posixpath
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 
 from bridge.model import Attachment
 from bridge.sinks.base import Lack, RemoteRun, Update
-from bridge.sinks.mlflow.client import ClientStore
+from bridge.sinks.mlflow.artifacts import Files
 from bridge.sinks.names import safe_path
 from bridge.support.digests import md5_of
 
@@ -35,7 +35,7 @@ def files_of(update: Update) -> dict[str, bytes]:
 
 
 def tags_for(run: RemoteRun, update: Update, most_chars: int | None) -> dict[str, str]:
-    """They make the UI show those files as images and tables. A table that finds no room is a file all the same."""
+    """The tags that make the UI show images and tables. A table that does not fit into its tag shows as a file."""
     tags = {_IMAGES_TAG: "True"} if any(one.kind == "image" for one in update.attachments) else {}
     listed = []
     with contextlib.suppress(ValueError):
@@ -48,8 +48,8 @@ def tags_for(run: RemoteRun, update: Update, most_chars: int | None) -> dict[str
     return tags
 
 
-def lacking(store: ClientStore, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
-    sizes_in = cache(partial(store.sizes, run))
+def lacking(files: Files, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
+    sizes_in = cache(files.sizes)
 
     def lack(one: Attachment) -> Lack | None:
         paths = paths_of(one)
@@ -59,7 +59,7 @@ def lacking(store: ClientStore, run: RemoteRun, attachments: Sequence[Attachment
             return "incomplete" if sizes else "missing"
         is_other = any(size not in (None, one.size) for size in sizes)
         if not is_other and (thorough or one.kind != "image"):
-            is_other = md5_of(store.fetch(run, paths[0])) != one.md5
+            is_other = md5_of(files.fetch(paths[0])) != one.md5
         return "changed" if is_other else None
 
     return {one.id: how for one in attachments if (how := lack(one))}

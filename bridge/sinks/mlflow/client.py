@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import posixpath
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice, repeat
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from bridge.errors import TerminalError
-from bridge.model import Series, Status
-from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
+from bridge.model import Series
 from bridge.model.recording import DataSet
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import artifacts, library
-from bridge.sinks.mlflow.failures import Batch, NotFoundError, Point, RefusedError, brief, translated
+from bridge.sinks.mlflow.batching import Batch, Point, batches, pair_batches, points_of
+from bridge.sinks.mlflow.failures import NotFoundError, RefusedError, brief, translated
 from bridge.sinks.mlflow.lineage import Model, NewModel, fields_and_tags, model_filter
+from bridge.sinks.mlflow.runs import (
+    MOST_EXPERIMENTS,
+    PAGE_RUNS,
+    Experiment,
+    location_filter,
+    param_filter,
+    remote_run,
+    slimmed,
+)
 from bridge.sinks.mlflow.services import Service
 from bridge.sinks.mlflow.uris import is_database
 from bridge.sinks.pace import Pace
@@ -27,90 +31,7 @@ from bridge.sinks.pace import Pace
 T = TypeVar("T")
 Progress = Callable[[int], None]
 
-PAGE_RUNS = 500
-MOST_EXPERIMENTS = 100
-DESCRIPTION_TAG, PARENT_TAG = "mlflow.note.content", "mlflow.parentRunId"
-_STATUSES: dict[str, Status] = {"RUNNING": "running", "FINISHED": "finished", "KILLED": "killed", "FAILED": "failed"}
 _PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
-
-
-class Experiment(NamedTuple):
-    id: str
-    name: str
-    deleted: bool
-
-
-class Handle(NamedTuple):
-    experiment_id: str
-    artifact_uri: str
-    latest_steps: Mapping[str, int]
-    """For each metric, where a server has said so."""
-
-
-def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
-def milliseconds(series: Series) -> list[int]:
-    return np.rint(series.times * 1000).astype(np.int64).tolist()  # type: ignore[no-any-return]
-
-
-def points_of(history: Iterable[Series]) -> Iterator[Point]:
-    for series in history:
-        yield from zip(repeat(series.key), series.values.tolist(), milliseconds(series), series.steps.tolist())
-
-
-def remote_run(
-    info: Mapping[str, Any], tags: Mapping[str, str], params: Mapping[str, str], metrics: Mapping[str, int | None]
-) -> RemoteRun:
-    """`metrics` gives each key's latest step, where a history is to be checked against it."""
-    latest_steps = {key: step for key, step in metrics.items() if step is not None}
-    return RemoteRun(
-        id=info["run_id"],
-        collection="",
-        deleted=info["lifecycle_stage"] == "deleted",
-        name=info.get("run_name"),
-        status=_STATUSES.get(info["status"]),
-        tags=dict(tags),
-        params=dict(params),
-        metric_keys=frozenset(metrics),
-        handle=Handle(str(info["experiment_id"]), info["artifact_uri"], latest_steps),
-        description=tags.get(DESCRIPTION_TAG),
-        group=tags.get(PARENT_TAG),
-    )
-
-
-def slimmed(run: RemoteRun, params: Sequence[str]) -> RemoteRun:
-    """A listing of thousands of runs keeps only what identifies them."""
-    run.tags = {key: value for key, value in run.tags.items() if key.startswith(OWN_PREFIX)}
-    run.params, run.metric_keys = {key: run.params[key] for key in params if key in run.params}, frozenset()
-    run.handle = run.handle._replace(latest_steps={})
-    return run
-
-
-def location_filter(location: str | None) -> str:
-    return f"tags.`{LOCATION_TAG}` = '{location}'" if location else ""
-
-
-def param_filter(param: str) -> str:
-    return f"params.`{param}` LIKE '%'"
-
-
-def pair_batches(params: Mapping[str, str], tags: Mapping[str, str], service: Service) -> Iterator[Batch]:
-    some: tuple[dict[str, str], dict[str, str]] = {}, {}
-    size = 0
-    for kind, pairs in enumerate((params, tags)):
-        for key, value in pairs.items():
-            more = len(ascii(key + value))
-            if size and (len(some[kind]) == service.batch_pairs or size + more > service.batch_bytes):
-                yield Batch([], *some)
-                some, size = ({}, {}), 0
-            some[kind][key] = value
-            size += more
-    if size:
-        yield Batch([], *some)
 
 
 class ClientStore:
@@ -141,7 +62,7 @@ class ClientStore:
         return True
 
     def create_database(self) -> None:
-        """Where it does not exist. Another store is opened on it afterwards."""
+        """Called only where `exists` is false. The sink then opens another store on the new database."""
         raise NotImplementedError
 
     def writing_one_run(self, more_may_follow: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
@@ -259,29 +180,16 @@ class ClientStore:
     def delete(self, run_id: str) -> None:
         self._ask(self.client.delete_run, run_id)
 
+    def files_of(self, run: RemoteRun) -> artifacts.Files:
+        def call(method: str, *args: Any) -> Any:
+            return self._ask(getattr(self.client, method), run.id, *args)
+
+        uri = run.handle.artifact_uri
+        folder = artifacts.local_folder(uri)
+        return artifacts.LocalFiles(uri, folder) if folder else artifacts.RemoteFiles(uri, call)
+
     def upload(self, run: RemoteRun, files: Mapping[str, bytes]) -> None:
-        with artifacts.store_errors(run.handle.artifact_uri):
-            if folder := artifacts.local_folder(run.handle.artifact_uri):
-                artifacts.write_into(folder, files)
-            else:
-                artifacts.upload_with(partial(self._ask, self.client.log_artifact, run.id), files)
-
-    def download(self, run: RemoteRun, name: str) -> bytes | None:
-        # Many servers answer 500 for a missing file (mlflow/mlflow#24535), so its folder is listed first.
-        folder, base = posixpath.split(name)
-        return self.fetch(run, name) if base in self.sizes(run, folder) else None
-
-    def sizes(self, run: RemoteRun, folder: str) -> artifacts.Sizes:
-        with artifacts.store_errors(run.handle.artifact_uri):
-            if top := artifacts.local_folder(run.handle.artifact_uri):
-                return artifacts.sizes_in(top / folder)
-            return artifacts.sizes_listed(self._ask(self.client.list_artifacts, run.id, folder or None))
-
-    def fetch(self, run: RemoteRun, name: str) -> bytes:
-        with artifacts.store_errors(run.handle.artifact_uri):
-            if top := artifacts.local_folder(run.handle.artifact_uri):
-                return (top / name).read_bytes()
-            return artifacts.download_with(partial(self._ask, self.client.download_artifacts, run.id), name)
+        self.files_of(run).upload(files)
 
     def add_dataset(self, run_id: str, data_set: DataSet) -> None:
         from mlflow import entities
@@ -292,10 +200,8 @@ class ClientStore:
 
     def models_of(self, run_id: str) -> set[str]:
         run = self._ask(self.client.get_run, run_id)
-        inputs, outputs = (
-            run.inputs.model_inputs if run.inputs else [],
-            run.outputs.model_outputs if run.outputs else [],
-        )
+        inputs = run.inputs.model_inputs if run.inputs else []
+        outputs = run.outputs.model_outputs if run.outputs else []
         return {one.model_id for one in [*inputs, *outputs]}
 
     def find_model(self, experiment_id: str, mark: str) -> Model | None:
@@ -331,7 +237,7 @@ def _why_unusable(uri: str, error: Exception) -> str:
             f"MLflow {library.version()} no longer keeps runs in a folder. Use a database, such as "
             "--tracking-uri sqlite:///mlflow.db, or set MLFLOW_ALLOW_FILE_STORE=true"
         )
-    if not re.match("Unsupported", type(error).__name__):
+    if not type(error).__name__.startswith("Unsupported"):
         return brief(error)
     if plugin := _PLUGINS.get(uri.partition(":")[0]):
         return f"this kind of URI needs a package that is not installed: pip install {plugin}"

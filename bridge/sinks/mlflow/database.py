@@ -17,8 +17,10 @@ from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
 from bridge.model.points import count
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
-from bridge.sinks.mlflow.client import ClientStore, Experiment, Progress, points_of, remote_run
-from bridge.sinks.mlflow.failures import NotFoundError, missing_package, translated
+from bridge.sinks.mlflow.batching import points_of, transaction_parts
+from bridge.sinks.mlflow.client import ClientStore, Progress
+from bridge.sinks.mlflow.failures import missing_package, no_experiment_with_id, translated
+from bridge.sinks.mlflow.runs import Experiment, remote_run
 from bridge.sinks.mlflow.uris import sqlite_path
 
 
@@ -57,8 +59,8 @@ class DatabaseStore(ClientStore):
         super().__init__(uri)
         self._engine = sql.create_engine(uri, pool_pre_ping=True)
         self._exists = False
-        # Slow, so best done now, while files are being read.
-        self.client if self.exists() else schema.store_class()
+        # Loading MLflow is slow, so it is done now, while files are being read.
+        _ = self.client if self.exists() else schema.store_class()
 
     def close(self) -> None:
         super().close()
@@ -90,7 +92,7 @@ class DatabaseStore(ClientStore):
 
     def experiment_by_id(self, number: str) -> Experiment:
         if not self.exists():
-            raise NotFoundError(f"there is no experiment with the id {number} (from MLFLOW_EXPERIMENT_ID)")
+            raise no_experiment_with_id(number)
         return super().experiment_by_id(number)
 
     def experiments(self) -> list[Experiment]:
@@ -119,13 +121,8 @@ class DatabaseStore(ClientStore):
                 query = sql.select(table).join(_RUNS, _RUNS.c.run_uuid == table.c.run_uuid).where(chosen, wanted)
                 for key, value, run_id in db.execute(query):
                     found[table][run_id][key] = value
-        return [
-            remote_run(
-                {**run, "run_id": run_id, "run_name": run["name"]}, found[_TAGS][run_id], found[_PARAMS][run_id], {}
-            )
-            for run in runs
-            for run_id in [run["run_uuid"]]
-        ]
+        infos = {run["run_uuid"]: {**run, "run_id": run["run_uuid"], "run_name": run["name"]} for run in runs}
+        return [remote_run(info, found[_TAGS][run_id], found[_PARAMS][run_id], {}) for run_id, info in infos.items()]
 
     @_database_errors()
     def histories(self, run_id: str, keys: list[str]) -> list[Series]:
@@ -149,7 +146,7 @@ class DatabaseStore(ClientStore):
             return
         self.log_pairs(run_id, params, tags)
         insert = _insert_as_arrays if self._engine.dialect.name == "postgresql" else _insert_as_rows
-        for parts in schema.transactions([series.take(slice(-1)) for series in history]):
+        for parts in transaction_parts([series.take(slice(-1)) for series in history]):
             with self._engine.begin() as db:
                 insert(db, run_id, parts)
             progress(count(parts))

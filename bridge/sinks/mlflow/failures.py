@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from bridge.errors import RateLimitedError, SinkError, TerminalError, TransientError
-
-Point = tuple[str, float, int, int]
-"""Key, value, milliseconds and step."""
+from bridge.sinks.mlflow.batching import Batch
 
 _LONGEST_MESSAGE = 600
-
-
-class Batch(NamedTuple):
-    points: list[Point]
-    params: Mapping[str, str]
-    tags: Mapping[str, str]
 
 
 class NotFoundError(TerminalError):
@@ -33,7 +24,7 @@ class RefusedError(TerminalError):
     """The request was too large or not valid."""
 
     batch = Batch([], {}, {})
-    """What it held."""
+    """What the request held."""
 
 
 class TooLargeError(RefusedError):
@@ -41,7 +32,7 @@ class TooLargeError(RefusedError):
 
 
 class CollisionError(TransientError):
-    """Two rows met in the server's database: of two batches, or under two keys that it takes for one."""
+    """The server's database refused a row: two batches raced, or it takes two keys for the same."""
 
 
 class InternalError(TransientError):
@@ -67,6 +58,10 @@ def brief(error: BaseException | str) -> str:
     half = _LONGEST_MESSAGE // 2
     # The cause may follow a quoted value of any length.
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} ... {text[-half:]}"
+
+
+def no_experiment_with_id(number: str) -> NotFoundError:
+    return NotFoundError(f"there is no experiment with the id {number} (from MLFLOW_EXPERIMENT_ID)")
 
 
 def missing_package(error: ImportError, purpose: str) -> str:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from bridge.errors import SinkError
 from bridge.sinks.base import OWN_TAG_CHARS
-from bridge.sinks.mlflow.failures import Batch, CollisionError, RefusedError, TooLargeError
+from bridge.sinks.mlflow.batching import Batch
+from bridge.sinks.mlflow.failures import CollisionError, RefusedError, TooLargeError
 from bridge.sinks.mlflow.services import AZURE, DATABRICKS, Service
 from bridge.sinks.names import folded
 
@@ -29,7 +30,7 @@ class Keys(NamedTuple):
 
 
 def lesson(service: Service, error: SinkError, keys: Keys) -> Service | None:
-    """The service as that failure shows it to be. None where it shows nothing that sending otherwise would mend."""
+    """The service with the limit that this failure reveals. None where it reveals none."""
     if isinstance(error, CollisionError):
         return None if service.limits.ignores_case else _case_is_ignored(service, keys)
     if not isinstance(error, RefusedError):
@@ -78,13 +79,13 @@ def _stated_limit(service: Service, text: str, batch: Batch, keys: Keys) -> Serv
 
 
 def _colons_are_refused(service: Service, text: str, batch: Batch) -> Service | None:
-    """As by MLflow before 2.16."""
+    """MLflow before 2.16 refuses a colon in a key."""
     named = any(":" in key and key in text for key in _keys_in(batch))
     return replace(service, colons_in_keys=False) if named else None
 
 
 def _case_is_ignored(service: Service, keys: Keys) -> Service | None:
-    """As by a server that stores into MySQL or MariaDB."""
+    """A server on MySQL or MariaDB takes `loss` and `Loss` for one key."""
     alike = any(len(set(map(folded, names))) < len(names) for names in keys)
     return service.with_limits(ignores_case=True) if alike else None
 

@@ -11,24 +11,22 @@ from pathlib import Path
 from bridge.errors import TerminalError
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
-from bridge.sinks.mlflow.client import ClientStore, Experiment
-from bridge.sinks.mlflow.failures import NotFoundError, brief
+from bridge.sinks.mlflow.client import ClientStore
+from bridge.sinks.mlflow.failures import brief, no_experiment_with_id
+from bridge.sinks.mlflow.runs import Experiment
 from bridge.support.child import Child, ChildError
 
 _OPTIONAL_FOR_MLFLOW = ("pandas", "pyarrow", "scipy", "sklearn", "matplotlib")
 
 
 class NewSqliteStore(ClientStore):
-    """A helper process runs MLflow's migrations while the files are read, and takes MLflow's memory with it."""
+    """A helper process runs MLflow's migrations while the files are read. Their memory is freed when it ends."""
 
     def __init__(self, uri: str, path: str) -> None:
         super().__init__(uri)
-        library.version()
-        self._path, self._helper, waiter = (
-            path,
-            Child(scratch=tempfile.mkdtemp(prefix="runbridge-")),
-            ThreadPoolExecutor(1),
-        )
+        library.version()  # raises where MLflow is missing or too old
+        self._path, self._helper = path, Child(scratch=tempfile.mkdtemp(prefix="runbridge-"))
+        waiter = ThreadPoolExecutor(1)
         self._content = waiter.submit(self._helper.call, _blank_database, schema.artifact_root(uri).as_uri())
         self._content.add_done_callback(lambda _: self._helper.close())
         waiter.shutdown(wait=False)
@@ -44,7 +42,7 @@ class NewSqliteStore(ClientStore):
         return None
 
     def experiment_by_id(self, number: str) -> Experiment:
-        raise NotFoundError(f"there is no experiment with the id {number} (from MLFLOW_EXPERIMENT_ID)")
+        raise no_experiment_with_id(number)
 
     def experiments(self) -> list[Experiment]:
         return []

@@ -18,15 +18,14 @@ from bridge.errors import SinkError, TerminalError, TransientError
 from bridge.model import Series
 from bridge.model.points import comparable
 from bridge.sinks.mlflow import library
-from bridge.sinks.mlflow.client import milliseconds
+from bridge.sinks.mlflow.batching import milliseconds
 from bridge.sinks.mlflow.failures import brief
 from bridge.sinks.mlflow.uris import sqlite_path
 from bridge.support.digests import digest
 from bridge.support.locks import locked, machine_lock_file
 from bridge.support.memory import without_garbage_collection
 
-_TRANSACTION_POINTS = 100_000
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"locked|busy|deadlock|UNIQUE|duplicate|connect|timeout|timed out|starting up|shutting down", re.I
 )
 _REFUSED = re.compile(r"authentication failed|Access denied|does not exist|no password")
@@ -96,7 +95,7 @@ def _mismatch(revision: str) -> str:
 
 def database_error(error: Exception) -> SinkError:
     text = brief(error)
-    return (TransientError if _PASSING.search(text) and not _REFUSED.search(text) else TerminalError)(text)
+    return (TransientError if _TRANSIENT.search(text) and not _REFUSED.search(text) else TerminalError)(text)
 
 
 def creation_lock(uri: str) -> contextlib.AbstractContextManager[None]:
@@ -121,21 +120,6 @@ def store_class() -> Any:
 
     library.quieten()
     return SqlAlchemyStore
-
-
-def transactions(history: list[Series]) -> list[list[Series]]:
-    """Bounded, so that a kill loses little and other writers get their turn."""
-    groups: list[list[Series]] = []
-    room = 0
-    for series in history:
-        for start in range(0, len(series), _TRANSACTION_POINTS):
-            part = series.take(slice(start, start + _TRANSACTION_POINTS))
-            if len(part) > room:
-                groups.append([])
-                room = _TRANSACTION_POINTS
-            groups[-1].append(part)
-            room -= len(part)
-    return groups
 
 
 def stored_columns(series: Series) -> tuple[list[float], list[int], list[int], list[int]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import posixpath
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,10 +18,11 @@ from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Lack, Lineage, Ne
 from bridge.sinks.mlflow import attachments as attached
 from bridge.sinks.mlflow import library, lineage, links, schema
 from bridge.sinks.mlflow.artifacts import local_folder
-from bridge.sinks.mlflow.client import DESCRIPTION_TAG, PARENT_TAG, ClientStore, Experiment
+from bridge.sinks.mlflow.client import ClientStore
 from bridge.sinks.mlflow.failures import ForbiddenError, InternalError, RefusedError, translated
 from bridge.sinks.mlflow.lessons import Keys, lesson
 from bridge.sinks.mlflow.new_sqlite import NewSqliteStore
+from bridge.sinks.mlflow.runs import DESCRIPTION_TAG, PARENT_TAG, Experiment
 from bridge.sinks.mlflow.services import DATABRICKS, Service, service_at
 from bridge.sinks.mlflow.sqlite import SqliteStore
 from bridge.sinks.mlflow.uris import is_database, is_server, mistake_in, sqlite_path, tracking_uri
@@ -40,9 +42,10 @@ class MlflowSink(Sink):
         self._opened: ClientStore | None = None
         self._ui: str | None = None
         self._experiments: dict[str, Experiment] = {}
+        self._experiments_by_id: dict[str, Experiment] = {}
         self._news: list[str] = []
         self._creating, self._learning = threading.Lock(), threading.Lock()
-        self._linking = threading.Lock()
+        self._recording_lineage = threading.Lock()
         self._adopt(service_at(self._uri))
 
     def _adopt(self, service: Service) -> None:
@@ -63,6 +66,7 @@ class MlflowSink(Sink):
             self._service = replace(self._service, colons_in_keys=False)
         self._news += filter(None, [library.overlay_warning()])
         self._experiments.clear()
+        self._experiments_by_id.clear()
         self._connect()
         with translated():
             self._ui = links.ui_address(self._uri)
@@ -78,9 +82,9 @@ class MlflowSink(Sink):
     def collection(self, wanted: Destination) -> str:
         name = wanted.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         if not name and (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
-            if number not in self._experiments:
-                self._experiments[number] = self._store.experiment_by_id(number)
-            return self._experiments[number].name
+            if number not in self._experiments_by_id:
+                self._experiments_by_id[number] = self._store.experiment_by_id(number)
+            return self._experiments_by_id[number].name
         return name or DEFAULT_COLLECTION
 
     def local_paths(self) -> list[str]:
@@ -110,7 +114,7 @@ class MlflowSink(Sink):
             with self._learning:
                 if learnt := lesson(self._service, error, keys or Keys((), (), ())):
                     self._adopt(learnt)
-                elif isinstance(error, RefusedError) and error.batch.points:  # so their number was not the fault
+                elif isinstance(error, RefusedError) and error.batch.points:  # smaller batches did not help
                     self._adopt(replace(self._service, batch_points=service_at(self._uri).batch_points))
                     raise
             if not learnt and self._service == before:  # else this thread or another has learnt something
@@ -118,13 +122,14 @@ class MlflowSink(Sink):
             raise LimitLearntError(str(error)) from None
 
     def _experiment(self, name: str) -> Experiment | None:
-        if f"name:{name}" not in self._experiments and (found := self._look_up(name)):
-            self._experiments[f"name:{name}"] = found
-        return self._experiments.get(f"name:{name}")
+        if name not in self._experiments and (found := self._look_up(name)):
+            self._experiments[name] = found
+        return self._experiments.get(name)
 
     def _look_up(self, name: str) -> Experiment | None:
         found = self._store.experiment(self._service.experiment_name(name))
-        # Behind a proxy, Databricks shows only by refusing the name. The sync that met that has made this one.
+        # Behind a proxy, Databricks is recognised only when it refuses a name. An earlier sync that was refused
+        # has created the experiment under /Shared.
         shared = DATABRICKS.experiment_name(name)
         if not found and is_server(self._uri) and shared != self._service.experiment_name(name):
             with contextlib.suppress(RefusedError, ForbiddenError):
@@ -132,7 +137,7 @@ class MlflowSink(Sink):
                     self._adopt(DATABRICKS)
         return found
 
-    def _placed(self, run: RemoteRun, collection: str) -> RemoteRun:
+    def _with_link(self, run: RemoteRun, collection: str) -> RemoteRun:
         run.collection, run.url = collection, links.link(self._ui, self._service, run.handle.experiment_id, run.id)
         return run
 
@@ -143,18 +148,18 @@ class MlflowSink(Sink):
             if (experiment := self._experiment(collection)) is None:
                 return []
             found = self._store.search(experiment.id, location, params)
-        return [self._placed(run, collection) for run in found if run.handle.experiment_id == str(experiment.id)]
+        return [self._with_link(run, collection) for run in found if run.handle.experiment_id == str(experiment.id)]
 
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
         own = self._experiment(collection)
         names = {one.id: one.name for one in self._store.experiments() if not own or one.id != own.id}
         found = self._store.newest_with(list(names), params) if names else []
-        return [self._placed(run, name) for run in found if (name := names.get(run.handle.experiment_id))]
+        return [self._with_link(run, name) for run in found if (name := names.get(run.handle.experiment_id))]
 
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
         with self._refusals(collection):
             run = self._store.get(run_id)
-        return run and self._placed(run, collection)
+        return run and self._with_link(run, collection)
 
     def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
         histories = self._store.histories(run.id, list(step_keys))
@@ -164,10 +169,13 @@ class MlflowSink(Sink):
         return {series.key: series for series in histories if len(series)}
 
     def read_file(self, run: RemoteRun, name: str) -> bytes | None:
-        return self._store.download(run, name)
+        # Many servers answer 500 for a missing file (mlflow/mlflow#24535), so its folder is listed first.
+        files = self._store.files_of(run)
+        folder, base = posixpath.split(name)
+        return files.fetch(name) if base in files.sizes(folder) else None
 
     def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
-        return attached.lacking(self._store, run, attachments, thorough)
+        return attached.lacking(self._store.files_of(run), attachments, thorough)
 
     def writing_one_run(self, more_may_follow: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
         return self._store.writing_one_run(more_may_follow)
@@ -182,7 +190,7 @@ class MlflowSink(Sink):
             if experiment.deleted:
                 raise TerminalError(f"the experiment {collection!r} is deleted; restore it, or name another")
             run = self._store.create(experiment.id, new.name[:_NAME_CHARS], round(new.started * 1000), tags)
-        return self._placed(run, collection)
+        return self._with_link(run, collection)
 
     def _new_experiment(self, name: str) -> Experiment:
         if not self._store.exists():
@@ -203,12 +211,12 @@ class MlflowSink(Sink):
     def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
         metrics = {*run.metric_keys, *(series.key for series in update.series)}
         shown = attached.tags_for(run, update, self.limits.tag_chars)
-        tags = _own_tags(update) | update.tags | shown
+        tags = _fields_as_tags(update) | update.tags | shown
         with self._refusals(run.collection, Keys(metrics, run.params | update.params, run.tags | tags)):
             self._store.log(run.id, update.series, update.params, tags, progress)
             run.tags |= shown  # the next update's tables are added to these
             if update.lineage:
-                self._link(run, update.lineage)
+                self._record_lineage(run, update.lineage)
             if update.status != run.status or update.status != "running" or update.name:
                 ended = None if update.status == "running" else round(update.ended * 1000)
                 self._store.set_status(run.id, update.status.upper(), ended, update.name and update.name[:_NAME_CHARS])
@@ -216,9 +224,9 @@ class MlflowSink(Sink):
             if files := attached.files_of(update):
                 self._store.upload(run, files)
 
-    def _link(self, run: RemoteRun, wanted: Lineage) -> None:
+    def _record_lineage(self, run: RemoteRun, wanted: Lineage) -> None:
         try:
-            with self._linking:  # runs share their data set and base model
+            with self._recording_lineage:  # runs share their data set and base model
                 lineage.record(self._store, run, wanted)
         except (TerminalError, InternalError) as error:
             _log.debug("%s has no field for a data set or a model, which its tags name: %s", self._service.name, error)
@@ -237,7 +245,7 @@ class MlflowSink(Sink):
         return news
 
     def directions(self, collection: str) -> list[str]:
-        experiment = self._experiments.get(f"name:{collection}")
+        experiment = self._experiments.get(collection)
         link = experiment and links.link(self._ui, self._service, experiment.id)
         if not link:
             return []
@@ -263,7 +271,7 @@ def _store_for(uri: str) -> ClientStore:
     return ServerStore(uri) if is_server(uri) and rest.is_possible() else ClientStore(uri)
 
 
-def _own_tags(update: Update) -> dict[str, str]:
+def _fields_as_tags(update: Update) -> dict[str, str]:
     """MLflow keeps these fields of a run as tags."""
     fields = {DESCRIPTION_TAG: update.description, PARENT_TAG: update.group, _COMMIT_TAG: update.tags.get("git.commit")}
     return {tag: value for tag, value in fields.items() if value}

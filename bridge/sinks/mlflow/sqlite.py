@@ -1,8 +1,7 @@
 """Reads and writes a SQLite store directly, leaving the rows that MLflow's client would.
 
 It serves only a database whose revision is the installed MLflow's and a tested one, and whose tables have exactly the
-columns below.
-Loading MLflow alone takes seconds, and its client then spends some 60 ms on each run.
+columns below. It avoids loading MLflow, which takes seconds, and its client's 60 ms for each run.
 """
 
 from __future__ import annotations
@@ -24,8 +23,10 @@ from bridge.model import Series
 from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
-from bridge.sinks.mlflow.client import PAGE_RUNS, ClientStore, Experiment, Progress, remote_run, slimmed
+from bridge.sinks.mlflow.batching import transaction_parts
+from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import translated
+from bridge.sinks.mlflow.runs import PAGE_RUNS, Experiment, remote_run, slimmed
 from bridge.sinks.mlflow.transactions import Transactions
 
 T = TypeVar("T")
@@ -70,16 +71,8 @@ class SqliteStore(ClientStore):
             return None
         store = cls(uri, path)
         try:
-            with store._session() as db:
-                tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-                current = schema.is_current(tables, lambda query: db.execute(query).fetchone(), exclusive=True)
-                tested = schema.installed_revision() in library.TESTED_REVISIONS
-                if (
-                    current
-                    and tested
-                    and all(store._columns(table) == set(names.split()) for table, names in _LAYOUT.items())
-                ):
-                    return store
+            if store._has_known_layout():
+                return store
         except BaseException:
             store.close()
             raise
@@ -113,6 +106,15 @@ class SqliteStore(ClientStore):
     def upload(self, run: RemoteRun, files: Mapping[str, bytes]) -> None:
         self._commit()  # other writers are not to wait for an upload
         super().upload(run, files)
+
+    def _has_known_layout(self) -> bool:
+        with self._session() as db:
+            tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            return (
+                schema.is_current(tables, lambda query: db.execute(query).fetchone(), exclusive=True)
+                and schema.installed_revision() in library.TESTED_REVISIONS
+                and all(self._columns(table) == set(names.split()) for table, names in _LAYOUT.items())
+            )
 
     def _columns(self, table: str) -> set[str]:
         return {one["name"] for one in self._records("SELECT name FROM pragma_table_info(?)", [table])}
@@ -218,7 +220,7 @@ class SqliteStore(ClientStore):
     def log(
         self, run_id: str, history: list[Series], params: Mapping[str, str], tags: Mapping[str, str], progress: Progress
     ) -> None:
-        for number, parts in enumerate(schema.transactions(history) or [[]]):
+        for number, parts in enumerate(transaction_parts(history) or [[]]):
             if number:
                 self._commit()
             with self._transaction(run_id) as db:

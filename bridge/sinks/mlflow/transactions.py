@@ -12,7 +12,7 @@ from bridge.errors import TransientError
 from bridge.sinks.mlflow import schema
 
 _LONGEST_WAIT_SECONDS = 0.25
-"""Of one run for the next. Other programs cannot write meanwhile."""
+"""How long a run waits for the next to share its commit. Other programs cannot write meanwhile."""
 
 
 class Transactions:

@@ -1,0 +1,66 @@
+"""MLflow's runs and experiments as every store returns them, and the filters that search for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bridge.model import Status
+from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
+from bridge.sinks.base import RemoteRun
+
+PAGE_RUNS = 500
+MOST_EXPERIMENTS = 100
+DESCRIPTION_TAG, PARENT_TAG = "mlflow.note.content", "mlflow.parentRunId"
+_STATUSES: dict[str, Status] = {"RUNNING": "running", "FINISHED": "finished", "KILLED": "killed", "FAILED": "failed"}
+
+
+class Experiment(NamedTuple):
+    id: str
+    name: str
+    deleted: bool
+
+
+class Handle(NamedTuple):
+    """What this sink keeps in `RemoteRun.handle`."""
+
+    experiment_id: str
+    artifact_uri: str
+    latest_steps: Mapping[str, int]
+    """For each metric, where a server has said so."""
+
+
+def remote_run(
+    info: Mapping[str, Any], tags: Mapping[str, str], params: Mapping[str, str], metrics: Mapping[str, int | None]
+) -> RemoteRun:
+    """`metrics` gives each key's latest step, where a history is to be checked against it."""
+    latest_steps = {key: step for key, step in metrics.items() if step is not None}
+    return RemoteRun(
+        id=info["run_id"],
+        collection="",
+        deleted=info["lifecycle_stage"] == "deleted",
+        name=info.get("run_name"),
+        status=_STATUSES.get(info["status"]),
+        tags=dict(tags),
+        params=dict(params),
+        metric_keys=frozenset(metrics),
+        handle=Handle(str(info["experiment_id"]), info["artifact_uri"], latest_steps),
+        description=tags.get(DESCRIPTION_TAG),
+        group=tags.get(PARENT_TAG),
+    )
+
+
+def slimmed(run: RemoteRun, params: Sequence[str]) -> RemoteRun:
+    """A listing of thousands of runs keeps only what identifies them."""
+    run.tags = {key: value for key, value in run.tags.items() if key.startswith(OWN_PREFIX)}
+    run.params, run.metric_keys = {key: run.params[key] for key in params if key in run.params}, frozenset()
+    run.handle = run.handle._replace(latest_steps={})
+    return run
+
+
+def location_filter(location: str | None) -> str:
+    return f"tags.`{LOCATION_TAG}` = '{location}'" if location else ""
+
+
+def param_filter(param: str) -> str:
+    return f"params.`{param}` LIKE '%'"

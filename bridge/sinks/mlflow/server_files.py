@@ -1,0 +1,100 @@
+"""A run's files where a tracking server keeps them: behind its proxy, in its own folder, or in a bucket."""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from bridge.errors import FileStoreError, TerminalError
+from bridge.sinks.base import RemoteRun
+from bridge.sinks.mlflow.api import Api, parsed
+from bridge.sinks.mlflow.artifacts import Files, LocalFiles, RemoteFiles, Sizes, local_folder, write_into
+from bridge.sinks.mlflow.failures import InternalError
+
+_FILES_API = "/api/2.0/mlflow-artifacts/artifacts"
+_SECOND_TRY_SECONDS = 0.5
+
+
+def files_of(api: Api, run: RemoteRun) -> Files:
+    uri = run.handle.artifact_uri
+    parts = urlsplit(uri)
+    if parts.scheme == "mlflow-artifacts" and not parts.netloc:
+        return _ProxiedFiles(api, parts.path.strip("/"))
+    if folder := local_folder(uri):
+        return _SharedFiles(uri, folder, api, run.id)
+    repository = cache(partial(_repository, uri))
+    return RemoteFiles(uri, lambda method, *args: getattr(repository(), method)(*args))
+
+
+@dataclass
+class _ProxiedFiles:
+    """The server stores them itself."""
+
+    api: Api
+    top: str
+
+    def upload(self, files: Mapping[str, bytes]) -> None:
+        list(self.api.concurrently(lambda name: self._request("PUT", self._url_path(name), data=files[name]), files))
+
+    def sizes(self, folder: str) -> Sizes:
+        return _sizes(parsed(self._request("GET", "", params={"path": f"{self.top}/{folder}".rstrip("/")})))
+
+    def fetch(self, name: str) -> bytes:
+        return self._request("GET", self._url_path(name))
+
+    def _url_path(self, name: str) -> str:
+        return f"/{quote(posixpath.join(self.top, name))}"
+
+    def _request(self, method: str, path: str, **options: Any) -> bytes:
+        try:
+            with contextlib.suppress(InternalError):
+                return self.api.request(method, _FILES_API + path, **options)
+            time.sleep(_SECOND_TRY_SECONDS)
+            return self.api.request(method, _FILES_API + path, **options)
+        except (InternalError, TerminalError) as error:
+            raise FileStoreError(
+                f"the server's artifact store cannot be used ({error}); its log says what it lacks, such as boto3"
+            ) from None
+
+
+@dataclass
+class _SharedFiles(LocalFiles):
+    """The path is one on the server's machine. Only the server can tell whether it is the same folder here."""
+
+    api: Api
+    run_id: str
+
+    def upload(self, files: Mapping[str, bytes]) -> None:
+        folder, name = posixpath.split(next(iter(files)))
+        new: list[Path] = []
+        with contextlib.suppress(OSError):
+            new = write_into(self.top, files)
+            if name in _sizes(self.api.call("GET", "artifacts/list", run_id=self.run_id, path=folder or None)):
+                return
+        for path in new:
+            with contextlib.suppress(OSError):  # a folder that holds anything else stays
+                path.rmdir() if path.is_dir() else path.unlink()
+        raise FileStoreError(
+            f"the experiment keeps its files in the server's own folder {self.top.parents[1]}, which cannot be written "
+            "from here; start the server with --serve-artifacts and no --default-artifact-root, and name a new "
+            "experiment"
+        )
+
+
+def _sizes(listed: dict[str, Any]) -> Sizes:
+    files = (entry for entry in listed.get("files", []) if not entry.get("is_dir"))
+    return {posixpath.basename(one["path"]): int(one["file_size"]) if "file_size" in one else None for one in files}
+
+
+def _repository(artifact_uri: str) -> Any:
+    """Not through the client, which from 3.0 also asks the server for logged models, and a 2.x server has none."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    return get_artifact_repository(artifact_uri)
