@@ -47,7 +47,7 @@ def folded(name: str) -> str:
 
 
 def safe_path(path: str) -> str:
-    """One that every file system and URL can hold, and that leads nowhere else. Two paths never become one."""
+    """A path that every file system and URL can hold, and that leads nowhere else. Two paths never become one."""
     parts = (
         _UNSAFE_IN_A_PATH.sub("_", part).encode()[:_PART_BYTES].decode(errors="ignore") for part in path.split("/")
     )
@@ -112,7 +112,7 @@ class Names:
     def ever_given(self, key: str, unchosen: str) -> list[str]:
         """The names that the key may have had under other options. `unchosen` is its name without any."""
         recorded = [name for label, name in self._recorded.items() if key in (label, label.rpartition(_AS)[0])]
-        return recorded + [unchosen] * (unchosen not in self._recorded.values())
+        return recorded if unchosen in self._recorded.values() else [*recorded, unchosen]
 
     def _is_free(self, name: str) -> bool:
         return self._fold(name) not in self._clashing

@@ -48,16 +48,15 @@ def files_of(attachments: Iterable[Attachment]) -> dict[str, bytes]:
 
 
 def rows_of(attachments: Iterable[Attachment], step_key: str) -> Iterator[dict[str, Any]]:
-    """What was logged at one step shares a row."""
+    """For images, histograms and tables. What was logged at one step shares a row."""
     row: dict[str, Any] = {}
     for one in attachments:
         if row and (row[step_key] != one.step or one.key in row):
             yield row
             row = {}
-        if one.kind != "file":
-            row |= {one.key: _cell(one) | {_ID: one.id}, step_key: one.step} | (
-                {"_timestamp": one.time} if one.time else {}
-            )
+        row |= {one.key: _cell(one) | {_ID: one.id}, step_key: one.step}
+        if one.time:
+            row["_timestamp"] = one.time
     if row:
         yield row
 

@@ -160,7 +160,10 @@ def set_config(path: RunPath, values: dict[str, Any]) -> None:
         api.flush()
         run = api.run("/".join(path))
         for key, value in searchable(values).items():
-            run.config.pop(key, None) if value is None else run.config.update({key: value})
+            if value is None:
+                run.config.pop(key, None)
+            else:
+                run.config[key] = value
         if library.is_tested():
             run._exec(_SET_CONFIG, id=run.storage_id, config=run.json_config)
         else:

@@ -59,6 +59,7 @@ class WandbSink(Sink):
         self._opened_by: dict[str, Child] = {}
         self._deleted: set[tuple[str, str]] = set()
         self._pages: dict[str, str] = {}
+        """The URL of each project."""
         self._news: list[str] = []
         self._is_limited = False
 
@@ -82,7 +83,7 @@ class WandbSink(Sink):
                 f"end too early. Upgrade runbridge, or install 'wandb=={library.RELEASES[-1]}.*'"
             )
 
-    def _enter(self) -> Child:
+    def _borrow_helper(self) -> Child:
         with self._lock:
             if self._helper is None:
                 scratch = tempfile.mkdtemp(prefix="runbridge-wandb-")
@@ -90,7 +91,7 @@ class WandbSink(Sink):
             self._callers[self._helper] += 1
             return self._helper
 
-    def _leave(self, helper: Child, spoiled: bool) -> None:
+    def _return_helper(self, helper: Child, spoiled: bool) -> None:
         """After a failure the SDK may hold a run's id for good, so later calls get a new helper."""
         with self._lock:
             if spoiled and helper is self._helper:
@@ -103,7 +104,7 @@ class WandbSink(Sink):
     def _call(
         self, function: Callable[..., T], *args: Any, seconds: float = _CALL_SECONDS, on: Child | None = None
     ) -> T:
-        helper, spoiled = on or self._enter(), False
+        helper, spoiled = on or self._borrow_helper(), False
         try:
             return helper.call(function, *args, timeout=seconds + rate_limit_seconds())
         except ChildError as error:
@@ -114,7 +115,7 @@ class WandbSink(Sink):
             self._is_limited |= isinstance(error, LimitLearntError)
             raise
         finally:
-            self._leave(helper, spoiled)
+            self._return_helper(helper, spoiled)
 
     def close(self) -> None:
         with self._lock:
@@ -128,7 +129,7 @@ class WandbSink(Sink):
     def _path(self, run: RemoteRun) -> sdk.RunPath:
         return sdk.RunPath(str(self._entity), run.collection, run.id)
 
-    def _noted(self, run: RemoteRun) -> RemoteRun:
+    def _noting_page(self, run: RemoteRun) -> RemoteRun:
         self._pages[run.collection] = str(run.url).rpartition("/runs/")[0]
         return run
 
@@ -136,14 +137,14 @@ class WandbSink(Sink):
         self, collection: str, location: str | None = None, params: Sequence[str] = ()
     ) -> Iterable[RemoteRun]:
         found = self._call(queries.find_runs, self._entity, collection, location, params, seconds=_LISTING_SECONDS)
-        return [self._noted(run) for run in found]
+        return [self._noting_page(run) for run in found]
 
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
         return self._call(queries.find_elsewhere, self._entity, collection, params)
 
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
         run = self._call(queries.get_run, sdk.RunPath(str(self._entity), collection, run_id))
-        return run and self._noted(run)
+        return run and self._noting_page(run)
 
     def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
         return self._call(queries.read_points, self._path(run), dict(step_keys), seconds=_LISTING_SECONDS)
@@ -159,19 +160,19 @@ class WandbSink(Sink):
         if (collection, new.key) in self._deleted:
             raise KeyDeletedError(f"the run {new.key} was deleted")
         # The run stays open in this helper until `append`, which saves a resume.
-        helper = self._enter()
+        helper = self._borrow_helper()
         with self._lock:
-            self._callers[helper] += 1
+            self._callers[helper] += 1  # `_call` returns the helper once here, and once in `append`
         try:
             path = sdk.RunPath(str(self._entity), collection, new.key)
             run = self._call(upload.create, path, new, self._is_limited, on=helper)
         except BaseException as error:
             if isinstance(error, KeyDeletedError):
                 self._deleted.add((collection, new.key))
-            self._leave(helper, spoiled=False)
+            self._return_helper(helper, spoiled=False)
             raise
         self._opened_by[run.id] = helper
-        return self._noted(run)
+        return self._noting_page(run)
 
     def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
         points = count(update.series)

@@ -8,11 +8,13 @@ import math
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.errors import LimitLearntError, RateLimitedError, TransientError
+from bridge.model import Status
 from bridge.model.own_tags import OWN_PREFIX
 from bridge.model.points import count
 from bridge.model.redaction import non_finite_text
@@ -39,7 +41,18 @@ class _OpenRun(NamedTuple):
     run: Any
     finishes: bool
     is_patient: bool
+    """Its GraphQL requests are retried for long enough to outlast a rate limit."""
     most_work: int
+    """The largest `workload` that its time limit allows."""
+
+
+class _Earlier(NamedTuple):
+    """What a run held before an update. The defaults are a new run's."""
+
+    rows: int = 0
+    next_row: int | None = None
+    step_keys: Sequence[str] = ()
+    last_step: int = 0
 
 
 _open_runs: dict[RunPath, _OpenRun] = {}
@@ -81,64 +94,83 @@ def create(path: RunPath, new: NewRun, is_limited: bool) -> RemoteRun:
 
 @translated()
 def append(path: RunPath, update: Update, is_limited: bool) -> None:
-    opened, stored, next_step, known_step_keys = _open_runs.pop(path, None), 0, None, list[str]()
-    finishes, axes = update.status != "running", _axes(update.step_keys)
-    reached = [int(series.steps[-1]) for series in update.series if series.step_key == axes[0]]
-    # A run that was opened for few points would not wait long enough for its attachments.
-    if opened and (opened.finishes != finishes or workload(update) > opened.most_work):
-        opened.run.finish()
-        opened = None
-    if opened is None:
-        with borrowed_api() as api:
-            before = existing(api, path)
-            stored, next_step = before.historyLineCount or 0, ask(lambda: before.lastHistoryStep) + 1
-            known_step_keys = before.config.get(STEP_KEYS) or []
-            reached.append(whole((before.summary_metrics or {}).get(axes[0])) or 0)
-        opened = _init(
-            path, workload(update), finishes, is_limited, resume="allow", name=update.name, group=update.group
-        )
-
+    axes = _axes(update.step_keys)
+    opened, earlier = _open_for(path, update, axes[0], is_limited)
     run = opened.run
     config = update.tags | update.params | _times(update)
-    config[STEP_KEYS] = sorted({*known_step_keys, *update.step_keys.values()})
+    config[STEP_KEYS] = sorted({*earlier.step_keys, *update.step_keys.values()})
     run.config.update(config, allow_val_change=True)
     if update.description:
         run.notes = update.description
     if update.labels:
-        run.tags = tuple(
-            dict.fromkeys([*(run.tags or ()), *(label[:_LABEL_CHARS] for label in update.labels if label)])
-        )
+        labels = (label[:_LABEL_CHARS] for label in update.labels if label)
+        run.tags = tuple(dict.fromkeys([*(run.tags or ()), *labels]))
     if update.step_keys or update.attachments:
         _define_charts(run, update.step_keys, axes)
-    logged, shown = 0, [one for one in update.attachments if one.kind != "file" and one.id not in update.repairs]
-    for row in itertools.chain(to_rows(update.series), attachments.rows_of(shown, axes[0])):
-        # On a resume, numbered rows cannot land twice even where the service's count lags. Numbering is slower.
-        run.log(row) if next_step is None else run.log(row, step=next_step + logged, commit=True)
-        logged += 1
+
+    shown = [one for one in update.attachments if one.kind != "file" and one.id not in update.repairs]
+    rows = itertools.chain(to_rows(update.series), attachments.rows_of(shown, axes[0]))
+    logged = _log_rows(run, rows, earlier.next_row)
     summary = {key: value if math.isfinite(value) else non_finite_text(value) for key, value in update.summary.items()}
     if shown:  # the row of an early image must not become the run's last step
-        summary[axes[0]] = max(*reached, *(one.step for one in shown), 0)
+        reached = (int(series.steps[-1]) for series in update.series if series.step_key == axes[0])
+        summary[axes[0]] = max(earlier.last_step, *reached, *(one.step for one in shown), 0)
     run.summary.update(summary)
     files = update.files | attachments.files_of(update.attachments)
-    with tempfile.TemporaryDirectory(dir=".") as folder:
-        for name, content in files.items():
-            file = Path(folder, name).resolve()
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
-            run.save(
-                str(Path(folder, glob.escape(name)).resolve()), base_path=str(Path(folder).resolve()), policy="now"
-            )
-        run.finish(exit_code=int(update.status in ("killed", "failed")))
+    _finish_with_files(run, files, update.status)
 
     # `finish` returns even where nothing arrived.
     for pause in (*_LAG_SECONDS, None):
         with borrowed_api() as api:
-            lacking = _lacking(existing(api, path), stored + logged, config, summary, update, files)
+            lacking = _lacking(existing(api, path), earlier.rows + logged, config, summary, update, files)
         if not lacking:
             return
         time.sleep(pause or 0)
     too_hasty = sdk.pace.was_limited and not opened.is_patient
     raise (LimitLearntError if too_hasty else TransientError)(f"the upload was refused or lost: {lacking}")
+
+
+def _open_for(path: RunPath, update: Update, axis: str, is_limited: bool) -> tuple[_OpenRun, _Earlier]:
+    """The run that `create` left open, where that suits the update. Otherwise the run is resumed."""
+    finishes = update.status != "running"
+    if opened := _open_runs.pop(path, None):
+        # A run that was opened for few points would not wait long enough for its attachments.
+        if opened.finishes == finishes and workload(update) <= opened.most_work:
+            return opened, _Earlier()
+        opened.run.finish()
+    with borrowed_api() as api:
+        run = existing(api, path)
+        earlier = _Earlier(
+            rows=run.historyLineCount or 0,
+            next_row=ask(lambda: run.lastHistoryStep) + 1,
+            step_keys=run.config.get(STEP_KEYS) or [],
+            last_step=whole((run.summary_metrics or {}).get(axis)) or 0,
+        )
+    opened = _init(path, workload(update), finishes, is_limited, resume="allow", name=update.name, group=update.group)
+    return opened, earlier
+
+
+def _log_rows(run: Any, rows: Iterable[dict[str, Any]], next_row: int | None) -> int:
+    """On a resume, numbered rows cannot land twice even where the service's count lags. Numbering is slower."""
+    logged = 0
+    for row in rows:
+        if next_row is None:
+            run.log(row)
+        else:
+            run.log(row, step=next_row + logged, commit=True)
+        logged += 1
+    return logged
+
+
+def _finish_with_files(run: Any, files: dict[str, bytes], status: Status) -> None:
+    """The files must stay on disk until the run has finished."""
+    with tempfile.TemporaryDirectory(dir=".") as scratch:
+        folder = Path(scratch).resolve()
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+            run.save(str(folder / glob.escape(name)), base_path=str(folder), policy="now")
+        run.finish(exit_code=int(status in ("killed", "failed")))
 
 
 def _times(update: Update) -> dict[str, str]:
@@ -151,7 +183,7 @@ def _times(update: Update) -> dict[str, str]:
 
 
 def _axes(step_keys: dict[str, str]) -> list[str]:
-    """The training's own comes first."""
+    """The names of the steps, the training's own first."""
     axes = [axis for axis, _ in Counter(step_keys.values()).most_common()]
     own = next((axis for axis in axes if not axis.startswith(SYSTEM_PREFIX)), "global_step")
     return list(dict.fromkeys([own, *axes]))
@@ -175,9 +207,8 @@ def _lacking(
     if STATUSES.get(run.state) != ("killed" if update.status == "failed" else update.status):
         return f"the run's state is {run.state}"
     for part, sent, stored in (("config", config, run.config), ("summary", summary, run.summary_metrics or {})):
-        if wrong := [
-            key for key in sorted(sent) if key not in stored or canonical(sent[key]) != canonical(stored[key])
-        ]:
+        wrong = [key for key in sorted(sent) if key not in stored or canonical(sent[key]) != canonical(stored[key])]
+        if wrong:
             return f"the {part} lacks {listed(wrong)}"
     if update.group and run.group != update.group:
         return "the group is missing"
