@@ -26,7 +26,7 @@ def aligned(disk: DiskRun, tracker: TrackerRun) -> DiskRun:
     if not stored or _agree(disk.measured, stored):
         return disk
     if _agree(recording.on_own_steps, stored):
-        return _with(disk, dict(recording.on_own_steps))
+        return _with_curves(disk, dict(recording.on_own_steps))
     mine = max((disk.measured[key] for key in stored), key=len)
     shifts = _shifts(mine, stored[mine.key])
     is_later = not disk.run.times_estimated and disk.run.started > (state.ended or np.inf)
@@ -35,7 +35,9 @@ def aligned(disk: DiskRun, tracker: TrackerRun) -> DiskRun:
     counted_alike = {key: series for key, series in disk.history.items() if series.step_key == mine.step_key}
     if len(shifts) == 1:
         (shift,) = shifts
-        return _with(disk, {key: series.but(steps=series.steps + shift) for key, series in counted_alike.items()})
+        return _with_curves(
+            disk, {key: series.but(steps=series.steps + shift) for key, series in counted_alike.items()}
+        )
     return _as_far_as_sent(disk, tracker.points(disk, counted_alike)) if shifts else disk
 
 
@@ -58,7 +60,8 @@ def _shifts(mine: Series, stored: Series) -> set[int]:
 
 
 def _as_far_as_sent(disk: DiskRun, stored: History) -> DiskRun:
-    result = _with(disk, {key: disk.history[key].but(**_points_of(series)) for key, series in stored.items()})
+    """Where no one shift maps the steps, new points cannot be placed, so the run keeps just the tracker's."""
+    result = _with_curves(disk, {key: disk.history[key].but(**_points_of(series)) for key, series in stored.items()})
     if longer := sorted(key for key, series in stored.items() if len(disk.history[key]) > len(series)):
         result.losses = [
             f"left out the later points of {listed(longer)}: the run has the steps of its output folder; "
@@ -71,5 +74,5 @@ def _points_of(series: Series) -> dict[str, object]:
     return {"steps": series.steps, "values": series.values, "times": series.times}
 
 
-def _with(disk: DiskRun, curves: dict[str, Series]) -> DiskRun:
+def _with_curves(disk: DiskRun, curves: dict[str, Series]) -> DiskRun:
     return DiskRun(disk.run.model_copy(update={"metrics": disk.run.metrics | curves}), disk.root)

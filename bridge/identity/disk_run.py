@@ -31,6 +31,7 @@ class DiskRun:
     def __init__(self, run: Run, root: Root) -> None:
         self.run, self.root = run, root
         self.recorded = [one.key for one in run.recording.every] if run.recording else []
+        """The keys of the records that trackers left of this run."""
         self.is_only_recorded = bool(run.recording and run.recording.is_alone)
         self.location = self.recorded[0] if self.is_only_recorded else location_of(root.path)
         self.losses: list[str] = []
@@ -40,6 +41,7 @@ class DiskRun:
         self.first_step, self.last_step = first_step(self.history.values()), last_step(self.history.values())
         self._history_digests: dict[tuple[tuple[str, int], ...], str | None] = {}
         self.reach = max(self.last_step or 0, run.checkpoint_step or 0)
+        """The furthest step that the files show."""
 
     @cached_property
     def former(self) -> list[DiskRun]:
@@ -56,13 +58,13 @@ class DiskRun:
 
     @cached_property
     def key_of(self) -> dict[str, str]:
-        """From a key's digest, as a State has it. After one torn character, release 1 garbled every key."""
+        """Each key by its digest, and by that of its cp1252 misreading: release 1 read a torn log that way."""
         spellings = ((key, {key, key.encode().decode("cp1252", errors="replace")}) for key in self.run.metrics)
         return {short(spelling): key for key, both in spellings for spelling in both}
 
     @cached_property
     def sampled_key_of(self) -> dict[str, str]:
-        """Also for a run that was sent from the training's other record."""
+        """Like `key_of`, and also by the names that the training's other record has for the keys."""
         return {short(self.other_key(key)): key for key in self.run.metrics} | self.key_of
 
     @cached_property
@@ -82,7 +84,7 @@ class DiskRun:
 
     @cached_property
     def measured(self) -> dict[str, Series]:
-        """Of those, the ones that show kinship. Trainings share a schedule, though one that differs parts them."""
+        """`identifying` without schedules: different trainings share those, so equal ones prove nothing."""
         return {key: series for key, series in self.identifying.items() if not is_schedule(key)} or self.identifying
 
     @cached_property
@@ -141,7 +143,7 @@ class DiskRun:
         return counts
 
     def history_digest(self, counts: Mapping[str, int]) -> str | None:
-        """Of each key's first so many points; None where this run has fewer."""
+        """A digest of each key's first `counts` points. None where this run has fewer."""
         if (asked := tuple(sorted(counts.items()))) not in self._history_digests:
             self._history_digests[asked] = self._digest_of_first(asked)
         return self._history_digests[asked]
@@ -173,7 +175,7 @@ class DiskRun:
 
 
 def _points_until(series: Series, step: int, number: int) -> int:
-    """0 where the series cannot have ended so."""
+    """How many points the series had when it ended as this entry of `ends` says. 0 where it cannot have."""
     if number == _ANY_NUMBER:
         return int(np.searchsorted(series.steps, step, side="right"))
     return number if number <= len(series) and series.steps[number - 1] == step else 0

@@ -25,7 +25,7 @@ Point = tuple[int, float, int, bool]
 
 
 class _Points(NamedTuple):
-    """Of one key, in many runs."""
+    """One key's points in many runs. `owners` has the number of each point's run."""
 
     series: Series
     owners: NDArray[np.int64]
@@ -63,6 +63,7 @@ class Index:
             self._precision = self._precision.coarser(state.precision)
             self._ids.append(run_id)
         self._first, self._last, self._saved, self._certain = np.array(bounds, dtype=np.float64).reshape(-1, 4).T
+        """Steps, indexed by a run's number, which is its place in `_ids`."""
         self._settings = {known: np.array(owners) for known, owners in settings.items()}
         self._samples = {name: _Points.of(points, self._precision) for name, points in samples.items()}
         """By a key's digest, like the next two."""

@@ -32,21 +32,21 @@ class Listing:
             self._by_location[run.tags.get(LOCATION_TAG, "")].append(run)
         self._unlisted: dict[str, set[str]] = defaultdict(set)
         self._written: set[str] = set()
-        self._sent: dict[str, str] = {}
+        self._id_of_recorded: dict[str, str] = {}
         self._claimed: dict[str, str] = {}
         self._strangers: dict[tuple[str, ...], list[RemoteRun]] = {}
         self._elsewhere: dict[tuple[str, ...], list[RemoteRun]] = {}
         self._lock = threading.RLock()
 
     def outdate(self, location: str) -> None:
-        """Called before a write, whose effect is unknown if it fails."""
+        """Has `at` read that location anew. Call it before a write, whose effect is unknown if it fails."""
         self._written.add(location)
 
     def listed(self, run_id: str) -> TrackerRun:
         return TrackerRun(self.sink, self.by_id[run_id], remembered=run_id in self._remembered)
 
     def expect(self, location: str, run_id: str) -> None:
-        """There is a run with this id, though a listing may not show it yet."""
+        """Notes that there is a run with this id, though a listing may not show it yet."""
         self._unlisted[location].add(run_id)
 
     def current(self, run_id: str) -> TrackerRun | None:
@@ -87,7 +87,7 @@ class Listing:
                     yield run
 
     def strangers(self, params: tuple[str, ...]) -> list[TrackerRun]:
-        """The live runs that are not runbridge's, with these params."""
+        """The runs that are neither deleted nor runbridge's. Of their params, only these are read."""
         with self._lock:
             if params not in self._strangers:
                 runs = self.sink.find_runs(self.collection, params=params)
@@ -110,15 +110,15 @@ class Listing:
         return set(index.candidates(disk))
 
     def ids_recorded_as(self, key: str) -> set[str]:
-        """Of the runs that are known to have been sent from this recorded run, alone or with its output folder."""
+        """The runs that are known to have been sent from this recorded run, alone or with its output folder."""
         with self._lock:
-            return {*self._by_recorded_key.get(key, ()), *filter(None, [self._sent.get(key)])}
+            return {*self._by_recorded_key.get(key, ()), *filter(None, [self._id_of_recorded.get(key)])}
 
     def expect_recorded(self, keys: Iterable[str], run_id: str) -> None:
-        self._sent |= dict.fromkeys(keys, run_id)
+        self._id_of_recorded |= dict.fromkeys(keys, run_id)
 
     def claim(self, run_id: str, location: str) -> bool:
-        """Whether no other of this pass's recorded runs has taken that run."""
+        """Reserves the run for the recorded run at `location`. False where another has done so in this pass."""
         return self._claimed.setdefault(run_id, location) == location
 
     def has_run_from(self, path: str) -> bool:
@@ -141,8 +141,8 @@ class Listing:
     def under_other_mounts(self, disk: DiskRun) -> set[str]:
         """The runs that were sent from this very folder by another path."""
         with self._lock:
-            marked = self._by_mark
-        return {run_id for mark in disk.marks for run_id in marked.get(mark, ())}
+            by_mark = self._by_mark
+        return {run_id for mark in disk.marks for run_id in by_mark.get(mark, ())}
 
     @cached_property
     def _states(self) -> dict[str, State]:
@@ -158,12 +158,12 @@ class Listing:
 
     @cached_property
     def _by_mark(self) -> dict[object, list[str]]:
-        marked, machine = defaultdict(list), this_machine()
+        by_mark, machine = defaultdict(list), this_machine()
         # Looking at another machine's paths could wake an automounter, or hang on a share that is down.
         for run_id in (run_id for run_id, state in self._states.items() if state.machine == machine):
             for mark in marks_on_disk(str(self.by_id[run_id].tags.get(PATH_TAG, ""))):
-                marked[mark].append(run_id)
-        return marked
+                by_mark[mark].append(run_id)
+        return by_mark
 
 
 def _is_a_stranger(run: RemoteRun) -> bool:

@@ -15,6 +15,7 @@ from bridge.model.points import overlap
 A = TypeVar("A")
 B = TypeVar("B")
 Merit = tuple[Any, ...]
+"""A sort key: the greater, the better two runs suit each other."""
 
 
 class Match(IntEnum):
@@ -68,7 +69,7 @@ def merit_of(disk: DiskRun, tracker: TrackerRun, is_here: bool) -> Merit | None:
     found = match(disk, tracker)
     if found < (Match.FITS if is_here else Match.AGREES):
         return None
-    # A param may change on resume. But with nothing else to go by, or in place of a deleted run, it is a new try.
+    # A param may change on resume. But for a run from another folder, or a deleted one, it means a new training.
     at_home = is_here or rules.has_been_here(disk, tracker)
     if (tracker.deleted or not at_home) and rules.a_setting_differs(disk, tracker):
         return None

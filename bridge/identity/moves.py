@@ -31,6 +31,8 @@ _MANY_CANDIDATES = 3
 
 
 class _Holder(NamedTuple):
+    """A run on disk that still has a tracker run's history, in the folder that it was sent from."""
+
     first_step: int
     reach: int
     marks: set[object]
@@ -58,8 +60,8 @@ class Folders:
         """Whether the run was sent from a store in this tree. Then the tree has shown which folder is its output."""
         return tracker.listed.tags.get(PATH_TAG) in self._recorded
 
-    def holder_of(self, tracker: TrackerRun) -> list[_Holder]:
-        """The runs in that folder that still hold it, if the folder can be seen."""
+    def holders_of(self, tracker: TrackerRun) -> list[_Holder]:
+        """Empty where its folder is gone, cannot be seen, or holds another training now."""
         key = f"{tracker.sink.address} {tracker.listed.collection} {tracker.id}"
         with self._lock:
             if key not in self._holders:
@@ -90,7 +92,7 @@ def _bucket(path: str) -> str | None:
 def offers(disks: Sequence[DiskRun], candidates: Iterable[str], listing: Listing, folders: Folders) -> Iterator[Offer]:
     """The ways in which one folder's runs could continue runs that have left their own."""
     trackers = list(map(listing.listed, sorted(candidates)))
-    if len(trackers) > _MANY_CANDIDATES:  # a look into each one's folder then serves the other folders too
+    if len(trackers) > _MANY_CANDIDATES:  # cheaper than comparing each, and cached for the other folders
         trackers = [tracker for tracker in trackers if not all(_stays(tracker, disk, folders) for disk in disks)]
     for tracker in trackers:
         paths = [str(tracker.listed.tags.get(PATH_TAG, "")), *former_paths(tracker.listed)]
@@ -105,7 +107,7 @@ def _stays(tracker: TrackerRun, disk: DiskRun, folders: Folders) -> bool:
     """Two folders that both hold a history are two trainings, unless they are one folder or parts of one run."""
     return folders.has_recorded(tracker) or any(
         holder.marks.isdisjoint(disk.marks) and not _is_part(disk, holder, tracker)
-        for holder in folders.holder_of(tracker)
+        for holder in folders.holders_of(tracker)
     )
 
 

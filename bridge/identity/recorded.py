@@ -18,7 +18,7 @@ def keys_of(disk: DiskRun) -> list[str]:
 
 
 def sent_under_its_id(disk: DiskRun, listing: Listing, at_hand: list[TrackerRun]) -> list[TrackerRun]:
-    """The one to continue comes first."""
+    """The runs that were sent from this recorded run. The one to continue comes first."""
     ids = {run_id for key in keys_of(disk) for run_id in listing.ids_recorded_as(key)}
     known = {run.id: run for run in at_hand}
     ids |= {run.id for run in at_hand if not set(run.state.recorded).isdisjoint(disk.recorded)}
@@ -28,7 +28,7 @@ def sent_under_its_id(disk: DiskRun, listing: Listing, at_hand: list[TrackerRun]
 
 
 def sent_from_its_output(disk: DiskRun, listing: Listing, roots: Container[str]) -> TrackerRun | None:
-    """Where that folder is in this pass, the two have been compared already."""
+    """A run that was sent from the training's output folder. Folders in this pass have been compared already."""
     if disk.run.recording and disk.run.recording.copied_from:
         location, key = disk.run.recording.copied_from
         if same := next((run for run in listing.at(location) if run.state.key == key), None):
@@ -43,7 +43,7 @@ def sent_from_its_output(disk: DiskRun, listing: Listing, roots: Container[str])
 
 
 def there_under_its_own_id(disk: DiskRun, listing: Listing) -> TrackerRun | None:
-    """It was logged online, or has been sent by the tracker's own tool."""
+    """The run with the recorded id: it was logged online, or sent by the tracker's own tool."""
     recordings = disk.run.recording.every if disk.run.recording else []
     ids = (one.id for one in recordings if one.tracker == listing.sink.name)
     return next(filter(None, map(listing.current, ids)), None)

@@ -11,7 +11,7 @@ from bridge.errors import SinkError, TerminalError
 from bridge.identity import recorded, rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
-from bridge.identity.matching import Match, match, merit_of, one_to_one
+from bridge.identity.matching import Match, Merit, match, merit_of, one_to_one
 from bridge.identity.moves import Moves
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model.own_tags import SUPERSEDED_TAG, location_of
@@ -98,7 +98,7 @@ def _named_by_user(disk: DiskRun, run_id: str, listing: Listing, force: bool) ->
 
 
 def _of_recorded(disk: DiskRun, listing: Listing, request: Request) -> Verdict:
-    """It has no place of its own, so it never moves and never waits."""
+    """A recorded run without an output folder is known by its id, so it never moves and never waits."""
     found = recorded.sent_under_its_id(disk, listing, listing.at(disk.location))
     found = found or list(listing.under_its_keys(disk))
     if found and not found[0].deleted:
@@ -130,12 +130,13 @@ class _Folder:
         self.disks, self.listing, self.request = disks, listing, request
         self.location, moves = disks[0].location, request.moves or Moves()
         self.moved = moves.run_ids
+        """The ids of the runs that have moved, anywhere in the tree."""
         self.own = listing.at(self.location)
         """Sent from this folder."""
         inner = {location_of(path) for path in disks[0].root.inner_paths}
         self.parts = self.fetch({one for place in inner if place not in request.roots for one in listing.ids_at(place)})
         """Sent from folders that now count as part of this one."""
-        self.by_id = {disk: recorded.sent_under_its_id(disk, listing, self.own) for disk in disks if disk.recorded}
+        self.by_recorded_id = {one: recorded.sent_under_its_id(one, listing, self.own) for one in disks if one.recorded}
         """Sent under the ids that a tracker gave this folder's runs."""
         self.pairs = self.paired(self.own + self.parts)
         if unsure := self.unsure():
@@ -146,14 +147,15 @@ class _Folder:
             self.pairs = self.paired(self.own + self.parts + moved_here)
         taken = set(self.pairs.values())
         self.spare = [run for run in self.own + self.parts if run not in taken]
+        """Those that no run on disk continues."""
 
     def fetch(self, ids: set[str]) -> list[TrackerRun]:
-        """As they are now, but for those that are at hand already."""
+        """Reads those runs anew, except the ones in `own`."""
         return list(filter(None, map(self.listing.current, sorted(ids - {run.id for run in self.own}))))
 
     def paired(self, trackers: list[TrackerRun]) -> dict[DiskRun, TrackerRun]:
         """Digests settle most runs. Only the rest are read back."""
-        pairs = {disk: runs[0] for disk, runs in self.by_id.items() if runs and not runs[0].deleted}
+        pairs = {disk: runs[0] for disk, runs in self.by_recorded_id.items() if runs and not runs[0].deleted}
         for by_digest in (True, False):
             pairs |= one_to_one(
                 (merit, disk, tracker)
@@ -177,17 +179,17 @@ class _Folder:
         )
 
     def has_given_way(self, disk: DiskRun, tracker: TrackerRun, trackers: list[TrackerRun]) -> bool:
-        """A part stays superseded by the run that went on for the whole, even where that one is deleted."""
+        """Whether `tracker` was superseded by a run that `disk` continues, even a deleted one."""
         successors = (one for one in trackers if one.id == tracker.listed.tags.get(SUPERSEDED_TAG))
         return any(disk.reach >= one.state.reach and match(disk, one) >= Match.AGREES for one in successors)
 
-    def merit_as_released(self, disk: DiskRun, tracker: TrackerRun) -> tuple[object, ...] | None:
+    def merit_as_released(self, disk: DiskRun, tracker: TrackerRun) -> Merit | None:
         """Release 1 may have sent these files under other keys, at other steps, or from another rank."""
         merits = (self.merit(former, tracker) for former in disk.former if match(former, tracker) >= Match.AGREES)
         return max(filter(None, merits), default=None)
 
-    def merit(self, disk: DiskRun, tracker: TrackerRun) -> tuple[object, ...] | None:
-        # Who deletes a scrap without curves does not mean the whole training.
+    def merit(self, disk: DiskRun, tracker: TrackerRun) -> Merit | None:
+        # Deleting a part that had no curves does not delete the whole training.
         if tracker in self.parts and tracker.deleted and tracker.state.last_step is None:
             return None
         return merit_of(disk, tracker, is_here=tracker.id not in self.moved)
@@ -202,7 +204,7 @@ class _Folder:
         return [disk for disk in self.disks if disk not in sure]
 
     def is_known_by_id(self, disk: DiskRun) -> bool:
-        return self.pairs.get(disk) in self.by_id.get(disk, ())
+        return self.pairs.get(disk) in self.by_recorded_id.get(disk, ())
 
     def reason_to_wait(self) -> Wait | None:
         unsure, known = self.unsure(), {run.id for run in self.own + self.parts}
@@ -212,7 +214,7 @@ class _Folder:
         return Wait(candidates) if candidates or fitting else None
 
     def verdict(self, disk: DiskRun) -> Verdict:
-        tracker, force = self.pairs.get(disk) or next(iter(self.by_id.get(disk, ())), None), self.request.force
+        tracker, force = self.pairs.get(disk) or next(iter(self.by_recorded_id.get(disk, ())), None), self.request.force
         if tracker and self.is_known_by_id(disk):
             had_no_folder = tracker.state.locations[-1] in recorded.keys_of(disk)
             return Continues(tracker, had_no_folder, self.other_halves(disk))
@@ -232,12 +234,12 @@ class _Folder:
         return New(self.superseded_by(disk, self.request.began), elsewhere)
 
     def other_halves(self, disk: DiskRun) -> list[TrackerRun]:
-        """What was sent of the same training before its records were seen to be one."""
-        halves = [*self.by_id[disk][1:], *(run for run in self.spare if self.merit(disk, run))]
+        """Runs that were sent from the output folder or the record alone, before the two were seen to be one."""
+        halves = [*self.by_recorded_id[disk][1:], *(run for run in self.spare if self.merit(disk, run))]
         return [run for run in dict.fromkeys(halves) if rules.can_be_superseded(run)]
 
     def superseded_by(self, disk: DiskRun, created: float) -> list[TrackerRun]:
-        """An earlier training gives way even where its stale checkpoints remain, and so do this one's other parts."""
+        """The runs that `disk` replaces: its own former parts, and earlier trainings, even if checkpoints remain."""
         position = self.disks.index(disk)
         staying = {
             run

@@ -179,7 +179,7 @@ def shares_enough_to_have_moved(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 
 def likeness(path: str, other: str) -> tuple[int, int]:
-    """Of like histories, the most alike path wins: by the folder names that two share at their end, and anywhere."""
+    """How many folder names two paths share at their end, and anywhere. It decides between equal histories."""
     mine, theirs = path.split("/")[::-1], other.split("/")[::-1]
     pairs = enumerate(zip(mine, theirs, strict=False))
     return next((index for index, (a, b) in pairs if a != b), len(mine)), len(set(mine) & set(theirs))

@@ -71,12 +71,14 @@ class State(BaseModel):
     first_step: int | None = None
     last_step: int | None = None
     reach: int = 0
+    """`DiskRun.reach`."""
     saved_step: int | None = None
     open_step: int | None = None
     """The step of a row that had no line break yet, so that its last number may have been cut."""
     ended: float | None = None
-    """Only where recorded."""
+    """None where the files have no times."""
     detail: int = 0
+    """`DiskRun.detail`."""
     status: Status = "running"
     anchor: list[tuple[int, float]] = []
     """Steps and times between which other times are estimated."""
@@ -159,7 +161,7 @@ def state_of(run: RemoteRun) -> State | None:
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """It has all in one tag, with a count for each key and a digest for each file."""
+    """Format 1 has all in one tag, with a count for each key and a digest for each file."""
     if isinstance(files := fields.get("files"), dict):
         fields["page"] = files.pop(_PAGE_IN_FORMAT_1, "")
         fields["files"] = short(files)

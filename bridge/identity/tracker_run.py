@@ -43,7 +43,7 @@ class TrackerRun:
 
     @property
     def state(self) -> State:
-        """Of a run that is runbridge's."""
+        """Only for a run that is known to be runbridge's."""
         assert self.stored_state
         return self.stored_state
 
@@ -68,32 +68,38 @@ class TrackerRun:
 
     def metric_names(self, disk: DiskRun) -> Names:
         if disk not in self._metric_names:
-            charts, metrics = self.limits.chart_names, disk.run.edits.kept_metrics(disk.run)
-            wanted = {key: series.chart_key if charts else key for key, series in sorted(metrics.items())}
-            # A file that came later may know a framework's name for a chart that is there under its plain key.
-            stored, names = self.run.metric_keys if charts and not self.foreign else (), set(wanted.values())
-            wanted |= {
-                key: key for key, name in wanted.items() if key in stored and name not in stored and key not in names
-            }
-            axes = {series.step_key for series in metrics.values()} if charts else set()
-            if disk.recorded:  # as on W&B itself, `epoch` may be a curve and another curve's step
-                axes -= {name for key, name in wanted.items() if metrics[key].step_key != name}
-            if disk.recorded or (self.stored_state and self.stored_state.recorded):
-                wanted |= self._names_from_the_other_record(disk, wanted)
-            chosen = {key: name for key, series in metrics.items() if (name := disk.run.edits.new_name(series))}
-            chosen = {key: name for key, name in chosen.items() if name != wanted[key]}
-            wanted |= chosen
-            self._metric_names[disk] = Names(
-                {key: wanted[key] for key in self._holders(disk, wanted)} | wanted,
-                self.sink.legal_key,
-                self.limits,
-                _RENAMED_PREFIX,
-                self.run.tags,
-                taken=() if self.foreign else self.run.metric_keys,
-                reserved=axes,
-                chosen=chosen,
-            )
+            self._metric_names[disk] = self._name_metrics(disk)
         return self._metric_names[disk]
+
+    def _name_metrics(self, disk: DiskRun) -> Names:
+        metrics = disk.run.edits.kept_metrics(disk.run)
+        wanted = self._chart_names(metrics) if self.limits.chart_names else {key: key for key in sorted(metrics)}
+        axes = {series.step_key for series in metrics.values()} if self.limits.chart_names else set()
+        if disk.recorded:  # as on W&B itself, `epoch` may be a curve and another curve's step
+            axes -= {name for key, name in wanted.items() if metrics[key].step_key != name}
+        if disk.recorded or (self.stored_state and self.stored_state.recorded):
+            wanted |= self._names_from_the_other_record(disk, wanted)
+        chosen = {key: name for key, series in metrics.items() if (name := disk.run.edits.new_name(series))}
+        chosen = {key: name for key, name in chosen.items() if name != wanted[key]}
+        wanted |= chosen
+        return Names(
+            {key: wanted[key] for key in self._rivals(disk, wanted)} | wanted,
+            self.sink.legal_key,
+            self.limits,
+            _RENAMED_PREFIX,
+            self.run.tags,
+            taken=() if self.foreign else self.run.metric_keys,
+            reserved=axes,
+            chosen=chosen,
+        )
+
+    def _chart_names(self, metrics: Mapping[str, Series]) -> dict[str, str]:
+        """A chart that was sent under its plain key stays there, even if a later file gives a framework's name."""
+        wanted = {key: series.chart_key for key, series in sorted(metrics.items())}
+        stored, names = () if self.foreign else self.run.metric_keys, set(wanted.values())
+        return wanted | {
+            key: key for key, name in wanted.items() if key in stored and name not in stored and key not in names
+        }
 
     def _names_from_the_other_record(self, disk: DiskRun, wanted: dict[str, str]) -> dict[str, str]:
         """The run may have been sent from its tracker's store alone, or from its output folder alone."""
@@ -101,8 +107,8 @@ class TrackerRun:
         others = {key: disk.other_key(key) for key, name in wanted.items() if name not in stored}
         return {key: other for key, other in others.items() if other in stored and other not in names}
 
-    def _holders(self, disk: DiskRun, wanted: dict[str, str]) -> list[str]:
-        """Where a new key wants a name that is in use, the keys whose points are stored under it."""
+    def _rivals(self, disk: DiskRun, wanted: dict[str, str]) -> list[str]:
+        """The keys that compete for a name in use. The one whose points are stored under it comes first."""
         renamed = {value for tag, value in self.run.tags.items() if tag.startswith(_RENAMED_PREFIX)}
         claims = Counter(name for key, name in wanted.items() if key not in renamed and name in self.run.metric_keys)
         rivals = {key: disk.run.metrics[key] for key, name in wanted.items() if claims[name] > 1}
@@ -138,7 +144,7 @@ class TrackerRun:
         return [source[key] for source, key in ((self.run.params, name), (self.run.tags, changed)) if key in source]
 
     def names_in_use(self, disk: DiskRun, key: str) -> list[str]:
-        """Under which the tracker has points of that metric: today's name, and those of other options."""
+        """The names under which the tracker has that metric: today's, and those that other options gave it."""
         names, series = self.metric_names(disk), disk.run.metrics[key]
         unchosen = series.chart_key if self.limits.chart_names else key
         given = [names.of.get(key, ""), *names.ever_given(key, unchosen)]
@@ -169,7 +175,7 @@ class TrackerRun:
     def sample(self, disk: DiskRun) -> dict[str, Series]:
         """The first and last points that the state records of the disk run's curves. Costs no request."""
         key_of = disk.sampled_key_of if disk.recorded or self.state.recorded else disk.key_of
-        return _but_misread(
+        return _without_misread(
             [
                 Series.of(key_of[name], [step], [value], precision=self.state.precision)
                 for name, step, value, _ in self.state.sample
@@ -179,16 +185,16 @@ class TrackerRun:
         )
 
     def known_points(self, disk: DiskRun) -> dict[str, Series]:
-        """With the sample, which is what a sync meant to send, and so counts where that was interrupted."""
+        """The stored points plus the state's sample, which covers a sync that was interrupted before its points."""
         up_to_date = disk.run.edits.kept_metrics(disk.run) if self.state.edits == disk.edits_digest else {}
         # A curve that the options left behind lacks what a resume wrote anew. It can show kinship, but no conflict.
         stored = [
             series if key in up_to_date else series.take(held(series, disk.identifying[key]))
             for key, series in self.points(disk, disk.identifying).items()
         ]
-        return _but_misread([*stored, *self.sample(disk).values()], disk)
+        return _without_misread([*stored, *self.sample(disk).values()], disk)
 
 
-def _but_misread(history: list[Series], disk: DiskRun) -> dict[str, Series]:
+def _without_misread(history: list[Series], disk: DiskRun) -> dict[str, Series]:
     """What an earlier release got wrong from these very files does not speak against them."""
     return by_key(series.take(~held(series, disk.run.misread.get(series.key))) for series in history)
