@@ -15,6 +15,7 @@ from benchmarks.make_metadata import write_metadata
 from bridge.errors import TerminalError, TransientError
 from bridge.sinks.mlflow import sqlite, transactions
 from bridge.testing.faults import FaultySink
+from bridge.testing.memory import MemorySink
 from bridge.testing.training import Training
 from tests.helpers import mlflow_points, mlflow_runs, read_one, write_lines, write_state
 
@@ -133,3 +134,19 @@ def test_a_run_that_fails_in_a_shared_commit_costs_no_other(tmp_path, database, 
     assert bridge.sync(tmp_path, tracking_uri=database).ok
     assert len(mlflow_runs(database)) == 24
     assert bridge.verify(tmp_path, tracking_uri=database).ok
+
+
+def test_two_runs_are_read_back_at_the_same_time(tmp_path):
+    class Meeting(MemorySink):
+        both = None
+
+        def read_points(self, run, step_keys):
+            if self.both:
+                self.both.wait(timeout=30)
+            return super().read_points(run, step_keys)
+
+    for seed, name in enumerate("ab"):
+        Training(tmp_path / name, seed).train(3)
+    assert bridge.sync(tmp_path, sink := Meeting()).ok
+    sink.both = threading.Barrier(2)
+    assert bridge.verify(tmp_path, sink).ok

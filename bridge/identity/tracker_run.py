@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 
 from bridge.errors import TransientError
 from bridge.identity.disk_run import DiskRun
@@ -15,6 +14,7 @@ from bridge.model.own_tags import CHANGED_PREFIX, OWN_PREFIX
 from bridge.model.points import by_key, held
 from bridge.sinks import Limits, RemoteRun, Sink
 from bridge.sinks.names import Names, is_stored
+from bridge.support.properties import cached_property
 
 SIZE_LIMITS = ("param_chars", "tag_chars", "most_params", "most_tags")
 _RENAMED_PREFIX = "runbridge.renamed."

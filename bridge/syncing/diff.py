@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from bridge.model.points import comparable, held, lacking, same_values
 from bridge.pages.sharding_files import sharding_files
 from bridge.parsing.cells import number
 from bridge.support.digests import short
+from bridge.support.properties import cached_property
 from bridge.syncing.attachments import AttachmentDiff
 from bridge.syncing.fields import FieldDiff
 from bridge.syncing.files import FileDiff

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 from bridge.identity.disk_run import DiskRun
@@ -17,6 +16,7 @@ from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
 from bridge.parsing.text import UNDECODABLE
 from bridge.sinks.names import cut, is_stored
 from bridge.support.digests import short
+from bridge.support.properties import cached_property
 from bridge.syncing.overflow import Overflow, most_telling_first, room_for_params, room_for_tags
 from bridge.syncing.position import Position
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 
 from bridge.errors import FileStoreError
 from bridge.identity.tracker_run import TrackerRun
 from bridge.pages.sharding_files import REPORT_FILE
 from bridge.support.digests import short
+from bridge.support.properties import cached_property
 
 
 class FileDiff:
