@@ -147,6 +147,7 @@ def test_two_runs_are_read_back_at_the_same_time(tmp_path):
 
     for seed, name in enumerate("ab"):
         Training(tmp_path / name, seed).train(3)
-    assert bridge.sync(tmp_path, sink := Meeting()).ok
+    sink = Meeting()
+    assert bridge.sync(tmp_path, sink).ok
     sink.both = threading.Barrier(2)
     assert bridge.verify(tmp_path, sink).ok
