@@ -1,5 +1,7 @@
 """`--param`, `--drop`, `--rename` and `--names`, also on runs that are synced already."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -109,6 +111,17 @@ def test_the_trainers_live_names(tracker):
     assert {"n_layer", "learning_rate", "accelerator_config", "model/num_parameters"} <= params.keys()
     assert [key for key in params if key.startswith(("model.", "accelerator_config."))] == []
     tracker.assert_settled(FIXTURES / "hf-finished", names="live")
+
+
+@pytest.mark.parametrize(("version", "omitted"), [("4.57.1", True), ("5.27.1", True), (None, False), ("6.0.0", False)])
+def test_live_names_have_the_defaults_that_config_json_leaves_out(tmp_path, version, omitted):
+    Training(tmp_path).train(2)
+    config = {"model_type": "bert", "transformers_version": version, "id2label": {"0": "only"}, "return_dict": False}
+    write(tmp_path / "config.json", json.dumps(config))
+    params = bridge.read(tmp_path, names="live")[0].params
+    assert (params["return_dict"], params["id2label"]) == (False, {"0": "only"})
+    assert params.get("is_encoder_decoder") is (False if omitted else None)
+    assert "model.is_encoder_decoder" not in bridge.read(tmp_path)[0].params
 
 
 def test_lightnings_live_names_are_nested_where_the_tracker_can(tracker, tmp_path):

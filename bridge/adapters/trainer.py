@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from bridge.adapters.devices import accelerator, positive
@@ -18,10 +19,34 @@ STEP_KEY = "train/global_step"
 TOTALS = frozenset({"train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos"})
 PROGRESS = frozenset({"total_steps", "percentage", "elapsed_time", "remaining_time"})
 """What the tools on top of the Trainer add to each row of their logs."""
-LIVE_NAMES = LiveNames({"model.": "", "peft.": "peft_config.default."}, {"model/num_parameters": "parameters.total"})
+_MODEL_DEFAULTS = {
+    "return_dict": True,
+    "output_hidden_states": False,
+    "output_attentions": False,
+    "is_encoder_decoder": False,
+    "chunk_size_feed_forward": 0,
+    "problem_type": None,
+    "id2label": {"0": "LABEL_0", "1": "LABEL_1"},
+    "label2id": {"LABEL_0": 0, "LABEL_1": 1},
+}
+"""Of every model in Transformers 4 and 5. `config.json` lacks such a setting only where it has this value."""
 _NOT_ARGUMENTS = frozenset({"distributed_state", "deepspeed_plugin", "hf_deepspeed_config"})
 _STATE_FIELDS = ("num_processes", "distributed_type", "device")
 _MASKED = re.compile(r"<[A-Z_]*TOKEN>")  # what the Trainer writes for any `*_token`, set or not
+
+
+def _omitted_defaults(params: Mapping[str, Any]) -> dict[str, Param]:
+    if not str(params.get("model.transformers_version")).startswith(("4.", "5.")):
+        return {}
+    saved = {key.split(".")[1] for key in params if key.startswith("model.")}
+    return flatten({name: value for name, value in _MODEL_DEFAULTS.items() if name not in saved}, "model")
+
+
+LIVE_NAMES = LiveNames(
+    prefixes={"model.": "", "peft.": "peft_config.default."},
+    from_tags={"model/num_parameters": "parameters.total", "_name_or_path": "base_model"},
+    omitted=_omitted_defaults,
+)
 
 
 def is_masked(value: Any) -> bool:

@@ -60,11 +60,7 @@ class Edits:
         renames = self._param_renames(run)
         kept = {key: value for key, value in params.items() if not self.drops(key) and key not in renames}
         if self.live_names and run.live_names:
-            more = {
-                key: value
-                for key, value in run.live_names.more.items()
-                if key not in run.params and not self.drops(key)
-            }
+            more = {key: value for key, value in run.live_names.beyond(run.params).items() if not self.drops(key)}
             kept = run.live_names.params_of(more | kept, run.tags, can_nest)
             kept = {key: value for key, value in kept.items() if not self.drops(key)}
         renamed = {new: params[old] for old, new in renames.items() if old in params}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,13 +15,20 @@ class LiveNames:
     """The params that runbridge has as tags, each with its tag."""
     more: Mapping[str, Any] = field(default_factory=dict)
     """Params that only the logger has. The run's own take precedence."""
+    omitted: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    """From a run's params, the defaults that the logger sends and that the framework's files leave out."""
     separator: str | None = None
     """Joins a nested name's parts for a tracker that cannot nest. Without it, the params stay nested in dicts."""
+
+    def beyond(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The params that the logger has, and the run lacks."""
+        omitted = self.omitted(params) if self.omitted else {}
+        return {key: value for key, value in {**omitted, **self.more}.items() if key not in params}
 
     def params_of(self, params: Mapping[str, Any], tags: Mapping[str, Any], can_nest: bool) -> dict[str, Any]:
         taken = {key.partition(".")[0] for key in params}
         named = {self._prefixed(key, taken): value for key, value in params.items()}
-        named |= {name: tags[tag] for name, tag in self.from_tags.items() if tag in tags}
+        named = {name: tags[tag] for name, tag in self.from_tags.items() if tag in tags} | named
         if self.separator and not can_nest:
             return {key.replace(".", self.separator): value for key, value in named.items()}
         return _nested(named)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import bridge
 from tests.helpers import mlflow_points, mlflow_runs
 
 pytest.importorskip("transformers")
@@ -119,14 +120,14 @@ def test_lightning(tmp_path, database, live):
     assert "the best checkpoint is `epoch=1-step=32.ckpt`" in on_mlflow[1].data.tags["mlflow.note.content"]
 
 
-def assert_has_every_live_name(on_mlflow, on_wandb):
+def assert_has_every_live_name(on_mlflow, on_wandb, but=frozenset()):
     def names(config, above=""):
         for key, value in config.items():
             yield from names(value, f"{above}{key}.") if isinstance(value, dict) and value else [above + key]
 
     (live, synced), (twin, copy) = on_mlflow, on_wandb
-    assert live.data.params.keys() - synced.data.params.keys() == set()
-    assert set(names(twin["config"])) - set(names(copy["config"])) == set()
+    assert live.data.params.keys() - synced.data.params.keys() == but
+    assert set(names(twin["config"])) - set(names(copy["config"])) == but
 
 
 def test_the_trainer_with_live_names(tmp_path, live):
@@ -134,6 +135,18 @@ def test_the_trainer_with_live_names(tmp_path, live):
     arguments = {"max_steps": 10, "report_to": ["mlflow", "wandb"], "run_name": "twin"}
     train_huggingface.make_trainer(str(tmp_path), [callback], **arguments).train()
     assert_has_every_live_name(*live())
+
+
+def test_the_trainers_folder_with_live_names(tmp_path, live):
+    arguments = {"max_steps": 10, "save_steps": 10, "report_to": ["mlflow", "wandb"], "run_name": "twin"}
+    train_huggingface.make_trainer(str(tmp_path), [], **arguments).train()
+    sys.modules["wandb"].finish()
+    assert bridge.sync(tmp_path, **SYNCED, names="live").ok
+    on_mlflow, on_wandb = live()
+    assert_has_every_live_name(on_mlflow, on_wandb, but={"_name_or_path"})  # no file has it
+    twin, synced = (run.data.params for run in on_mlflow)
+    as_json = {"id2label", "label2id"}  # the live logger writes these as Python does
+    assert {key for key in NOT_SAVED - as_json if synced.get(key) != twin[key]} == {"_name_or_path"}
 
 
 def test_lightning_with_live_names(tmp_path, database, live):
