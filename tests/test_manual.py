@@ -38,7 +38,8 @@ def test_the_readmes_other_commands(standin, s3):
     for command in (line for line in lines if line.startswith("runbridge ")):
         in_a_terminal(command)
     assert len(standin.runs()) == 4
-    assert [len(mlflow_runs("sqlite:///mlflow.db", name)) for name in ("tabular", "vision")] == [1, 1]
+    database = f"sqlite:///{Path.cwd()}/mlflow.db"
+    assert [len(mlflow_runs(database, name)) for name in ("tabular", "vision")] == [1, 1]
 
 
 def test_each_settings_file_in_the_manual_is_valid(capsys):

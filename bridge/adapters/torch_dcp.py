@@ -99,7 +99,8 @@ _SLIM = {
 
 @without_garbage_collection()
 def _load(file: File) -> _Metadata:
-    metadata = fields_of(pickles.load(file.read(limits.METADATA_BYTES), limits.METADATA_BYTES, _SLIM))
+    limit = limits.DISTRIBUTED_METADATA_BYTES
+    metadata = fields_of(pickles.load(file.read(limit), limit, _SLIM))
     entries = metadata.get("state_dict_metadata")
     if not isinstance(entries, dict):
         raise FormatError("not a distributed checkpoint's metadata: it has no `state_dict_metadata`")
