@@ -389,6 +389,23 @@ def test_a_text_file_of_any_name_whose_rows_come_late(tmp_path):
     assert points(run_of(tmp_path, text(start, megatron_rows(STEPS)), "gpt.txt"), "lm loss") == CURVE
 
 
+SCRIPT = [f"setting_{number} = choose({number})" for number in range(3000)]
+
+
+def test_a_text_file_that_begins_with_its_script(tmp_path):
+    rows = [f"step:{step}/500 train_loss:{value}" for step, value in CURVE]
+    assert points(run_of(tmp_path, text(SCRIPT, rows), "5f3a.txt"), "train_loss") == CURVE
+
+
+@pytest.mark.parametrize("name", ["5f3a.txt", "train.log"])
+def test_a_log_with_evaluations_only_is_named_and_can_be_described(tmp_path, name):
+    write(tmp_path / name, text(SCRIPT, [f"step:{step}/500 val_loss:{value}" for step, value in CURVE]))
+    with pytest.raises(bridge.UsageError, match=f"{name}: it is a console log with evaluations only"):
+        bridge.read(tmp_path)
+    (run,) = bridge.read(tmp_path, pattern=r"step:(?P<step>\d+)/\d+ val_loss:(?P<val_loss>\S+)")
+    assert points(run, "val_loss") == CURVE
+
+
 def test_torchtitan_may_print_its_config(tmp_path):
     config = json.dumps({"parallelism": {"tensor_parallel_degree": 2}}, indent=2)
     lines = (f"[rank0]:{line}" for line in f"[titan] - INFO - Running with configs: {config}".splitlines())

@@ -209,3 +209,8 @@ def count(history: Iterable[Series]) -> int:
 
 def abandoned_notes(abandoned: History) -> list[str]:
     return [f"left out {count(abandoned.values()):,} points that a restart trained over"] if abandoned else []
+
+
+def has_a_curve(series: Iterable[Series]) -> bool:
+    """Whether one of them is more than a score or two."""
+    return any(len(one) > 2 for one in series)

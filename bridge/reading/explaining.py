@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from bridge.adapters import Role
 from bridge.model import Facts, Ignored
-from bridge.model.points import count
+from bridge.model.points import count, has_a_curve
 from bridge.reading.sources import Sources
 from bridge.support.words import counted, listed
 
@@ -51,6 +51,9 @@ def unused_files(sources: Sources, used: set[str], reasons: dict[str, str]) -> I
             yield Ignored(path, "its checkpoint is not committed"), False
         elif path in covered:
             yield Ignored(path, "a later checkpoint holds the same history"), True
+        elif entry.claim.role is Role.CONSOLE and not used and source and has_a_curve(source.facts.series):
+            why = "it is a console log with evaluations only; if they are a training's, describe them with --pattern"
+            yield Ignored(path, why, lost=True), False
         elif entry.claim.role is Role.CONSOLE:
             why = "it is another job's console log" if used else "it is a console log"
             yield Ignored(path, f"{why}, and shows no training"), False

@@ -11,6 +11,7 @@ from bridge.adapters.console import clock
 from bridge.adapters.console.draft import Draft
 from bridge.adapters.console.reader import Reader
 from bridge.model import Facts, Hardware
+from bridge.model.points import has_a_curve
 from bridge.model.redaction import Redactor
 from bridge.parsing import hints, limits
 from bridge.parsing.files import File
@@ -40,7 +41,7 @@ class Console(Adapter):
     reads_beginnings = True
 
     def recognise(self, file: File) -> Claim | Refusal | None:
-        """The first row may come after thousands of lines. A `.txt` file that begins like data gets a short look."""
+        """The first row may come after thousands of lines. A `.txt` file may be data, so it gets a shorter look."""
         is_named_like_a_log = (
             file.suffix != ".txt" or file.included or bool(file.line_patterns) or hints.has(file.stem, _LOG_WORDS)
         )
@@ -48,10 +49,14 @@ class Console(Adapter):
         most = limits.CONSOLE_LOOK_BYTES if gets_a_long_look else limits.HEAD_BYTES
         reader = Reader(file.line_patterns)
         _look_at(file, 0, min(most, file.size), reader)
-        if is_named_like_a_log and file.size > most and not reader.has_seen_a_training():
-            _look_at(file, (file.size - _LOOK_AT_THE_END_BYTES) // 4 * 4, file.size, reader)
+        if file.size > most and not reader.has_seen_a_training():
+            last = _LOOK_AT_THE_END_BYTES if gets_a_long_look else limits.HEAD_BYTES
+            _look_at(file, max(file.size - last, most) // 4 * 4, file.size, reader)
         jobs = _jobs(reader, file)
-        is_ours = any(facts.makes_run or (is_named_like_a_log and _says_something(facts)) for facts in jobs)
+        is_ours = any(
+            facts.makes_run or has_a_curve(facts.series) or (is_named_like_a_log and _says_something(facts))
+            for facts in jobs
+        )
         if file.line_patterns and not reader.has_seen_a_training() and not is_ours:
             return Refusal("no line of it fits the pattern")
         return Claim(file.path, Role.CONSOLE) if is_ours else None

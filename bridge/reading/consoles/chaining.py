@@ -40,8 +40,8 @@ class _Start:
 
     def without_rows(self) -> _Start:
         facts, name = self.source.facts, self.source.entry.file.name
-        facts.series, facts.finished = [], None
-        facts.notes.append(f"left out the few rows in {name}, which show no training")
+        notes = [*facts.notes, f"left out the few rows in {name}, which show no training"]
+        self.source = self.source.with_facts(series=[], finished=None, notes=notes)
         return self
 
     def add(self, companion: Source, with_its_end: bool) -> None:
