@@ -58,6 +58,17 @@ def test_settings_elsewhere_that_name_the_runs_folder(tmp_path):
     assert [run.params.get("lr") for run in bridge.read(tmp_path)] == [None, 0.1]
 
 
+@pytest.mark.parametrize(
+    ("rate", "notes"),
+    [("1e-1", []), ("0.3", ["left out what config.yaml gives for lr, as another file says otherwise"])],
+)
+def test_a_setting_that_another_file_overrules_is_named(job, rate, notes):
+    write(job / "args.yaml", "lr: 0.1\nbatch_size: 8\n")
+    write(job / "config.yaml", f"lr: {rate}\nbatch_size: 8\nmodel: unet\n")
+    run = read_one(job)
+    assert (run.params, run.notes) == ({"batch_size": 8, "lr": 0.1, "model": "unet"}, notes)
+
+
 def test_of_several_recipes_none_is_taken(job):
     for rate, name in ((0.1, "small"), (0.2, "large")):
         write(job / f"configs/{name}.yaml", f"lr: {rate}\nbatch_size: 8\n")

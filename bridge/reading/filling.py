@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 
 from bridge.adapters import Role
 from bridge.model import Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import abandoned_notes, by_key, distinct, held
-from bridge.model.settings import is_same_setting
+from bridge.model.settings import differing, is_same_setting
 from bridge.reading import scores
 from bridge.reading.dating import add_times
 from bridge.reading.entry import Entry, recency
@@ -15,6 +16,7 @@ from bridge.reading.layout import first_known, joined_sharding
 from bridge.reading.sources import Source
 from bridge.reading.status import add_status
 from bridge.reading.timeline import Timeline
+from bridge.support.words import listed
 
 
 def _furthest_first(timeline: Timeline) -> list[Source]:
@@ -39,6 +41,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
         run.metrics.setdefault(best.key, best)
 
     _add_settings(run, _without_clashes(ranked))
+    run.notes += _overruled_notes(run, used)
     add_times(run, timeline, used, checkpoints.values())
     add_status(run, timeline, extra, used)
     waiting = [source.entry.short_path for source in used if source.facts.growing]
@@ -67,6 +70,14 @@ def _without_clashes(ranked: list[Facts]) -> list[Facts]:
             facts = facts.model_copy(update={"params": params})
         result.append(facts)
     return result
+
+
+def _overruled_notes(run: Run, used: list[Source]) -> Iterator[str]:
+    """A settings file that is known by name keeps its keys as they are, so a more trusted file can overrule it."""
+    for source in used:
+        is_known_by_name = source.entry.claim.role is Role.SETTINGS and not source.facts.part
+        if is_known_by_name and not source.checkpoint and (keys := differing(source.facts.params, run.params)):
+            yield f"left out what {source.entry.short_path} gives for {listed(keys)}, as another file says otherwise"
 
 
 def _add_settings(run: Run, ranked: list[Facts]) -> None:
