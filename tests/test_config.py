@@ -105,6 +105,27 @@ def test_a_table_chooses_files_within_its_part_only(tree):
     assert [run.name for run in bridge.read(tree)] == ["c", "a"]
 
 
+@pytest.mark.parametrize("command", ["inspect", "sync"])
+def test_a_table_that_matches_no_run_is_named_and_fails_nothing(tree, database, capsys, command):
+    mistyped, for_data = 'glob = "npl"\nexperiment = "texts"', 'glob = "data"\nexclude = ["*"]'
+    configure(f"{TEAM.format(database)}[[path]]\n{mistyped}\n[[path]]\n{for_data}")
+    ran = call(capsys, command, tree, "--strict")
+    assert ran.status == 0
+    assert "No run here matches these [[path]] globs: `npl`\n" in ran.out
+
+
+def test_such_a_table_disturbs_neither_cron_nor_a_training(tree, database, capsys, caplog):
+    configure(TEAM.format(database))
+    ran = call(capsys, "sync", "output/nlp", "--quiet")
+    assert (ran.status, ran.out, ran.err) == (0, "", "")
+    caplog.set_level(logging.INFO, "runbridge")
+    with bridge.record("output/nlp/d") as recorder:
+        recorder.log({"loss": 0.5})
+    said = caplog.text + "".join(capsys.readouterr())
+    assert "created" in said
+    assert "[[path]]" not in said
+
+
 def test_a_file_in_the_synced_tree_is_not_obeyed(tree, capsys, monkeypatch, caplog):
     write(Path("output/vision/a/runbridge.toml"), 'name = "planted"\nlr = 0.1\nseed = 1')
     planted = write(Path("output/runbridge.toml").resolve(), 'name = "planted"')
@@ -172,6 +193,7 @@ class TestAPattern:
             "score": [(20, 0.7)],
         }
         assert "what the pattern takes for speed is no number" in f"{run.notes} {run.warnings}"
+        assert bridge.read("output").directions == []
 
     def test_is_noticed_though_the_file_has_not_changed(self, tracker):
         write(Path("output/job.out"), self.ROWS + "." * 300_000 + "\n")

@@ -64,7 +64,8 @@ def configured(given: Options, is_a_terminal: bool) -> Options:
         for name in _CHOOSE_FILES:  # the walk knows no tables
             within = (f"{glob.rstrip('/')}/{way}{own}" for own in values.pop(name, ()) for way in ("", "*/"))
             options = options.updated({name: tuple(within)})
-        parts.append(PathTable(glob, path.parent.as_posix(), values))
+        if _without(table, _GLOB, *_CHOOSE_FILES):
+            parts.append(PathTable(glob, path.parent.as_posix(), values))
     return options.updated(direct).model_copy(update={"config": path, "tables": tuple(parts)})
 
 

@@ -48,7 +48,7 @@ class Report(Generic[R]):
     """Those that concern no single run, such as a folder that cannot be listed."""
     announcements: list[str] = field(default_factory=list)
     directions: list[str] = field(default_factory=list)
-    """Where to see the runs."""
+    """Closing lines, such as where to see the runs."""
     strict: bool = False
     ignored: list[Ignored] = field(default_factory=list)
     """What looked like part of a run, and was not used."""

@@ -9,9 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from bridge.adapters import registry
-from bridge.commands.options import Options
+from bridge.commands.options import Options, PathTable
 from bridge.commands.results import Report
 from bridge.errors import UsageError
 from bridge.model import Group, Ignored, Run, Status
@@ -28,6 +29,7 @@ from bridge.sinks import Destination
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 from bridge.support.parsed_cache import ParsedCache
+from bridge.support.words import listed
 
 
 class NoRunError(UsageError):
@@ -77,6 +79,9 @@ class Survey:
         looked_everywhere = not found.roots or len(self.roots) == len(found.roots)
         if looked_everywhere and not saw_run:
             raise NoRunError(self._why_no_run(report), report)
+        unused = [f"`{table.glob}`" for table in options.tables if not _is_used(table, found.roots)]
+        if unused and not options.own_root_only:  # no warning, since one settings file may serve many trees
+            report.directions.append(redacted_text(f"No run here matches these [[path]] globs: {listed(unused)}"))
         for path, cause in found.missing.items():
             report.runs.append(redact(Run(name=posixpath.basename(path), path=path, error=f"{path}: {cause}")))
         return report
@@ -90,6 +95,12 @@ class Survey:
             problems.append(f"no run found in {', '.join(paths)}{settings}; for a log of your own, try --include")
         others = [f"{one.path}: {one.reason}" for one in report.ignored if LOOSE_SETTINGS not in one.reason]
         return redacted_text("; ".join(problems + list(dict.fromkeys(report.warnings + others))[:3]))
+
+
+def _is_used(table: PathTable, roots: list[Root]) -> bool:
+    """Only a table with a `pattern` can be about single files."""
+    files = (entry.file.path for root in roots for entry in root.entries) if "pattern" in table.values else ()
+    return any(map(table.covers, chain((root.home for root in roots), files)))
 
 
 def _patterns(options: Options) -> Callable[[str], tuple[str, ...]]:
