@@ -56,9 +56,7 @@ def _subcommand(name: Command) -> Callable[[Action], None]:
             typed = {option: value for option, value in given.items() if value not in (False, ())}
             options = config.configured(Options.parse(name, **typed), is_a_terminal=True)
             if name != "inspect" and not options.to:
-                raise UsageError(
-                    "; ".join(["give --to mlflow or --to wandb, or set `to` in runbridge.toml", *options.warnings])
-                )
+                raise UsageError("give --to mlflow or --to wandb, or set `to` in runbridge.toml")
             terminal = Terminal(options)
             try:
                 with terminal.debug_log():

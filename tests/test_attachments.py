@@ -276,11 +276,12 @@ def test_text_is_redacted_and_stays_valid(folder, encoding):
         folder / "train.log",
         f"logging in with a-known-token-value and {SECRET}\n--password hunter2 --lr 3\n".encode(encoding),
     )
-    files, _ = files_of(folder)
-    assert yaml.safe_load(files["config.yaml"].replace(b"[redacted]", b"X")) == {
+    files, run = files_of(folder)
+    assert run.notes == ["masked what is private in config.yaml, train.log"]
+    assert yaml.safe_load(files["config.yaml"]) == {
         "lr": 0.1,
-        "api_key": "X",
-        "credentials": ["X"],
+        "api_key": "[redacted]",
+        "credentials": ["[redacted]"],
         "eos_token": "</s>",
     }
     assert files["train.log"] == b"logging in with [redacted] and [redacted]\n--password [redacted] --lr 3\n"

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bridge
+from bridge.testing.faults import FaultySink
 from bridge.testing.training import Training
 from tests.helpers import FIXTURES, SECRET, read_one, write, write_lines
 
@@ -51,11 +52,39 @@ def test_what_was_sent_stays_and_is_named_once(tracker, tmp_path):
     assert [len(curve(tracker, first, key)) for key in ("loss", "accuracy", "acc", "noise/a")] == [4, 4, 3, 3]
 
 
-def test_a_metric_that_is_no_longer_dropped_arrives_whole(tracker, tmp_path):
-    tracker.one(log(tmp_path, 3), drop="acc")
-    result = tracker.one(log(tmp_path, 5))
-    assert curve(tracker, result, "acc") == [(step, step / 100) for step in range(1, 6)]
+def test_a_run_remembers_its_drops_and_renames(tracker, tmp_path):
+    tracker.one(log(tmp_path, 3), drop=["noise/*", "wd"], rename={"acc": "accuracy"})
+    result = tracker.one(log(tmp_path, 5, customer="acme"), drop="customer")
+    assert held(tracker, result) == ({"loss", "accuracy"}, {"lr": "0.1", "debug.level": "2"})
+    assert (result.warnings, result.points_sent) == ([], 4)
+    assert held(tracker, tracker.one(log(tmp_path, 6, customer="acme"))) == held(tracker, result)
+    assert curve(tracker, result, "accuracy") == [(step, step / 100) for step in range(1, 7)]
     tracker.assert_settled()
+
+
+def test_a_second_rename_of_a_key_is_refused_in_a_warning(tracker, tmp_path):
+    tracker.one(log(tmp_path, 3), rename={"acc": "accuracy"})
+    result = tracker.one(log(tmp_path, 4), rename={"acc": "top1"})
+    assert result.warnings == ["acc is not renamed to top1: the run has it as accuracy"]
+    assert held(tracker, result)[0] == {"loss", "accuracy", "noise/a"}
+
+
+def test_a_run_remembers_any_number_of_drops_from_its_creation_on(tracker, tmp_path):
+    dying = FaultySink(tracker.sink)
+    dying.append = dying.set_tags = lambda *_: 1 / 0
+    assert not tracker.sync(log(tmp_path, 3), dying, drop=[*(f"unused_{number}" for number in range(200)), "wd"]).ok
+    result = tracker.one()
+    assert "wd" not in held(tracker, result)[1]
+    assert max(len(str(value)) for value in tracker.run(result.run_id).tags.values()) <= 1000
+
+
+def test_a_recorded_trainings_wishes_hold_for_a_sync_that_does_not_give_them(tracker, tmp_path):
+    with bridge.record(
+        tmp_path, None, {"lr": 1, "customer": "acme"}, drop=["customer", "system/*"], rename={"a": "b"}
+    ) as it:
+        it.log({"a": 0.5})
+    metrics, params = held(tracker, tracker.one())
+    assert (metrics, params.keys() & {"lr", "customer"}) == ({"b"}, {"lr"})
 
 
 def test_two_curves_never_share_a_name(tracker, tmp_path):

@@ -149,15 +149,15 @@ def test_artifacts_are_looked_for_only_below_the_databases_folder(tmp_path, plac
     assert [one.path for one in run.attachments] == ["mine.txt"] * bool(folder)
 
 
-def test_artifacts_past_the_budget_or_elsewhere_are_named(tmp_path, monkeypatch):
+def test_artifacts_have_no_budget_and_those_elsewhere_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "NAMED_FILES", limits.Budget(10, 1000, 100))
     folder = mlflow_run(tmp_path / "mlruns", 1)
     write(folder / "artifacts/model/MLmodel", "flavors: {}")
     write(folder / "artifacts/model/model.pkl", "x" * 101)
     mlflow_run(tmp_path / "mlruns", 2, artifact_uri="s3://bucket/1/artifacts")
     here, elsewhere = bridge.read(tmp_path)
-    assert [one.path for one in here.attachments] == ["model/MLmodel"]
-    assert here.warnings == ["left out model/model.pkl: past the budget of 100 B for a file"]
+    assert [one.path for one in here.attachments] == ["model/MLmodel", "model/model.pkl"]
+    assert here.warnings == []
     assert elsewhere.notes == ["any artifacts stay in s3://bucket/1/artifacts"]
     assert bridge.read(tmp_path, exclude="artifacts")[0].attachments == []
 

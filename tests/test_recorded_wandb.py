@@ -397,11 +397,12 @@ def test_secrets_and_personal_data_in_their_new_places(tmp_path):
     folder = wandb_run(tmp_path, [*records, row(0, {"t": {"_type": "table-file", "path": "media/t.json"}})])
     write(folder / "files/media/t.json", table)
     write(folder / "files/hf_token.txt", "known-only-by-the-name")
-    write(folder / f"files/{SECRET}.md", f"{email} has {other}")
+    write(folder / "files/notes.md", f"{email} has {other}")
+    write(folder / f"files/{SECRET}.png", "a picture")
     run = read_one(tmp_path, files="auto")
     everything = repr([run, run.recording, *(one.read() for one in run.attachments)])
     assert [word for word in (SECRET, other, email, serial, "known-only") if word in everything] == []
-    assert sorted(one.key for one in run.attachments) == ["[redacted].md", "output.log", "t"]
+    assert sorted(one.key for one in run.attachments) == ["[redacted].png", "output.log", "t"]
     assert (run.params["start"], run.tags["git.remote"]) == ("net@best.ckpt", "git@git.example:lab/vision.git")
     assert run.tags["recorded.arguments"] == "--api-key [redacted] --lr 0.1"
     assert [key for key in run.tags if key.startswith("slurm")] == ["slurm.job_id"]
@@ -477,4 +478,4 @@ def test_a_saved_file_that_is_named_like_a_secret_stays_behind_whatever_the_glob
     write(folder / "files/notes.txt", "a note")
     run = read_one(tmp_path, files="*")
     assert [one.key for one in run.attachments] == ["notes.txt"]
-    assert run.notes == ["left out hf_token.txt: its name says that it is a secret"]
+    assert run.warnings == ["left out hf_token.txt: its name says that it holds credentials"]

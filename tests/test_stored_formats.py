@@ -55,7 +55,7 @@ def test_a_released_run_that_was_deleted_stays_so(stored):
 
 def test_tags_from_a_newer_release_are_refused_and_not_doubled(stored):
     sink, run = tracker_with(stored)
-    sink.set_tags(run, {"runbridge.format": "3"})
+    sink.set_tags(run, {"runbridge.format": "4"})
     assert "newer runbridge" in bridge.sync(placed(stored["case"]), sink)[0].error
     assert len(sink.find_runs("runbridge")) == 1
 
@@ -67,5 +67,5 @@ def test_a_released_record(tmp_path):
     assert history(run) == {"loss": [(5, 2.5), (10, float("inf"))]}
     assert (run.name, run.status, run.params["seed"], run.destination) == ("tiny", "finished", 1, {"experiment": "e"})
     assert (run.tags["hardware.gpu.count"], run.ended, len(run.abandoned["loss"])) == (8, 1700000020, 1)
-    write(tmp_path / "runbridge.json", record | {"format": 2})
+    write(tmp_path / "runbridge.json", record | {"format": 3})
     assert "newer runbridge" in read_one(tmp_path).error

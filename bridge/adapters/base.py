@@ -46,6 +46,8 @@ class Refusal:
     reason: str
     lost: bool = False
     """It seems to hold data that no other file has, so leaving it out is a warning."""
+    routine: bool = False
+    """It is read along with another file, so only `--explain` lists it."""
 
 
 class Adapter(Protocol):

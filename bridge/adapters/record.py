@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
+import fnmatch
 import posixpath
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from bridge.adapters import trainer
-from bridge.adapters.base import Adapter, Claim
+from bridge.adapters import record_rows, trainer
+from bridge.adapters.base import Adapter, Claim, Refusal
 from bridge.adapters.frameworks import lightning
-from bridge.errors import FormatError
+from bridge.errors import CutShortError, FormatError
 from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
+from bridge.model.edits import Edits
 from bridge.model.live_names import LiveNames
-from bridge.model.redaction import redacted_params
+from bridge.model.points import by_key
 from bridge.model.run import SAMPLE_KEY
 from bridge.parsing import jsons, limits
 from bridge.parsing.cells import whole
-from bridge.parsing.columns import not_numbers_warnings, to_columns
+from bridge.parsing.columns import not_numbers_warnings
 from bridge.parsing.files import File, Folder, parent_of
 from bridge.parsing.flatten import flatten
+from bridge.parsing.resuming import fed
 
 FILE_NAME = "runbridge.json"
-VERSION = 1
-_CONVERTED_FIELDS = {"format", "abandoned", "params", "derived_params", "system", "search", "continues"}
+VERSION = 2
+_RECORDS = (FILE_NAME, "runbridge-[0-9]*.json")
+_INLINE_FIELDS = {"rows", "abandoned", "system", "not_numbers"}
+_CONVERTED_FIELDS = {"format", "abandoned", "params", "derived_params", "system", "search", "continues", "step"}
 _COPIED_FIELDS = Facts.model_fields.keys() - _CONVERTED_FIELDS
 """A record's field of one of these names goes into its Facts as it is."""
 
@@ -36,6 +43,14 @@ class LoggedRow(BaseModel):
     step: int
     time: float | None = None
     values: dict[str, float]
+
+
+class Part(BaseModel):
+    """The rows of one start of the training."""
+
+    file: str = Field(pattern=f"^{record_rows.ROWS_FILE}$")
+    resumed_at: int | None = None
+    """What earlier parts logged from this step on is abandoned."""
 
 
 class TrainingRecord(BaseModel):
@@ -51,11 +66,16 @@ class TrainingRecord(BaseModel):
     finished: bool = False
     exit: Exit | None = None
     step: int = 0
+    """The furthest step when this file was written. The rows may go beyond it."""
+    parts: list[Part] = []
+    next_sample: int = 0
+    lost_rows: int = 0
+    """How many the disk did not take."""
     rows: list[LoggedRow] = []
     abandoned: list[LoggedRow] = []
     system: list[LoggedRow] = []
     not_numbers: list[str] = []
-    """The keys under which something else was logged."""
+    """Format 1 has these four in place of `parts`."""
     params: dict[str, Param] = {}
     derived_params: dict[str, Param] = {}
     live_params: dict[str, Param] = {}
@@ -67,6 +87,8 @@ class TrainingRecord(BaseModel):
     logged_to: list[str] = []
     logged_under: dict[str, str] = {}
     destination: dict[str, str] = {}
+    drop: list[str] = []
+    rename: dict[str, str] = {}
     group: str | None = None
     search: str | None = None
     """Like `continues`, a path from this file's folder."""
@@ -76,38 +98,74 @@ class TrainingRecord(BaseModel):
     checkpoints: str | None = None
     """Where they are saved, by which a resume knows its predecessor."""
 
+    def as_json(self) -> str:
+        return self.model_dump_json(exclude=_INLINE_FIELDS)
+
+
+def inline_lines(record: TrainingRecord) -> Iterator[bytes]:
+    """The rows that format 1 holds itself, as a part has them."""
+    yield from (record_rows.row_line(row.step, row.time, row.values) for row in record.rows)
+    yield from (record_rows.row_line(row.step, row.time, row.values, is_abandoned=True) for row in record.abandoned)
+    yield from (record_rows.sample_line(row.step, row.time, row.values) for row in record.system)
+    yield record_rows.not_numbers_line(record.not_numbers)
+
 
 def load_record(file: File) -> TrainingRecord:
     document = jsons.load_object(file, limits.LOG_BYTES)
     if (whole(document.get("format")) or 0) > VERSION:
         raise FormatError(f"it has format {document['format']}, from a newer runbridge; upgrade to read it")
     try:
-        return TrainingRecord.model_validate(document)
+        return TrainingRecord.model_validate({"format": 1} | document)
     except ValidationError as error:
         first = error.errors()[0]
         raise FormatError(f"not runbridge's record: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
 class Record(Adapter):
-    patterns = (FILE_NAME, "runbridge-[0-9]*.json")
+    patterns = (*_RECORDS, "runbridge-*.rows")
     names_predecessors = True
 
-    def claim(self, file: File) -> Claim | None:
+    def claim(self, file: File) -> Claim | Refusal | None:
+        if file.suffix == ".rows":
+            if any(fnmatch.filter(file.folder.names, pattern) for pattern in _RECORDS):
+                return Refusal(f"it is read along with {FILE_NAME}", routine=True)
+            return Refusal(f"it has the rows of a {FILE_NAME}, which is not beside it", lost=not file.fresh)
+        # The record grows with its rows, while the file itself stays as it is.
+        for name in sorted(filter(re.compile(record_rows.ROWS_FILE).fullmatch, file.folder.names)):
+            with contextlib.suppress(FileNotFoundError):
+                rows = file.sibling(name)
+                file.stamp += f" {rows.stamp}"
+                file.modified = max(file.modified, rows.modified if file.name == FILE_NAME else 0)
         return Claim(file.folder.path)
 
     def read(self, file: File) -> Facts:
         record = load_record(file)
-        too_far = sum(abs(row.step) > limits.STEP for row in record.rows)
+        parts = [_inline_rows(record), *(_rows_of(file, part) for part in record.parts)]
+        logged, abandoned = list[Series](), list[Series]()
+        for rows, resumed_at in zip(parts, [None, *(part.resumed_at for part in record.parts)], strict=True):
+            if resumed_at is not None:
+                abandoned += [series.take(series.steps >= resumed_at) for series in logged]
+                logged = [series.take(series.steps < resumed_at) for series in logged]
+            logged += rows.logged.series()
+            abandoned += rows.abandoned.series()
+        samples = by_key(series for rows in parts for series in rows.system.series())
+        left_out = {
+            limits.past(limits.STEP, "a step"): sum(rows.too_far for rows in parts),
+            "they are damaged": sum(rows.damaged for rows in parts),
+            "the training could not write them": record.lost_rows,
+        }
         return Facts(
             format="runbridge",
             rank=4,
+            step=max(record.step, parts[-1].last_step or 0),
             live_names=_live_names(record),
+            edits=Edits(drop=tuple(record.drop), rename=record.rename),
             stream=file.path,
-            warnings=[f"left out {too_far} row(s): {limits.past(limits.STEP, 'a step')}"] if too_far else [],
-            notes=not_numbers_warnings(record.not_numbers),
-            series=_series(record.rows, record.framework),
-            abandoned=_series(record.abandoned, record.framework),
-            system=[series.but(step_key=SAMPLE_KEY) for series in _columns(record.system)],
+            warnings=[f"left out {number} row(s): {cause}" for cause, number in left_out.items() if number],
+            notes=not_numbers_warnings({key for rows in parts for key in rows.not_numbers}),
+            series=_named(logged, record.framework),
+            abandoned=_named(abandoned, record.framework),
+            system=[series.but(step_key=SAMPLE_KEY) for series in samples.values()],
             search=_resolved(file.folder, record.search),
             continues=_resolved(file.folder, record.continues),
             params=flatten(record.params),
@@ -116,9 +174,28 @@ class Record(Adapter):
         )
 
 
+def _inline_rows(record: TrainingRecord) -> record_rows.Rows:
+    rows = record_rows.Rows()
+    for row in record.rows:
+        rows.add(vars(row))
+    for row in record.abandoned:
+        rows.add(vars(row) | {"abandoned": True})
+    for row in record.system:
+        rows.add(vars(row) | {"sample": row.step})
+    rows.not_numbers.update(record.not_numbers)
+    return rows
+
+
+def _rows_of(record: File, part: Part) -> record_rows.Rows:
+    try:
+        return fed(record.sibling(part.file), record_rows.Rows, "record")
+    except FileNotFoundError:
+        raise CutShortError(f"its rows are missing: {part.file} belongs beside it") from None
+
+
 def _live_names(record: TrainingRecord) -> LiveNames | None:
     names = {"huggingface": trainer.LIVE_NAMES, "lightning": lightning.LIVE_NAMES}.get(record.framework)
-    return names and replace(names, more=redacted_params(flatten(record.live_params)))
+    return names and replace(names, more=flatten(record.live_params))
 
 
 def _resolved(folder: Folder, relative: str | None) -> str | None:
@@ -128,14 +205,9 @@ def _resolved(folder: Folder, relative: str | None) -> str | None:
     return path if relative else None
 
 
-def _columns(rows: list[LoggedRow]) -> list[Series]:
-    rows = [row for row in rows if abs(row.step) <= limits.STEP]
-    times = [math.nan if row.time is None else row.time for row in rows]
-    return to_columns([row.values for row in rows], [row.step for row in rows], times).series
-
-
-def _series(rows: list[LoggedRow], framework: str) -> list[Series]:
+def _named(pieces: list[Series], framework: str) -> list[Series]:
+    history = by_key(series for series in pieces if len(series)).values()
     if framework == "huggingface":
-        return list(map(trainer.charted, _columns(rows)))
+        return list(map(trainer.charted, history))
     step_key = lightning.STEP_KEY if framework == "lightning" else "step"
-    return [series.but(step_key=step_key) for series in _columns(rows)]
+    return [series.but(step_key=step_key) for series in history]

@@ -11,6 +11,7 @@ from bridge.adapters.settings import FORMAT, framework_of
 from bridge.adapters.sidecar_contents import contents, is_settings
 from bridge.errors import FormatError
 from bridge.model import Facts
+from bridge.model.redaction.judging import holds_credentials
 from bridge.parsing import documents, hints, limits
 from bridge.parsing.files import File
 from bridge.parsing.flatten import flatten
@@ -29,7 +30,7 @@ class Sidecars(Adapter):
         named = hints.has(file.stem, hints.SETTINGS | hints.SCORES)
         if _NOT_OURS.match(file.name) or file.size > limits.YAML_BYTES or (file.suffix == ".txt" and not named):
             return None
-        if hints.has(file.stem, hints.PRIVATE):
+        if holds_credentials(file.name):
             return Refusal("its name says that it holds secrets")
         try:
             facts = _facts(file)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import signal
 import time
 from collections.abc import Callable
 from types import FrameType
+from typing import cast
 
 from bridge.adapters.devices import positive
 from bridge.model import Exit
@@ -30,8 +32,31 @@ def exit_by_sigterm() -> Exit:
     return Exit(reason="time_limit" if is_due else "interrupted", message="SIGTERM")
 
 
+def _installed_handler(number: int) -> int | None:
+    """The address of the handler that is really in force; None for the default. Python knows only its own."""
+    getsig = ctypes.pythonapi["PyOS_getsig"]
+    getsig.restype = ctypes.c_void_p
+    return cast(int | None, getsig(number))
+
+
+def _pythons_handler() -> int | None:
+    """All handlers that are written in Python share one address. It is learnt from a signal that does nothing."""
+    if not hasattr(signal, "SIGURG") or _installed_handler(signal.SIGURG) is not None:
+        return None
+    signal.signal(signal.SIGURG, lambda *_: None)
+    try:
+        return _installed_handler(signal.SIGURG)
+    finally:
+        signal.signal(signal.SIGURG, signal.SIG_DFL)
+
+
+def _is_left_to_python() -> bool:
+    """False where native code handles SIGTERM, as JAX does to save a checkpoint on preemption."""
+    return (installed := _installed_handler(signal.SIGTERM)) is None or installed == _pythons_handler()
+
+
 class SigtermWatch:
-    """Handles SIGTERM ahead of the process's own handler. Outside the main thread, it does nothing.
+    """Handles SIGTERM ahead of the process's own handler. Beside a native one, or in a thread, it does nothing.
 
     It calls `before_death` if the signal is about to end the process, and `before_own_handler` if it has a handler.
     """
@@ -40,19 +65,19 @@ class SigtermWatch:
         self._before_death, self._before_own_handler = before_death, before_own_handler
         self._previous, self._pid = signal.getsignal(signal.SIGTERM), os.getpid()
         self._is_on = True
-        if self._previous not in (signal.SIG_IGN, None):
-            with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError):
+            if self._previous not in (signal.SIG_IGN, None) and _is_left_to_python():
                 signal.signal(signal.SIGTERM, self._handle)
 
     def end(self) -> None:
         self._is_on = False  # a handler that came later may go on calling this one
-        if signal.getsignal(signal.SIGTERM) == self._handle:
-            with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError):
+            if signal.getsignal(signal.SIGTERM) == self._handle and _is_left_to_python():
                 signal.signal(signal.SIGTERM, self._previous)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         is_ours = self._is_on and os.getpid() == self._pid  # a forked worker inherits the handler
-        is_outermost = signal.getsignal(number) == self._handle
+        is_outermost = signal.getsignal(number) == self._handle and _is_left_to_python()
         # If a later handler called this one, that handler decides whether the process ends.
         if callable(self._previous) or not is_outermost:
             if is_ours:

@@ -19,7 +19,6 @@ from bridge.callbacks import machine
 from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import logged_row
 from bridge.callbacks.recorder import Recorder, harmless
-from bridge.model.redaction import redacted_params
 from bridge.parsing import limits, pickles
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
@@ -41,15 +40,18 @@ class RunbridgeCallback(Recorder, TrainerCallback):
         if not state.is_world_process_zero:
             return
         self._state, self._rows_seen, self._loop_is_over = state, len(state.log_history), False
-        record, folder = _record(args, model), args.output_dir
+        record, folder = _record(args, state, model), args.output_dir
         record.step = state.global_step
         record.rows = [logged_row(row["step"], row, None) for row in state.log_history]
         if state.trial_params and self._trainer:
             folder = self._trainer._get_output_dir(self._trainer._trial)
             record.search = Path(os.path.relpath(args.output_dir, folder)).as_posix()
             record.params |= flatten(plain_data(state.trial_params), "trial")
+        resumed_at = state.global_step + 1 if state.global_step else None
+        if self._file and self._trainer and self._is_under_way:  # it tries again with a smaller batch
+            folder, resumed_at = self._file.folder, resumed_at or 0
         self._watch_sigterm()
-        self._begin(folder, record, state.global_step + 1 if state.global_step else None, model)
+        self._begin(folder, record, resumed_at, model)
 
     @harmless
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
@@ -131,11 +133,14 @@ def _arguments(args: Any) -> dict[Any, Any]:
 def _model_defaults(config: Any, saved: dict[str, Any]) -> dict[str, Any]:
     """The model's settings that `config.json` leaves out, and that the Trainer's own logger sends all the same."""
     every = flatten(plain_data(config.to_dict()), "model") if hasattr(config, "to_dict") else {}
-    return redacted_params({key: value for key, value in every.items() if key not in saved})
+    return {key: value for key, value in every.items() if key not in saved}
 
 
-def _record(args: Any, model: Any) -> TrainingRecord:
-    facts, model_params = trainer.argument_facts(_arguments(args), "runbridge", rank=0), {}
+def _record(args: Any, state: Any, model: Any) -> TrainingRecord:
+    arguments = _arguments(args)
+    if args.auto_find_batch_size and state.train_batch_size:  # the arguments keep the size that failed
+        arguments["per_device_train_batch_size"] = state.train_batch_size // max(args.n_gpu, 1)
+    facts, model_params = trainer.argument_facts(arguments, "runbridge", rank=0), {}
     if hasattr(config := getattr(model, "config", None), "to_json_string"):
         model_params = flatten(json.loads(config.to_json_string()), "model")  # type: ignore[union-attr]
     for peft in list(getattr(model, "peft_config", {}).values())[:1]:

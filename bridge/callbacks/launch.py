@@ -1,4 +1,4 @@
-"""How a live training was started: its code, its command and its job."""
+"""How a live training was started: its code, its command, its job and its rank."""
 
 from __future__ import annotations
 
@@ -7,20 +7,55 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
-from bridge.model import Param, Tag
+from bridge.adapters.devices import positive
+from bridge.model import Tag
 from bridge.model.job import JOB_TAG
-from bridge.model.redaction import Redactor
+from bridge.model.redaction import Secrets
 
 _COMMAND_CHARS = 1000
+# The innermost launcher first: torchrun, the kinds of MPI, and srun.
+_RANKS_AND_SIZES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 
 
-def launch_tags(params: Mapping[str, Param]) -> dict[str, Tag]:
-    """`params` are not redacted, so that a secret is found under whatever flag it was given."""
+def rank_and_world_size() -> tuple[int, int]:
+    """Asks only a library that is initialised already, so that no backend is started. Else asks the launcher."""
+    if _is_initialized("torch.distributed"):
+        return sys.modules["torch.distributed"].get_rank(), sys.modules["torch.distributed"].get_world_size()
+    if _is_initialized("jax.distributed"):
+        return sys.modules["jax"].process_index(), sys.modules["jax"].process_count()
+    for rank, size in _RANKS_AND_SIZES:
+        if os.environ.get(rank, "").isdecimal():
+            return int(os.environ[rank]), positive(os.environ.get(size)) or 1
+    return 0, 1
+
+
+def _is_initialized(module: str) -> bool:
+    return bool(getattr(sys.modules.get(module), "is_initialized", lambda: False)())
+
+
+def _command() -> list[str]:
     program, *arguments = sys.orig_argv or [sys.executable]
-    words = Redactor(params).params({"command": [os.path.basename(program), *arguments]})["command"]
+    return [os.path.basename(program), *arguments]
+
+
+def launch_secrets() -> Secrets:
+    """Those of the command and the environment, which an error may repeat without their names."""
+    secrets = Secrets()
+    secrets.learn_from_params({"command": _command(), **os.environ})
+    return secrets
+
+
+def launch_tags(secrets: Secrets) -> dict[str, Tag]:
+    words = secrets.params({"command": _command()})["command"]
     tags = {
         "command": shlex.join(words)[:_COMMAND_CHARS],
         "git.commit": _commit(),

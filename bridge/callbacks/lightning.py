@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import sys
 import time
@@ -13,11 +15,13 @@ from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.dying import exit_by_sigterm
 from bridge.callbacks.plain_data import plain_data
-from bridge.callbacks.record_file import record_in
+from bridge.callbacks.record_file import Progress, record_in
 from bridge.callbacks.recorder import Recorder, harmless
 from bridge.model import Sharding
+from bridge.model.job import JOB_TAG
 from bridge.model.redaction import redacted_params, redacted_path
 from bridge.model.settings import differing, settings_of
+from bridge.parsing.files import is_url
 from bridge.parsing.flatten import flatten
 
 # The two packages do not accept each other's classes, so this follows the one that the training imported.
@@ -31,6 +35,7 @@ else:
 __all__ = ["RunbridgeCallback"]
 
 _TRAINER_SETTINGS = ("max_epochs", "max_steps", "precision", "accumulate_grad_batches", "gradient_clip_val")
+_MOST_VERSIONS = 200
 
 
 class _RecordingLogger(DummyLogger):
@@ -38,7 +43,7 @@ class _RecordingLogger(DummyLogger):
 
     def __init__(self, callback: RunbridgeCallback, trainer: Any) -> None:
         super().__init__()
-        self._callback, self._save_dir = callback, trainer.default_root_dir
+        self._callback, self._said, self._save_dir = callback, callback._said, trainer.default_root_dir
         self._version = trainer.loggers[0].version if trainer.loggers else ""
 
     @property
@@ -56,10 +61,9 @@ class _RecordingLogger(DummyLogger):
 
 
 class RunbridgeCallback(Recorder, Callback):
-    """Writes `runbridge.json` into `trainer.log_dir`, and syncs that folder however fitting or a later test ends."""
+    """Writes `runbridge.json` into the training's log folder, and syncs that however fitting or a later test ends."""
 
-    _folder = ""
-    _is_beginning = False
+    _has_fitted = _is_beginning = False
 
     def _attach(self, trainer: Any) -> None:
         if not any(isinstance(logger, _RecordingLogger) for logger in trainer.loggers):
@@ -72,10 +76,14 @@ class RunbridgeCallback(Recorder, Callback):
 
     @harmless
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        # Every process must ask, as the answer is broadcast.
-        self._folder = trainer.log_dir or trainer.default_root_dir
+        self._has_fitted, self._is_beginning, self._terminated = True, trainer.is_global_zero, None
+        if trainer.loggers:
+            self._attach(trainer)
+
+    @harmless
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        """A trainer without a logger gets ours only now: until here, Lightning checks and does more if it has one."""
         self._attach(trainer)
-        self._is_beginning, self._terminated = trainer.is_global_zero, None
 
     @harmless
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
@@ -85,20 +93,19 @@ class RunbridgeCallback(Recorder, Callback):
             # Loggers count batches, where `global_step` counts the steps of every optimizer.
             step = getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step)
             record = _record(trainer, pl_module)
-            if step and trainer.ckpt_path:
-                _link_to_earlier_part(record, Path(self._folder).resolve(), str(trainer.ckpt_path), step)
-            self._begin(self._folder, record, step or None, pl_module)
+            folder = _folder_for(trainer, record, str(trainer.ckpt_path) if step and trainer.ckpt_path else None, step)
+            self._begin(folder, record, step or None, pl_module)
 
     on_sanity_check_start = on_train_start
 
     @harmless
     def on_test_start(self, trainer: Any, pl_module: Any) -> None:
-        if self._folder:
+        if self._has_fitted:
             self._attach(trainer)
 
     @harmless
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        if self._folder:
+        if self._has_fitted and not trainer.sanity_checking:
             self._attach(trainer)
 
     @harmless
@@ -108,7 +115,7 @@ class RunbridgeCallback(Recorder, Callback):
 
     def _wind_up(self, trainer: Any) -> bool:
         """Detaches the logger and flushes the others. Returns False where this stage was not recorded."""
-        if not self._detach(trainer):
+        if not (self._detach(trainer) or self._is_under_way):
             return False
         self._found_best(_best_checkpoint(trainer))
         if self._file:
@@ -135,28 +142,61 @@ def _best_checkpoint(trainer: Any) -> str | None:
     return next((one.best_model_path for one in monitoring), None)
 
 
-def _link_to_earlier_part(record: TrainingRecord, folder: Path, checkpoint: str, step: int) -> None:
-    """A logger begins a new `version_N` on each resume, so the record must name the folder that it continues."""
-    if found := _record_that_saved(checkpoint, folder, record):
+def _folder_for(trainer: Any, record: TrainingRecord, checkpoint: str | None, step: int) -> Path:
+    """A logger begins a new `version_N` on each resume, so the record is also told which folder it continues."""
+    folder, root = _log_folder(trainer), trainer.default_root_dir
+    versions = folder.parent if folder else Path("." if is_url(root) else root, "lightning_logs").resolve()
+    found = _record_that_saved(checkpoint, versions, record) if checkpoint else None
+    if found:
         earlier_folder, earlier = found
-        if earlier_folder != folder:
+        if folder and earlier_folder != folder:
             record.continues = Path(os.path.relpath(earlier_folder, folder)).as_posix()
-            record.resumes_after = min(step - 1, earlier.step)
-    elif not (folder / FILE_NAME).exists():
+            record.resumes_after = min(step - 1, Progress(earlier_folder, earlier).last_step)
+        return folder or earlier_folder
+    folder = folder or _new_version_in(versions)
+    if checkpoint and not (folder / FILE_NAME).exists():
         record.tags["resumed_from"] = checkpoint
+    return folder
 
 
-def _record_that_saved(checkpoint: str, folder: Path, record: TrainingRecord) -> tuple[Path, TrainingRecord] | None:
-    """Looks above the checkpoint, and in the latest version. With other hyperparameters, it is another training."""
-    above = list(Path(checkpoint).resolve().parents[:3])
-    versions = sorted(folder.parent.glob(f"*/{FILE_NAME}"), key=os.path.getmtime, reverse=True)
+def _log_folder(trainer: Any) -> Path | None:
+    """The local folder that this training has to itself. The loggers of W&B and MLflow name one that all jobs share."""
+    loggers = [logger for logger in trainer.loggers if not isinstance(logger, _RecordingLogger)]
+    folders = [getattr(logger, "log_dir", None) for logger in loggers] if loggers else [trainer.default_root_dir]
+    local = (Path(one).resolve() for one in folders if isinstance(one, str | Path) and not is_url(str(one)))
+    return next((folder for folder in local if folder != Path.cwd()), None)
+
+
+def _new_version_in(versions: Path) -> Path:
+    versions.mkdir(parents=True, exist_ok=True)
+    taken = (path.name.removeprefix("version_") for path in versions.glob("version_*"))
+    for number in itertools.count(max((int(one) for one in taken if one.isdecimal()), default=-1) + 1):
+        with contextlib.suppress(FileExistsError):  # another job was quicker
+            (folder := versions / f"version_{number}").mkdir()
+            break
+    return folder
+
+
+def _record_that_saved(checkpoint: str, versions: Path, record: TrainingRecord) -> tuple[Path, TrainingRecord] | None:
+    """Looks above the checkpoint, and then in the versions. With other hyperparameters, it is another training."""
+    above = [] if is_url(checkpoint) else list(Path(checkpoint).resolve().parents[:3])
+    saved_in, name = _place_of(checkpoint).rpartition("/")[::2]
+    latest_first = sorted(versions.glob(f"*/{FILE_NAME}"), key=os.path.getmtime, reverse=True)[:_MOST_VERSIONS]
+    records = [
+        (folder, one) for folder in (*above, *(file.parent for file in latest_first)) if (one := record_in(folder))
+    ]
+    if name.startswith("hpc_ckpt"):  # a requeue saves it apart from the others
+        job = os.environ.get("SLURM_JOB_ID")
+        candidates = sorted(records, key=lambda pair: pair[1].tags.get(JOB_TAG) != job)
+    else:
+        candidates = [pair for pair in records if pair[0] in above]
+        candidates += [pair for pair in records if pair[1].checkpoints == saved_in][:1]
     settings = settings_of(redacted_params(record.derived_params))
-    for other in dict.fromkeys([*above, *(file.parent for file in versions[:1])]):
-        earlier = record_in(other)
-        saved_it = earlier and (other in above or earlier.checkpoints == above[0].as_posix())
-        if earlier and saved_it and not differing(settings, settings_of(earlier.derived_params)):
-            return other, earlier
-    return None
+    return next((pair for pair in candidates if not differing(settings, settings_of(pair[1].derived_params))), None)
+
+
+def _place_of(path: str) -> str:
+    return redacted_path(path.rstrip("/") if is_url(path) else Path(path).resolve().as_posix())
 
 
 def _record(trainer: Any, module: Any) -> TrainingRecord:
@@ -165,7 +205,7 @@ def _record(trainer: Any, module: Any) -> TrainingRecord:
     checkpoints = getattr(trainer.checkpoint_callback, "dirpath", None)
     return TrainingRecord(
         framework="lightning",
-        checkpoints=checkpoints and redacted_path(Path(checkpoints).resolve().as_posix()),
+        checkpoints=checkpoints and _place_of(str(checkpoints)),
         started=time.time(),
         params=flatten(plain_data(settings), "trainer"),
         derived_params=flatten(plain_data(module.hparams)),  # hparams.yaml has them as given

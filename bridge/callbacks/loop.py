@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import time
@@ -12,13 +13,19 @@ from typing import Any
 
 from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
+from bridge.callbacks.launch import rank_and_world_size
 from bridge.callbacks.parameters import arrays_of
 from bridge.callbacks.plain_data import plain_data
-from bridge.callbacks.record_file import record_in
+from bridge.callbacks.record_file import Progress, record_in
 from bridge.callbacks.recorder import AS_CONFIGURED, Recorder, Trackers, harmless
 from bridge.model import Exit
+from bridge.model.redaction import redacted_path
 from bridge.model.settings import differing, settings_of
+from bridge.parsing.files import is_url
 from bridge.parsing.flatten import flatten
+from bridge.recorded import names_in_path
+
+_log = logging.getLogger("runbridge")
 
 
 def record(
@@ -29,32 +36,52 @@ def record(
     model: Any = None,
     **options: Any,
 ) -> LoopRecorder:
-    """Records the training in a `with` block into `folder`, and syncs that folder however the block ends.
+    """Records a training into `folder`, and syncs that folder however the `with` block ends.
 
-    `params` is a mapping, a dataclass, a Namespace or a config object. `model` is a PyTorch module or a JAX tree, whose
-    parameters are counted. The options are those of the callbacks.
+    Without `with`, recording begins at the first `log`, and ends at `close` or with the program. `params` is a mapping,
+    a dataclass, a Namespace or a config object. `model` is a PyTorch module or a JAX tree, whose parameters are
+    counted. The options are those of the callbacks.
     """
-    return LoopRecorder(Path(folder).resolve(), params, model, to, **options)
+    return LoopRecorder(_local_folder(os.fspath(folder).removeprefix("file://")), params, model, to, **options)
+
+
+def _local_folder(folder: str) -> Path:
+    """A bucket cannot be appended to."""
+    if not is_url(folder):
+        return Path(folder).resolve()
+    local = Path("runbridge-records", *names_in_path(folder.partition("://")[2].rpartition("@")[2])).resolve()
+    _log.warning("runbridge: %s is no local folder, so the record goes into %s", redacted_path(folder), local)
+    return local
 
 
 class LoopRecorder(Recorder):
     def __init__(self, folder: Path, params: Any, model: Any, to: Trackers, **options: Any) -> None:
         super().__init__(to, **options)
-        settings = plain_data({} if params is None else _unwrapped(params))
-        if not isinstance(settings, dict):
-            raise TypeError(f"params takes a mapping, a dataclass or a Namespace, not {type(params).__name__}")
-        self._folder, self._params, self._model = folder, flatten(settings), model
+        self._folder, self._model = folder, model
+        self._params: dict[str, Any] = {}
+        self._take_params({} if params is None else params)
         self._waiting_record: TrainingRecord | None = None
-        self._next_step = 0
+        self._rank: int | None = None
+        """None until recording has been asked for."""
+        self._next_step, self._pid = 0, os.getpid()
+
+    @harmless
+    def _take_params(self, params: Any) -> None:
+        if not isinstance(settings := plain_data(_unwrapped(params)), dict):
+            raise TypeError(f"params takes a mapping, a dataclass or a Namespace, not {type(params).__name__}")
+        self._params = flatten(settings)
 
     def __enter__(self) -> LoopRecorder:
-        self._enter()
+        if not (self._waiting_record or self._is_under_way):
+            self._enter()
         return self
 
     @harmless
     def _enter(self) -> None:
-        rank, processes = _rank_and_world_size()
-        if rank == 0:
+        self._rank, self._pid = 0, os.getpid()
+        self._rank, processes = rank_and_world_size()
+        self._watch_exit()
+        if self._rank == 0:
             hardware = machine.hardware_holding(arrays_of(self._model), processes)
             self._waiting_record = TrainingRecord(
                 framework="loop",
@@ -69,20 +96,29 @@ class LoopRecorder(Recorder):
 
     def _begin_at(self, step: int | None) -> None:
         if record := self._waiting_record:
+            if os.getpid() != self._pid:
+                raise RuntimeError("a forked process cannot log a training's first row; log one before the fork")
             self._waiting_record = None
             model, self._model = self._model, None  # holding a JAX tree would keep its arrays alive
             self._begin(self._folder, record, step if step and self._resumes_at(step) else None, model)
 
     def _resumes_at(self, step: int) -> bool:
         earlier = record_in(self._folder)
-        if earlier is None or not earlier.rows or step <= earlier.rows[0].step:
+        progress = earlier and Progress(self._folder, earlier)
+        if not (earlier and progress and progress.first_row) or step <= progress.first_row.step:
             return False
-        return step > earlier.step or not differing(settings_of(earlier.params), settings_of(self._params))
+        return step > progress.last_step or not differing(settings_of(earlier.params), settings_of(self._params))
 
     @harmless
     def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
-        """Takes numbers, and tensors or arrays of one number. `step` is by default the one after the last."""
-        step = self._next_step if step is None else int(step)
+        """Takes numbers, and tensors or arrays of one number.
+
+        `step` is by default that among the values, else the one after the last.
+        """
+        if self._rank is None:
+            self._enter()
+        given = values.get("step") if step is None else step
+        step = self._next_step if given is None else int(given)
         self._next_step = step + 1
         self._begin_at(step)
         self._log(step, values)
@@ -93,14 +129,39 @@ class LoopRecorder(Recorder):
         self._found_best(best and os.fspath(checkpoint))
         self._saved()
 
+    def close(self) -> None:
+        """Ends a training that has no `with` block, and syncs it."""
+        self._end(self._terminated)
+
+    def _at_exit(self) -> None:
+        error = getattr(sys, "last_value", None)
+        if error is None or hasattr(sys, "ps1"):  # at a prompt, the last error may be any command's
+            self.close()
+        else:
+            self._died(error)
+
     def _end(self, exit: Exit | None = None) -> None:
+        if os.getpid() != self._pid:
+            return
         if exit:
             harmless(self._begin_at)(None)
+        self._waiting_record = None
+        self._say_if_nobody_recorded()
         super()._end(exit)
+
+    @harmless
+    def _say_if_nobody_recorded(self) -> None:
+        if self._rank and self._next_step and not (self._folder / FILE_NAME).exists():
+            _log.warning(
+                "runbridge: nothing was recorded in %s, as this process has rank %d. "
+                "If it is a training of its own, start it with RANK=0",
+                redacted_path(self._folder.as_posix()),
+                self._rank,
+            )
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None or (isinstance(error, SystemExit) and not error.code):
-            self._end(self._terminated)
+            self.close()
         else:
             self._died(error)
 
@@ -111,16 +172,3 @@ def _unwrapped(params: Any) -> Any:
         if as_dict := getattr(type(params), name, None):
             return as_dict(params)
     return params
-
-
-def _rank_and_world_size() -> tuple[int, int]:
-    """Asks only a library that is initialised already, so that no backend is started."""
-    if _is_initialized("torch.distributed"):
-        return sys.modules["torch.distributed"].get_rank(), sys.modules["torch.distributed"].get_world_size()
-    if _is_initialized("jax.distributed"):
-        return sys.modules["jax"].process_index(), sys.modules["jax"].process_count()
-    return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
-
-
-def _is_initialized(module: str) -> bool:
-    return bool(getattr(sys.modules.get(module), "is_initialized", lambda: False)())

@@ -16,12 +16,13 @@ from typing import Any, TypeVar, cast
 from bridge.adapters.record import TrainingRecord
 from bridge.callbacks.delivery import Delivery
 from bridge.callbacks.dying import SigtermWatch, exit_by_sigterm, exit_of
-from bridge.callbacks.launch import launch_tags
+from bridge.callbacks.launch import launch_secrets, launch_tags
 from bridge.callbacks.parameters import parameter_tags
 from bridge.callbacks.record_file import RecordFile, record_in
 from bridge.callbacks.sampling import Sampler
 from bridge.commands import config
 from bridge.commands.options import Options
+from bridge.errors import UsageError
 from bridge.model import Exit
 from bridge.model.redaction import redacted_text
 from bridge.sinks.base import DEFAULT_COLLECTION
@@ -32,18 +33,22 @@ AS_CONFIGURED: Trackers = ("as configured",)
 
 _log = logging.getLogger("runbridge")
 _COLLECTION_OPTIONS = {"mlflow": ("experiment", "MLFLOW_EXPERIMENT_NAME"), "wandb": ("project", "WANDB_PROJECT")}
-_NOT_PICKLED = ("_file", "_delivery", "_sampler", "_sigterm", "_trainer")
+_NOT_PICKLED = ("_file", "_delivery", "_sampler", "_sigterm", "_trainer", "_exit_hook")
 
 
 def harmless(hook: F) -> F:
-    """Logs an error in the hook, where raising it would fail the training."""
+    """Logs an error in the hook, where raising it would fail the training. Each kind of error is logged once."""
 
     @functools.wraps(hook)
     def guarded(*args: Any, **options: Any) -> None:
         try:
             hook(*args, **options)
         except Exception as error:
-            _log.warning("runbridge: %s failed, and training goes on: %s", hook.__name__, redacted_text(repr(error)))
+            said: set[tuple[str, str]] = getattr(args[0], "_said", set()) if args else set()
+            if (kind := (hook.__name__, type(error).__name__)) not in said:
+                said.add(kind)
+                cause = redacted_text(repr(error))
+                _log.warning("runbridge: %s failed, and training goes on: %s", hook.__name__.strip("_"), cause)
 
     return cast(F, guarded)
 
@@ -55,6 +60,7 @@ class Recorder:
     _delivery: Delivery | None = None
     _sampler: Sampler | None = None
     _sigterm: SigtermWatch | None = None
+    _exit_hook: Callable[[], None] | None = None
     _terminated: Exit | None = None
     """Set once SIGTERM has come, and the training's own handler has not ended it at once."""
 
@@ -74,9 +80,9 @@ class Recorder:
         """
         options |= {} if to is AS_CONFIGURED else {"to": to or ()}
         self._given = config.from_python("sync", os.devnull, options, callback=True)
-        # A mistake in the file should show now, and a training may change its directory before it begins.
-        self._config_file = config.configured(self._given, is_a_terminal=False).config
+        self._config_file = config.file_for(self._given)[0]  # a training may change its directory before it begins
         self._sync_on_save, self._timeout = sync_on_save, timeout
+        self._said: set[tuple[str, str]] = set()
 
     @property
     def _is_under_way(self) -> bool:
@@ -91,31 +97,46 @@ class Recorder:
     ) -> None:
         folder = Path(folder).resolve()
         given, configured = self._given, self._configured(folder)
-        record.params |= given.edits.params
+        record.params |= given.params
         record.name, record.group = given.name or record.name, given.group
         if record.name and record.search:
             record.name += f" ({folder.name})"
-        record.tags |= launch_tags(record.params | record.derived_params) | parameter_tags(model) | dict(given.tags)
+        secrets = launch_secrets()
+        for params in (record.params, record.derived_params, record.live_params, given.tags):
+            secrets.learn_from_params(params)
+        record.tags |= launch_tags(secrets) | parameter_tags(model) | dict(given.tags)
         record.destination |= _default_destination(configured)
+        record.drop, record.rename = list(configured.drop), dict(configured.rename)
         self._stop_sampling()
+        if self._file:
+            self._file.close()
         self._file = None  # if the next line fails, nothing more is logged to an earlier training's file
-        self._file = RecordFile(folder, record, resumed_at)
+        self._file = RecordFile(folder, record, resumed_at, secrets)
+        if self._file.folder != folder:
+            where = secrets.path(self._file.folder.as_posix())
+            _log.warning("runbridge: another training is recording into this folder, so this one uses %s", where)
         # A resume keeps its earlier destination over a default, but not over one that is asked for.
         record.destination |= _chosen_destination(configured)
-        self._delivery = Delivery(_folders_of(folder, record), configured, given)
+        self._delivery = Delivery(_folders_of(self._file.folder, record), configured, given)
         self._sampler = Sampler(self._file.add_sample)
-        atexit.register(self._at_exit, os.getpid())
+        self._watch_exit()
         self._file.write()
 
     def _configured(self, folder: Path) -> Options:
-        """The callback's own options, completed by those of the settings file."""
-        path = self._config_file
-        if path and not self._given.config and folder in path.parents:
-            _log.warning("runbridge: %s lies within the training's folder, so it is obeyed only as `config=`", path)
-            path = None
-        given = self._given.model_copy(update={"config": path})
-        options = config.configured(given, is_a_terminal=False).at(folder.as_posix()) if path else given
-        return options if options.to or "to" in given.model_fields_set else options.updated({"to": ("mlflow",)})
+        """The callback's own options, completed by those of the settings file.
+
+        Where that cannot be obeyed, the training is only recorded: the file may exclude what a sync would send.
+        """
+        path, options = self._config_file, self._given.model_copy(update={"config": self._config_file})
+        try:
+            if path and not self._given.config and folder in path.parents:
+                raise UsageError(f"{path} lies within the training's folder, so it is obeyed only as `config=`")
+            if path:
+                options = config.from_file(path, self._given, is_a_terminal=False).at(folder.as_posix())
+        except UsageError as error:
+            _log.warning("runbridge: %s. The training is recorded, and not synced", error)
+            return self._given.updated({"to": ()})
+        return options if options.to or "to" in self._given.model_fields_set else options.updated({"to": ("mlflow",)})
 
     def _watch_sigterm(self) -> None:
         self._terminated = None
@@ -135,7 +156,7 @@ class Recorder:
             self._file.log(step, values)
 
     def _saved(self) -> None:
-        if self._file and self._delivery:
+        if self._file and self._delivery and not self._file.is_in_a_forked_child:
             self._file.write()
             if self._sync_on_save:
                 self._delivery.start_if_idle()
@@ -153,30 +174,38 @@ class Recorder:
         with contextlib.suppress(KeyboardInterrupt):
             self._end(self._terminated or exit_of(error))
 
-    def _at_exit(self, pid: int) -> None:
+    def _watch_exit(self) -> None:
+        if self._exit_hook is None:
+            pid = os.getpid()
+            self._exit_hook = atexit.register(lambda: self._at_exit() if os.getpid() == pid else None)
+
+    def _at_exit(self) -> None:
         """The last resort, for a framework that has not reported the end."""
-        if pid == os.getpid() and self._is_under_way:
+        if self._is_under_way:
             self._died(getattr(sys, "last_value", None) or SystemExit())
 
     @harmless
     def _end(self, exit: Exit | None = None) -> None:
         """Records the end and syncs. A second call, as after a later evaluation, only syncs what has been added."""
         try:
-            if self._file and self._delivery:
+            if self._file and self._delivery and not self._file.is_in_a_forked_child:
                 if self._is_under_way:
                     self._stop_sampling()
                     harmless(self._catch_up)()
                     self._file.record.finished, self._file.record.ended = exit is None, time.time()
                     self._file.set_exit(exit)
-                self._file.write()
+                harmless(self._file.write)()  # on a full disk, the rows that are there can still be synced
+                self._file.close()
                 self._delivery.finish(self._timeout)
         finally:
+            if self._exit_hook:
+                atexit.unregister(self._exit_hook)
+                self._exit_hook = None
             if self._sigterm:
                 self._sigterm.end()
                 self._sigterm = None
 
     def _stop_sampling(self) -> None:
-        atexit.unregister(self._at_exit)
         if sampler := self._sampler:
             self._sampler = None
             sampler.stop()

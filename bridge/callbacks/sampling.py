@@ -61,7 +61,10 @@ def _gpus() -> Values:
     pynvml.nvmlInit()
     try:
         for number in range(pynvml.nvmlDeviceGetCount()):
-            gpu, name = pynvml.nvmlDeviceGetHandleByIndex(number), f"gpu_{number}"
+            try:
+                gpu, name = pynvml.nvmlDeviceGetHandleByIndex(number), f"gpu_{number}"
+            except pynvml.NVMLError:  # it has fallen off the bus, or is another job's
+                continue
             # A partitioned or an older GPU knows only some of these.
             with contextlib.suppress(pynvml.NVMLError):
                 memory = pynvml.nvmlDeviceGetMemoryInfo(gpu)

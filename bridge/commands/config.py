@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,14 @@ from bridge.commands.options import Command, Options, PathTable
 from bridge.errors import UsageError
 from bridge.model.redaction import redacted_text
 from bridge.parsing.documents import tomllib
-from bridge.parsing.files import upwards
+from bridge.parsing.files import is_url, upwards
 from bridge.parsing.text import decode
 from bridge.reading.claims import CONFIG_NAME
+from bridge.reading.patterns import plain_beginnings
 from bridge.reading.walk import resolved
 from bridge.support.words import cause_of
 
 _TABLES, _GLOB = "path", "glob"
-_CHOOSE_FILES = ("include", "exclude")
 
 
 def from_python(command: Command, paths: object, given: Mapping[str, Any], callback: bool = False) -> Options:
@@ -38,13 +39,20 @@ def file_for(given: Options) -> tuple[Path | None, tuple[str, ...]]:
     path = Path(CONFIG_NAME).absolute()
     if set(upwards(path.parent.as_posix())).isdisjoint(map(resolved, given.paths)):
         return path, ()
-    return None, (f"{path} lies within PATH, so it is not obeyed; if it is yours, add --config {CONFIG_NAME}",)
+    not_obeyed = f"{path} lies within PATH, so it is not obeyed; if it is yours, add --config {CONFIG_NAME}"
+    if given.command == "inspect":
+        return None, (not_obeyed,)
+    raise UsageError(f"{not_obeyed}. To go on without it, and send what it may exclude, add --config {os.devnull}")
 
 
 def configured(given: Options, is_a_terminal: bool) -> Options:
     path, warnings = file_for(given)
     if path is None:
         return given.model_copy(update={"warnings": warnings})
+    return from_file(path, given, is_a_terminal)
+
+
+def from_file(path: Path, given: Options, is_a_terminal: bool) -> Options:
     document, flags, direct = _load(path), Options.flags(), given.given()
     tables = document.pop(_TABLES, [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
@@ -55,18 +63,36 @@ def configured(given: Options, is_a_terminal: bool) -> Options:
         return _but_overruled({name: values[name] for name in here}, direct, given.overruled)
 
     options = Options.parse(given.command, given.paths).updated(usable(_valid(document, str(path), in_a_table=False)))
+    if (
+        not given.config
+        and "tracking_uri" not in direct
+        and _is_another_server(options.tracking_uri, os.environ.get("MLFLOW_TRACKING_URI"))
+    ):
+        options = options.updated({"without_login": True})
     parts = []
     for number, table in enumerate(tables, 1):
         where = f"{path}, [[{_TABLES}]] number {number}"
         glob, values = table.get(_GLOB), usable(_valid(_without(table, _GLOB), where, in_a_table=True))
         if not isinstance(glob, str) or not glob:
             raise UsageError(f'{where}: it needs a `{_GLOB}`, such as {_GLOB} = "vision/*"')
-        for name in _CHOOSE_FILES:  # the walk knows no tables
-            within = (f"{glob.rstrip('/')}/{way}{own}" for own in values.pop(name, ()) for way in ("", "*/"))
-            options = options.updated({name: tuple(within)})
-        if _without(table, _GLOB, *_CHOOSE_FILES):
-            parts.append(PathTable(glob, path.parent.as_posix(), values))
+        folder = resolved(path.parent)
+        parts.append(PathTable(glob, folder, values, _links(glob, folder, given.paths)))
     return options.updated(direct).model_copy(update={"config": path, "tables": tuple(parts)})
+
+
+def _is_another_server(in_the_file: str | None, in_the_environment: str | None) -> bool:
+    if not in_the_file or not in_the_environment:
+        return False
+    ours, theirs = (
+        re.sub(r"(?<=//)[^/]*@", "", uri).lower().split("/")[:3] for uri in (in_the_file, in_the_environment)
+    )
+    return ours != theirs
+
+
+def _links(glob: str, folder: str, paths: Iterable[Any]) -> tuple[tuple[str, str], ...]:
+    written = [path for path, _ in plain_beginnings(glob, folder)]
+    written += [os.path.abspath(os.path.expanduser(path)) for path in map(os.fspath, paths) if not is_url(path)]
+    return tuple((resolved(path), path) for path in dict.fromkeys(written) if resolved(path) != path)
 
 
 def _without(values: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -91,6 +117,8 @@ def _load(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: cannot be read ({cause_of(error)})") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: not valid TOML ({error})") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{path}: not valid TOML (a value is too long, or nested too deeply)") from None
 
 
 def _valid(values: Mapping[str, Any], where: str, in_a_table: bool) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bridge.commands.results import Report
 from bridge.model import Run, Series
-from bridge.model.redaction import non_finite_text
+from bridge.support.words import non_finite_text
 
 
 def as_json(report: Report[Any], explain: bool = False, indent: int | None = 2) -> str:

@@ -15,7 +15,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from bridge.commands.option_values import as_pairs, as_seconds, as_tuple
 from bridge.errors import UsageError
 from bridge.model.edits import Edits
-from bridge.model.redaction import redacted_params
 from bridge.parsing.assignments import literal
 from bridge.parsing.files import upwards
 from bridge.parsing.flatten import flatten
@@ -70,14 +69,27 @@ class PathTable(NamedTuple):
     """The settings file's. Below it, the glob sees only the path from there on."""
     values: Mapping[str, Any]
     """Valid ones, without those that a flag gives."""
+    links: tuple[tuple[str, str], ...] = ()
+    """Real paths, each with the way through a link by which the glob or a PATH names it."""
+
+    def _spellings(self, path: str) -> list[str]:
+        linked = (written + path[len(real) :] for real, written in self.links if f"{path}/".startswith(f"{real}/"))
+        return [one.removeprefix(f"{self.folder}/") for one in (path, *linked)]
 
     def covers(self, path: str) -> bool:
-        return any(map(_matcher(self.glob), upwards(path.removeprefix(f"{self.folder}/"))))
+        return any(_matcher(self.glob)(above) for one in self._spellings(path) for above in upwards(one))
+
+    def within(self, option: str) -> list[str]:
+        """The globs of `include` or `exclude`, confined to this part of the tree."""
+        return [f"{self.glob.rstrip('/')}/{way}{own}" for own in self.values.get(option, ()) for way in ("", "*/")]
+
+    def excludes(self, path: str) -> bool:
+        return any(map(_matcher(*self.within("exclude")), self._spellings(path)))
 
 
 @cache
-def _matcher(glob: str) -> Callable[[str], Any]:
-    return path_matcher([glob])
+def _matcher(*globs: str) -> Callable[[str], Any]:
+    return path_matcher(globs)
 
 
 Texts = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
@@ -168,6 +180,8 @@ class Options(BaseModel):
     interval: Seconds = _terminal(30, "Wait this long between the syncs of --watch. By default 30s.", "30s", _SYNC)
     own_root_only: bool = _terminal(False, None, only=_SYNC, in_files=False)
     """Leaves out the runs in folders below PATH, as a callback must."""
+    without_login: bool = _terminal(False, None, only=_TRACKER, in_files=False)
+    """`Destination.without_login`."""
     overruled: Texts = _terminal((), None, only=_SYNC, in_files=False)
     """The file's options that a callback was given too, and hands on in another way. `tags.team` names one tag."""
     table: bool = _terminal(False, "Compare the runs, with one row for each.", only=_INSPECT)
@@ -287,7 +301,8 @@ class Options(BaseModel):
 
     @property
     def edits(self) -> Edits:
-        return Edits(redacted_params(self.params) if self.params else {}, self.drop, self.rename, self.names == "live")
+        """Its params are not redacted."""
+        return Edits(self.params, self.drop, self.rename, self.names == "live")
 
     @property
     def destination(self) -> Destination:

@@ -16,14 +16,16 @@ from bridge.commands.options import Options, PathTable
 from bridge.commands.results import Report
 from bridge.errors import UsageError
 from bridge.model import Group, Ignored, Run, Status
-from bridge.model.redaction import redact, redacted_params, redacted_path, redacted_text
+from bridge.model.redaction import Secrets, redact, redacted_text
 from bridge.reading.assembly import Reading
 from bridge.reading.claims import Scope
 from bridge.reading.discovery import LOOSE_SETTINGS, discover
 from bridge.reading.ignored import folded
 from bridge.reading.naming import RecordedNames, tell_apart
+from bridge.reading.patterns import absolute_globs
 from bridge.reading.roots import Root
 from bridge.reading.run_folder import list_files
+from bridge.reading.walk import Exclusion, resolved
 from bridge.reading.workers import open_reader
 from bridge.sinks import Destination
 from bridge.support.cache import Cache
@@ -49,13 +51,13 @@ class Survey:
         # `verify` reads all again, so that it also checks what a sync took from the cache.
         version = registry.installed().version
         self.parsed_cache = ParsedCache(version, cache.read_only) if cache and options.command == "sync" else None
-        scope = Scope(options.include, options.exclude, _patterns(options), _pattern_globs(options))
+        scope = Scope(_included(options), _exclusion(options), _patterns(options), _pattern_globs(options))
         self.found = discover(
             options.paths, scope, cache, for_tracker, options.explain, destinations, parsed_cache=self.parsed_cache
         )
         self.names = RecordedNames()
         if not self.found.roots:
-            self.report(saw_run=False)
+            self.report(Secrets(), saw_run=False)
         (part, parts), now = options.shard, time.time()
         ours = [root for root in self.found.roots if parts == 1 or int(digest(root.relative), 16) % parts == part]
         ours = [root for root in ours if not (options.own_root_only and root.relative)]
@@ -63,27 +65,32 @@ class Survey:
         self.roots = [root for root in ours if root not in too_old]
         self.found.ignored += [Ignored(root.path, "it is older than --since") for root in ours if root in too_old]
         wanted = {root: globs for root in self.roots if (globs := options.at(root.home).files)}
-        list_files(wanted, self.found.roots, options.exclude)
+        list_files(wanted, self.found.roots, scope.exclude)
 
     def report(
-        self, saw_run: bool, ignored: Iterable[Ignored] = (), passed_over: Iterable[Ignored] = ()
+        self, secrets: Secrets, saw_run: bool, ignored: Iterable[Ignored] = (), passed_over: Iterable[Ignored] = ()
     ) -> Report[Run]:
-        """Of all that concerns no single run, with a failed Run for each missing PATH. Raises where there is no run."""
+        """Of all that concerns no single run, with a failed Run for each missing PATH. Raises where there is no run.
+
+        `secrets` are those of all the runs.
+        """
         options, found = self._options, self.found
-        report: Report[Run] = Report(strict=options.strict, passed_over=folded([*found.passed_over, *passed_over]))
+        report: Report[Run] = Report(
+            strict=options.strict, passed_over=folded([*found.passed_over, *passed_over], secrets)
+        )
         empty = [Ignored(path, "no run was found here", lost=True) for path in found.paths_without_run if found.roots]
-        report.ignored = folded([*found.ignored, *empty, *ignored])
-        report.warnings = list(map(redacted_text, (*options.warnings, *registry.installed().problems)))
+        report.ignored = folded([*found.ignored, *empty, *ignored], secrets)
+        report.warnings = list(map(secrets.text, (*options.warnings, *registry.installed().problems)))
         report.warnings += [f"{one.path}: {one.reason}" for one in report.ignored if one.lost]
         report.losses = list(report.warnings)
         looked_everywhere = not found.roots or len(self.roots) == len(found.roots)
         if looked_everywhere and not saw_run:
-            raise NoRunError(self._why_no_run(report), report)
+            raise NoRunError(secrets.text(self._why_no_run(report)), report)
         unused = [f"`{table.glob}`" for table in options.tables if not _is_used(table, found.roots)]
         if unused and not options.own_root_only:  # no warning, since one settings file may serve many trees
             report.directions.append(redacted_text(f"No run here matches these [[path]] globs: {listed(unused)}"))
         for path, cause in found.missing.items():
-            report.runs.append(redact(Run(name=posixpath.basename(path), path=path, error=f"{path}: {cause}")))
+            report.runs.append(redact(Run(name=posixpath.basename(path), path=path, error=f"{path}: {cause}"), secrets))
         return report
 
     def _why_no_run(self, report: Report[Run]) -> str:
@@ -94,13 +101,32 @@ class Survey:
             settings = f" ({loose} settings file(s) only add to a run)" if loose else ""
             problems.append(f"no run found in {', '.join(paths)}{settings}; for a log of your own, try --include")
         others = [f"{one.path}: {one.reason}" for one in report.ignored if LOOSE_SETTINGS not in one.reason]
-        return redacted_text("; ".join(problems + list(dict.fromkeys(report.warnings + others))[:3]))
+        return "; ".join(problems + list(dict.fromkeys(report.warnings + others))[:3])
 
 
 def _is_used(table: PathTable, roots: list[Root]) -> bool:
     """Only a table with a `pattern` can be about single files."""
+    if table.values.keys() <= {"include", "exclude"}:  # it may be why there is no run
+        return True
     files = (entry.file.path for root in roots for entry in root.entries) if "pattern" in table.values else ()
     return any(map(table.covers, chain((root.home for root in roots), files)))
+
+
+def _included(options: Options) -> list[str]:
+    globs = [glob for table in options.tables for glob in table.within("include")]
+    return [*options.include, *globs, *absolute_globs([*options.include, *globs], _folders_of_globs(options))]
+
+
+def _exclusion(options: Options) -> Exclusion:
+    everything = {f"{resolved(path)}/*" for path in options.paths}  # `runs/*` below PATH `runs` means a folder in it
+    absolute = [glob for glob in absolute_globs(options.exclude, _folders_of_globs(options)) if glob not in everything]
+    return Exclusion(
+        [*options.exclude, *absolute], [table.excludes for table in options.tables if table.within("exclude")]
+    )
+
+
+def _folders_of_globs(options: Options) -> list[str]:
+    return [".", *([str(options.config.parent)] if options.config else [])]
 
 
 def _patterns(options: Options) -> Callable[[str], tuple[str, ...]]:
@@ -118,6 +144,7 @@ def inspect(options: Options) -> Report[Run]:
     with contextlib.closing(open_reader(options.jobs, options.scheduler, threading.Event())) as reader:
         reader.each(lambda root: readings.update({root.path: reader.read(root)}), survey.roots)
     report = survey.report(
+        Secrets(secret for reading in readings.values() for secret in reading.secrets),
         any(reading.runs for reading in readings.values()),
         [one for reading in readings.values() for one in reading.ignored],
         [one for reading in readings.values() for one in reading.passed_over],
@@ -125,7 +152,7 @@ def inspect(options: Options) -> Report[Run]:
     report.runs[:0] = [
         run.edits.to_show(run)
         for root in survey.roots
-        for run in applied(options, root, readings[root.path].runs, survey.names)
+        for run in applied(options, root, readings[root.path], survey.names)
     ]
     for run in report.runs:
         report.add_losses(run.name, run.warnings)
@@ -136,37 +163,40 @@ def aged(options: Options, status: Status | None, modified: float) -> Status | N
     return "killed" if status == "running" and time.time() - modified > options.stale_after else status
 
 
-def applied(options: Options, root: Root, runs: list[Run], names: RecordedNames) -> list[Run]:
+def applied(options: Options, root: Root, reading: Reading, names: RecordedNames) -> list[Run]:
     """The root's runs as the options name, tag and select them."""
-    options = options.at(root.home)
-    runs = [run for run in runs if run.error or not options.skip_empty or not _is_empty(run)]
+    options, secrets = options.at(root.home), reading.secrets
+    secrets.learn_from_params({**options.params, **options.tags})
+    edits = replace(options.edits, params=secrets.params(options.params))
+    runs = [run for run in reading.runs if run.error or not options.skip_empty or not _is_empty(run)]
     for run in runs:
-        run.status, run.edits = aged(options, run.status, run.modified), options.edits
+        run.status, run.edits = aged(options, run.status, run.modified), edits.on_top_of(run.edits)
         run.warnings += [] if options.patient else run.half_written
         if options.no_media:
             run.attachments = [one for one in run.attachments if one.kind == "file"]
         try:
-            destination_of(options, root, {})
-            given = _filled(redacted_text(options.name or ""), root)
+            destination_of(options, root, {}, secrets)
+            given = _filled(secrets.text(options.name or ""), root)
             is_a_trackers = run.recording and run.recording.is_alone  # there, names need not differ
-            run.name = redacted_path(given or (run.name if is_a_trackers else names.own(run.name, root)))
-            run.tags |= redacted_params({key: _filled(value, root) for key, value in options.tags.items()})
-            if group := _filled(redacted_text(options.group or ""), root):
-                run.group = Group(redacted_path(group))
+            run.name = secrets.path(given or (run.name if is_a_trackers else names.own(run.name, root)))
+            run.tags |= secrets.params({key: _filled(value, root) for key, value in options.tags.items()})
+            if group := _filled(secrets.text(options.group or ""), root):
+                run.group = Group(secrets.path(group))
         except UsageError as error:
-            run.error = run.error or str(error)
+            run.error = run.error or secrets.text(str(error))
     if options.name:
         tell_apart(runs, [run.checkpoint for run in runs])
     return runs
 
 
-def destination_of(options: Options, root: Root, recorded: Mapping[str, str]) -> Destination:
+def destination_of(options: Options, root: Root, recorded: Mapping[str, str], secrets: Secrets) -> Destination:
     """What a callback recorded is the default, so that a later sync finds the same run."""
     options = options.at(root.home)
+    experiment, project = (secrets.key(_filled(name, root) or "") for name in (options.experiment, options.project))
     return replace(
         options.destination,
-        experiment=_filled(options.experiment, root) or recorded.get("experiment"),
-        project=_filled(options.project, root) or recorded.get("project"),
+        experiment=experiment or recorded.get("experiment"),
+        project=project or recorded.get("project"),
     )
 
 
@@ -177,9 +207,8 @@ def _is_empty(run: Run) -> bool:
 def _filled(template: str | None, root: Root) -> str | None:
     def folder(match: re.Match[str]) -> str:
         if not 0 < int(match[1]) <= len(root.folders):
-            path = redacted_path(root.path)
             raise UsageError(
-                f"{path}: {match[0]} in {template!r} needs a run that lies {match[1]} folder(s) below PATH"
+                f"{root.path}: {match[0]} in {template!r} needs a run that lies {match[1]} folder(s) below PATH"
             )
         return root.folders[int(match[1]) - 1]
 

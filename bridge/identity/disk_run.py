@@ -14,7 +14,7 @@ from bridge.model.kinship import is_schedule
 from bridge.model.origin import run_key
 from bridge.model.own_tags import location_of
 from bridge.model.points import coarse, first_step, is_curve, last_step
-from bridge.model.redaction import without_password
+from bridge.model.redaction.release_1 import without_password
 from bridge.model.series import EXACT
 from bridge.model.settings import canonical, settings_of
 from bridge.parsing.files import marks_on_disk

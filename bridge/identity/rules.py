@@ -10,7 +10,7 @@ from bridge.identity.tracker_run import TrackerRun
 from bridge.model.job import JOB_TAG
 from bridge.model.own_tags import SUPERSEDED_TAG, location_of
 from bridge.model.points import count, held, overlap
-from bridge.model.redaction import Redactor
+from bridge.model.redaction.release_1 import ReleasedMasks
 from bridge.model.settings import canonical, is_same_setting
 from bridge.sinks.names import is_stored
 from bridge.support.digests import short
@@ -144,7 +144,7 @@ def shares_a_fact(disk: DiskRun, tracker: TrackerRun) -> bool:
 def _compared_settings(disk: DiskRun, tracker: TrackerRun) -> list[bool]:
     """For each setting that both have, whether it is or was the same."""
     names, derived = tracker.param_names(disk.run.params).of, set(disk.run.derived_params)
-    chosen = disk.run.edits.chosen_params(disk.run)
+    chosen = tracker.with_its_edits(disk).run.edits.chosen_params(disk.run)
     return [
         any(is_stored(value, one) or is_same_setting(value, one) for one in stored)
         for key, value in disk.settings.items()
@@ -163,7 +163,7 @@ def a_setting_differs(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 def has_been_here(disk: DiskRun, tracker: TrackerRun) -> bool:
     """Release 1 took a location from the redacted path."""
-    redacted = location_of(Redactor(as_released=True).key(disk.root.path))
+    redacted = location_of(ReleasedMasks({}).key(disk.root.path))
     return disk.location in tracker.state.locations or redacted in tracker.state.locations
 
 

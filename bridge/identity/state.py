@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import socket
 from collections.abc import Collection, Iterator
@@ -11,13 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bridge.errors import TerminalError
 from bridge.model import Precision, Status
-from bridge.model.own_tags import FORMAT_TAG, FORMER_PATHS_TAG, SENT_TAG, STATE_TAG
+from bridge.model.edits import Edits
+from bridge.model.own_tags import EDITS_TAG, FORMAT_TAG, FORMER_PATHS_TAG, SENT_TAG, STATE_TAG
 from bridge.model.series import EXACT
 from bridge.sinks import RemoteRun
 from bridge.sinks.base import OWN_TAG_CHARS
 from bridge.support.digests import digest, short
 
-FORMAT = "2"
+FORMAT = "3"
 _PAGE_IN_FORMAT_1 = "sharding/report.html"
 _SENT_FIELDS = {"derived", "tags", "name", "recorded_name", "files", "page", "limits"}
 _SENT_FIELDS |= {"media", "more_media", "attached", "described", "group", "lineage"}
@@ -151,7 +153,7 @@ def state_of(run: RemoteRun) -> State | None:
     """None for a run that is not runbridge's."""
     if STATE_TAG not in run.tags:
         return None
-    if str(run.tags.get(FORMAT_TAG, FORMAT)) not in ("1", FORMAT):
+    if str(run.tags.get(FORMAT_TAG, FORMAT)) not in ("1", "2", FORMAT):
         raise TerminalError(f"the run {run.id} was sent by a newer runbridge; upgrade this one")
     try:
         fields = json.loads(run.tags.get(SENT_TAG, "{}")) | json.loads(run.tags[STATE_TAG])
@@ -171,6 +173,34 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
 def seal_of(run: RemoteRun) -> str:
     """Changes with every write by any sync, and when the run is deleted."""
     return digest(run.tags.get(STATE_TAG), run.tags.get(SENT_TAG), run.deleted)
+
+
+def edits_of(run: RemoteRun) -> Edits:
+    """The drops and renames that the run remembers."""
+    try:
+        wishes = [wish for key in _edits_tags_of(run) for wish in json.loads(run.tags[key])]
+        rename = {str(old): str(new) for old, new in (wish for wish in wishes if not isinstance(wish, str))}
+    except (ValueError, TypeError):
+        raise TerminalError(f"the tag {EDITS_TAG} of the run {run.id} is damaged; remove it") from None
+    return Edits(drop=tuple(wish for wish in wishes if isinstance(wish, str)), rename=rename)
+
+
+def new_edits_tags(edits: Edits, run: RemoteRun) -> dict[str, str]:
+    """Tags for what the run does not remember yet. Each is a JSON list: a text is a drop, and a pair a rename."""
+    known, stored = edits_of(run), _edits_tags_of(run)
+    wishes: list[Any] = [glob for glob in edits.drop if glob not in known.drop]
+    wishes += [[old, new] for old, new in edits.rename.items() if old not in known.rename]
+    names = (f"{EDITS_TAG}_{number}" if number > 1 else EDITS_TAG for number in itertools.count(1))
+    tags = {name: json.loads(run.tags[name]) for name in stored[-1:]} if wishes else {}
+    for wish in wishes:
+        if not tags or len(json.dumps([*tags[name := list(tags)[-1]], wish])) > OWN_TAG_CHARS:
+            tags[name := next(one for one in names if one not in stored)] = []
+        tags[name].append(wish)
+    return {name: json.dumps(listed) for name, listed in tags.items()}
+
+
+def _edits_tags_of(run: RemoteRun) -> list[str]:
+    return sorted((key for key in run.tags if key.startswith(EDITS_TAG)), key=lambda key: (len(key), key))
 
 
 def former_paths(run: RemoteRun) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from bridge.errors import TransientError
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import State, state_of
+from bridge.identity.state import State, edits_of, state_of
 from bridge.model import Param, Series
 from bridge.model.own_tags import CHANGED_PREFIX, OWN_PREFIX
 from bridge.model.points import by_key, held
@@ -30,6 +30,7 @@ class TrackerRun:
         self._whole = whole or remembered
         self._points: dict[str, Series | None] = {}
         self._metric_names: dict[DiskRun, Names] = {}
+        self._edited: dict[DiskRun, DiskRun] = {}
 
     @classmethod
     def absent(cls, sink: Sink) -> TrackerRun:
@@ -66,7 +67,22 @@ class TrackerRun:
         lower = {name: min(met[name], getattr(limits, name) or met[name]) for name in SIZE_LIMITS if name in met}
         return replace(limits, **lower)  # type: ignore[arg-type]
 
+    def with_its_edits(self, disk: DiskRun) -> DiskRun:
+        """The disk run with the drops and renames that this run remembers. Of two renames, the earlier holds."""
+        if disk not in self._edited:
+            remembered, given = edits_of(self.listed), disk.run.edits
+            overruled = {old: new for old, new in given.rename.items() if remembered.rename.get(old, new) != new}
+            edits = replace(
+                given.on_top_of(remembered),
+                rename={**given.rename, **remembered.rename},
+                overruled=overruled | dict(given.overruled),
+            )
+            edited = disk if edits == given else DiskRun(disk.run.model_copy(update={"edits": edits}), disk.root)
+            self._edited |= {disk: edited, edited: edited}
+        return self._edited[disk]
+
     def metric_names(self, disk: DiskRun) -> Names:
+        disk = self.with_its_edits(disk)
         if disk not in self._metric_names:
             self._metric_names[disk] = self._name_metrics(disk)
         return self._metric_names[disk]
@@ -155,7 +171,7 @@ class TrackerRun:
         if self.remembered or not self.id:
             return {}
         names, keys = self.metric_names(disk).of, list(keys)
-        if disk.edits_digest or (self.stored_state and self.stored_state.edits):
+        if self.with_its_edits(disk).edits_digest or (self.stored_state and self.stored_state.edits):
             names = {key: in_use[0] for key in keys if (in_use := self.names_in_use(disk, key))}
         return self.points_under(names, disk, (key for key in keys if key in names))
 
@@ -186,7 +202,8 @@ class TrackerRun:
 
     def known_points(self, disk: DiskRun) -> dict[str, Series]:
         """The stored points plus the state's sample, which covers a sync that was interrupted before its points."""
-        up_to_date = disk.run.edits.kept_metrics(disk.run) if self.state.edits == disk.edits_digest else {}
+        edited = self.with_its_edits(disk)
+        up_to_date = edited.run.edits.kept_metrics(disk.run) if self.state.edits == edited.edits_digest else {}
         # A curve that the options left behind lacks what a resume wrote anew. It can show kinship, but no conflict.
         stored = [
             series if key in up_to_date else series.take(held(series, disk.identifying[key]))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 from bridge.support.digests import digest, md5_of
 
 Kind = Literal["image", "histogram", "table", "file"]
 KINDS: frozenset[Kind] = frozenset({"image", "histogram", "table", "file"})
+Content = bytes | Path
 BY_STEP: frozenset[Kind] = frozenset({"image", "histogram"})
 """These are added as a training goes on, where a table or a file is replaced."""
 
@@ -36,6 +39,10 @@ class Attachment:
     time: float = field(default=0.0, compare=False)
     path: str | None = None
     """Where a file or a table lay among an MLflow run's artifacts."""
+    on_disk: Callable[[], AbstractContextManager[Path]] | None = field(default=None, compare=False, repr=False)
+    """For a file that may be too large for memory: gives a local path to its content. Raises like `read`."""
+    local_path: Path | None = field(default=None, compare=False, repr=False)
+    """Set while such a file is being sent."""
 
     @classmethod
     def of(cls, kind: Kind, key: str, content: bytes, step: int = 0, time: float = 0.0) -> Attachment:
@@ -53,3 +60,7 @@ class Attachment:
 
     def in_memory(self) -> Attachment:
         return replace(self, read=partial(bytes, self.read()))
+
+    def content(self) -> Content:
+        """For a sink that can send a file without reading all of it into memory."""
+        return self.local_path or self.read()

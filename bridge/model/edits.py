@@ -21,9 +21,16 @@ class Edits:
     drop: tuple[str, ...] = ()
     rename: Mapping[str, str] = field(default_factory=dict)
     live_names: bool = False
+    overruled: Mapping[str, str] = field(default_factory=dict)
+    """Renames that were asked for, where the run remembers another."""
 
     def drops(self, *names: str) -> bool:
         return any(fnmatchcase(name, glob) for name in names for glob in self.drop)
+
+    def on_top_of(self, earlier: Edits) -> Edits:
+        """With the drops and renames of `earlier` too."""
+        drop = tuple(dict.fromkeys(earlier.drop + self.drop))
+        return replace(self, drop=drop, rename={**earlier.rename, **self.rename})
 
     def new_name(self, series: Series) -> str | None:
         """None unless it is renamed, either by the name that `inspect` shows or by that of its chart on W&B."""
@@ -83,7 +90,11 @@ class Edits:
 
     def warnings(self, run: Run) -> list[str]:
         renames = self._param_renames(run)
-        return [
+        kept = [
+            f"{old} is not renamed to {new}: the run has it as {self.rename[old]}"
+            for old, new in self.overruled.items()
+        ]
+        return kept + [
             f"the param {old} keeps its name, as another is called {new}"
             for old, new in self.rename.items()
             if old in run.params and old != new and old not in renames and not self.drops(old)

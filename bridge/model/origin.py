@@ -10,7 +10,7 @@ import posixpath
 import re
 
 from bridge.model.points import coarse, first_step
-from bridge.model.redaction import Redactor
+from bridge.model.redaction.release_1 import ReleasedMasks
 from bridge.model.run import Origin, Run
 from bridge.model.settings import canonical
 from bridge.support.digests import digest, short
@@ -26,8 +26,8 @@ _ABSOLUTE_PATH = re.compile(r"/|~/|\.\.?/|[A-Za-z]:[\\/]")
 
 def origin_of(run: Run) -> Origin:
     """`run` is not redacted yet."""
-    redactor = Redactor(run.params, as_released=True)
-    params = redactor.params(run.params)
+    masks = ReleasedMasks(run.params)
+    params = masks.params(run.params)
     settings = {
         key: canonical(value)
         for key, value in params.items()
@@ -35,12 +35,12 @@ def origin_of(run: Run) -> Origin:
         and not (isinstance(value, str) and _ABSOLUTE_PATH.match(value))
     }
     if not run.metrics:
-        arrays = [(redactor.key(array.name), array.splits) for array in run.sharding.arrays] if run.sharding else []
+        arrays = [(masks.key(array.name), array.splits) for array in run.sharding.arrays] if run.sharding else []
         started = None if run.times_estimated else run.started
         return Origin(settings=short(settings), facts=digest(params, run.hardware.tags(), arrays, started))
     history = [series for series in run.metrics.values() if not series.summary] or list(run.metrics.values())
     start = first_step(history)
-    firsts = {redactor.key(one.key): float(coarse(one.values[:1])[0]) for one in history if one.steps[0] == start}
+    firsts = {masks.key(one.key): float(coarse(one.values[:1])[0]) for one in history if one.steps[0] == start}
     return Origin(
         first_step=first_step(run.metrics.values()), first_points=sorted(firsts.items()), settings=short(settings)
     )

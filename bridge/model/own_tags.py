@@ -1,6 +1,6 @@
 """The tags that runbridge keeps on a tracker's run. docs/stored-formats.md describes them."""
 
-from bridge.model.redaction import without_password
+from bridge.model.redaction.release_1 import without_password
 from bridge.support.digests import digest
 
 OWN_PREFIX = "runbridge."
@@ -16,6 +16,7 @@ SUPERSEDED_TAG = "runbridge.superseded_by"
 NOTES_TAG = "runbridge.notes"
 FORMATS_TAG = "runbridge.formats"
 GROUP_TAG = "runbridge.group"
+EDITS_TAG = "runbridge.edits"
 CHANGED_PREFIX = "runbridge.changed."
 IDENTITY_TAGS = (SENT_TAG, STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG)
 """They are stored by the call that creates a run."""

@@ -99,6 +99,8 @@ class Facts(BaseModel):
     """Which of a checkpoint's several trees the arrays belong to."""
     saved_with_model: bool = False
     """The file is written along with a checkpoint, so one from before a training began is a leftover."""
+    secrets: Annotated[frozenset[str], Field(exclude=True, repr=False)] = frozenset()
+    """Secrets that the file names outside its params and tags. They are masked in the whole run."""
     rank: int = 0
     """Where files contradict each other, the higher rank wins."""
 
@@ -128,6 +130,8 @@ class Facts(BaseModel):
     destination: dict[str, str] = {}
     """The `experiment` and `project` that the training asked for."""
     live_names: Annotated[LiveNames | None, SkipValidation, Field(exclude=True, repr=False)] = None
+    edits: Annotated[Edits, SkipValidation, Field(exclude=True, repr=False)] = NO_EDITS
+    """The drops and renames that the training asked for."""
 
     warnings: list[str] = []
     notes: list[str] = []

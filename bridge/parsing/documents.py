@@ -26,5 +26,5 @@ def load(file: File) -> dict[Any, Any]:
     text = decode(file.read(limits.YAML_BYTES))
     try:
         return tomllib.loads(text) if file.suffix == ".toml" else assignments.settings_in(text)
-    except (tomllib.TOMLDecodeError, RecursionError):
+    except (ValueError, RecursionError):
         raise FormatError("not valid TOML") from None

@@ -39,7 +39,6 @@ _NOT_THE_MEASURE_ITSELF = _word_set("std var variance scale weight coef coeff la
 HYPERPARAMETERS = _word_set(
     "lr batch batchsize bs epochs seed optimizer optim momentum decay dropout gamma warmup scheduler hidden layers"
 )
-PRIVATE = _word_set("secret secrets credential credentials creds key keys token auth")
 TRIALS = _word_set("seed fold trial run repeat rep replicate")
 _GENERIC_WORDS = (
     LOGS

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from bridge.adapters import Role
 from bridge.model import Ignored, Run
-from bridge.model.redaction import Redactor, redact
+from bridge.model.redaction import Secrets, redact
 from bridge.reading import released
 from bridge.reading.drafts import Draft, drafts_of
 from bridge.reading.explaining import by_cause, unused_files, what_it_gave
@@ -18,9 +18,11 @@ from bridge.reading.fitting import fitted
 from bridge.reading.media import add_media
 from bridge.reading.naming import tell_apart
 from bridge.reading.performance import add_performance, add_restarts
+from bridge.reading.recorded_runs import load_recorded
 from bridge.reading.restarts import Chains
 from bridge.reading.roots import Root
-from bridge.reading.run_files import add_files
+from bridge.reading.run_files import RunFiles
+from bridge.reading.run_secrets import learn_from_facts, learn_from_neighbours
 from bridge.reading.sources import Source, Sources
 from bridge.reading.surroundings import add_surroundings
 from bridge.reading.timeline import Timeline
@@ -42,43 +44,61 @@ class Reading:
     """Nothing was readable, but only because the files are being written."""
     traceback: str | None = None
     """Of an unexpected failure, which may have been in another process."""
+    secrets: Secrets = field(default_factory=Secrets, repr=False)
+    """For whatever else is said of these runs."""
 
 
 def read_root(root: Root) -> Reading:
     """Never raises: whatever goes wrong is that root's error, and stops no other."""
+    secrets, sources = Secrets(), Sources(root)
     try:
-        reading = _assemble(root) if root.entries else Reading()
-        if root.recorded:
-            reading.runs = with_recorded(reading.runs, root)
+        # First all is read, so that a secret which one file names is masked in every other.
+        try:
+            drafts = _drafts(sources) if root.entries else []
+        finally:
+            for source in sources.all_read:
+                learn_from_facts(source.facts, secrets)
+        learn_from_neighbours(root, secrets)
+        recorded = load_recorded(root, secrets)
+        reading = _assemble(drafts, sources, secrets) if root.entries else Reading()
+        reading.runs = with_recorded(reading.runs, [one.finished() for one in recorded], root)
     except Exception as error:
-        reading = failed_reading(root, f"{root.path}: could not be read ({type(error).__name__}: {error})")
-        reading.traceback = traceback.format_exc()
+        reading = failed_reading(root, f"{root.path}: could not be read ({type(error).__name__}: {error})", secrets)
+        reading.traceback = secrets.text(traceback.format_exc())
+    reading.secrets = secrets
     return reading
 
 
-def failed_reading(root: Root, error: str) -> Reading:
-    return Reading([redact(Run(name=root.name, path=root.path, error=error))])
+def failed_reading(root: Root, error: str, secrets: Secrets | None = None) -> Reading:
+    return Reading([redact(Run(name=root.name, path=root.path, error=error), secrets or Secrets())])
 
 
-def _assemble(root: Root) -> Reading:
-    sources = Sources(root)
-    histories = [] if root.errors else fitted(sources.histories())
+def _drafts(sources: Sources) -> list[Draft]:
+    histories = [] if sources.root.errors else fitted(sources.histories())
     drafts = drafts_of(sources, histories, Chains)
     if drafts and released.may_differ(sources):
         _inherit_from_release_1(drafts, sources)
     _place_files_with_only_media(drafts, histories)
-    for draft in drafts:
-        _complete(draft, sources, is_latest=draft is drafts[-1])
+    return drafts
+
+
+def _assemble(drafts: list[Draft], sources: Sources, secrets: Secrets) -> Reading:
+    root = sources.root
     if sources.errors:
-        return failed_reading(root, listed(sources.errors, 3))
+        return failed_reading(root, listed(sources.errors, 3), secrets)
     damaged = [damage for damage in sources.damaged if damage.entry.claim.role is not Role.SETTINGS]
     if damaged and not drafts:
-        reading = failed_reading(root, "; ".join(by_cause((one.entry.file.path, one.cause) for one in damaged)))
+        causes = by_cause((one.entry.file.path, one.cause) for one in damaged)
+        reading = failed_reading(root, "; ".join(causes), secrets)
         reading.half_written = all(damage.half_written for damage in damaged)
         return reading
+    files = RunFiles(root.files, secrets) if drafts else None
+    for draft in drafts:
+        is_written_over = draft is not drafts[-1] and not draft.run.trial
+        _complete(draft, sources, secrets, None if is_written_over else files)
     runs = [draft.run for draft in drafts]
     tell_apart(runs, _labels(drafts))
-    reading = Reading(list(map(redact, runs)))
+    reading = Reading([redact(run, secrets) for run in runs])
     _report_unused_files(reading, drafts, sources)
     return reading
 
@@ -105,7 +125,7 @@ def _place_files_with_only_media(drafts: list[Draft], histories: list[Source]) -
             (begun[-1] if begun else drafts[0]).extra.append(source)
 
 
-def _complete(draft: Draft, sources: Sources, is_latest: bool) -> None:
+def _complete(draft: Draft, sources: Sources, secrets: Secrets, files: RunFiles | None) -> None:
     """Adds everything that the run's id must not depend on."""
     run, root = draft.run, sources.root
     ranked = [source.facts for source in most_trusted_first(draft.timeline, draft.extra)]
@@ -113,11 +133,10 @@ def _complete(draft: Draft, sources: Sources, is_latest: bool) -> None:
     add_performance(run, ranked, draft.printed.history if draft.printed else {})
     add_restarts(run, ranked, draft.timeline.restarts)
     add_surroundings(run, root, draft.sources)
-    redactor = Redactor(run.params)
     oldest_first = sorted(draft.sources, key=lambda source: source.facts.started or 0)
-    add_media(run, [source.facts.attachments for source in oldest_first], redactor)
-    if is_latest or run.trial:  # an earlier training's files have been written over
-        add_files(run, root.files, redactor)
+    add_media(run, [source.facts.attachments for source in oldest_first], secrets)
+    if files:
+        files.add_to(run, secrets)
     run.growing |= sources.denied
     run.notes += [f"left out {name}: not committed" for name in sources.uncommitted_names]
     if root.explain:

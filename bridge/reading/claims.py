@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from bridge.parsing.files import File
 from bridge.reading.data_sets import IN_DATA_SET, LIKE_THE_OTHERS, Misses, is_sample
 from bridge.reading.entry import Entry
 from bridge.reading.patterns import family, matcher, name_matcher, path_matcher
+from bridge.reading.walk import Exclusion
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 
@@ -32,7 +32,7 @@ class Scope(NamedTuple):
     """The options that choose files, or say how to read them."""
 
     include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
+    exclude: Exclusion = Exclusion()
     line_patterns: Callable[[str], tuple[str, ...]] = lambda path: ()
     """Gives the user's line patterns for a file's path."""
     printed: Sequence[str] = ()
@@ -106,10 +106,13 @@ class Claimer:
         known: Any = self._cache.get(key, stamp) if self._cache else None
         if known is None:
             known = _recognised(file, asked)
-            if self._cache and redacted_text(file.path) == file.path:  # a URL may hold a password
+            if self._cache and not any(isinstance(one, str) and file.folder.path in one for one in known):
                 self._cache.put(key, known, stamp)
         match known:
             case [name, root, role, checkpoint, step, within]:
+                root, checkpoint, within = (
+                    file.path[:one] if type(one) is int else one for one in (root, checkpoint, within)
+                )
                 return Entry(name, Claim(root, Role(role), checkpoint, step, within), file)
             case [reason, lost]:
                 return Refusal(reason, lost)
@@ -117,12 +120,17 @@ class Claimer:
 
 
 def _recognised(file: File, asked: list[tuple[str, Adapter]]) -> list[Any]:
-    """As the cache holds it: an adapter's name and the fields of its Claim, the fields of a Refusal, or nothing."""
+    """As the cache holds it: an adapter's name and the fields of its Claim, the fields of a Refusal, or nothing.
+
+    A folder's name may hold a secret, so a path is given by how much of the file's own path it is.
+    """
     refused: list[object] = []
     try:
         for name, adapter in asked:
             if isinstance(answer := adapter.recognise(file), Claim):
-                return [name, *astuple(answer)]
+                paths = answer.root, answer.checkpoint, answer.within
+                root, checkpoint, within = (len(one) if one and file.path.startswith(one) else one for one in paths)
+                return [name, root, answer.role, checkpoint, answer.step, within]
             if answer and not refused:
                 refused = [redacted_text(answer.reason), answer.lost]
     finally:

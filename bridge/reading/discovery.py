@@ -6,7 +6,7 @@ import logging
 import os
 import posixpath
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -24,7 +24,7 @@ from bridge.reading.naming import name_roots
 from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
 from bridge.reading.twins.placing import place_recorded
-from bridge.reading.walk import Walk, resolved
+from bridge.reading.walk import Exclusion, Walk, resolved
 from bridge.support.cache import Cache
 from bridge.support.parsed_cache import ParsedCache
 from bridge.support.words import cause_of
@@ -72,7 +72,7 @@ class _Search:
         self,
         claimer: Claimer,
         openings: Openings,
-        exclude: Sequence[str],
+        exclude: Exclusion,
         for_tracker: bool,
         explain: bool,
         parsed_cache: ParsedCache | None,
@@ -125,6 +125,8 @@ class _Search:
             return
         if isinstance(answer, Entry):
             self.entries[file.path] = answer
+        elif isinstance(answer, Refusal) and answer.routine:
+            self.pass_over(file.path, answer.reason)
         elif answer is LIKE_THE_OTHERS:
             self.unclaimed[file.path] = file, answer
         elif isinstance(answer, Refusal) and (answer.lost or file.suffix != ".txt" or answer is IN_DATA_SET):

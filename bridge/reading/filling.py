@@ -90,6 +90,7 @@ def _add_settings(run: Run, ranked: list[Facts]) -> None:
         run.logged_to = facts.logged_to or run.logged_to
         run.logged_under = facts.logged_under or run.logged_under
         run.live_names = facts.live_names or run.live_names
+        run.edits = facts.edits.on_top_of(run.edits)
         run.destination = facts.destination or run.destination
     run.derived_params = sorted(derived.keys() - run.params.keys())
     run.params = dict(sorted((derived | run.params).items()))

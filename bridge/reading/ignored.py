@@ -7,21 +7,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from bridge.model import Ignored
-from bridge.model.redaction import redacted_path, redacted_text
+from bridge.model.redaction import Secrets
 from bridge.parsing.files import parent_of
 
 _MOST_IN_A_FOLDER = 10
 _MOST_BELOW_A_FOLDER = 100
 
 
-def folded(ignored: Iterable[Ignored]) -> list[Ignored]:
+def folded(ignored: Iterable[Ignored], secrets: Secrets) -> list[Ignored]:
     """Redacted and sorted. Where a folder has many entries with one reason, the folder stands for them."""
     by_reason: dict[tuple[str, bool], set[str]] = defaultdict(set)
     for one in ignored:
         by_reason[one.reason, one.lost].add(one.path)
     return sorted(
         Ignored(
-            redacted_path(path), redacted_text(reason if number == 1 else f"{reason} ({number:,} in this folder)"), lost
+            secrets.path(path), secrets.text(reason if number == 1 else f"{reason} ({number:,} in this folder)"), lost
         )
         for (reason, lost), paths in by_reason.items()
         for path, number in _fold(paths).items()

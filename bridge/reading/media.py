@@ -8,26 +8,24 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from bridge.model import Attachment, Run
-from bridge.model.redaction import Redactor
+from bridge.model.redaction import Secrets
 from bridge.parsing import limits
 from bridge.support.words import counted, listed, size_text
 
 _STEP_COLUMN = "step"
 
 
-def add_media(run: Run, logs: Iterable[Iterable[Attachment]], redactor: Redactor) -> None:
+def add_media(run: Run, logs: Iterable[Iterable[Attachment]], secrets: Secrets) -> None:
     """`run` is not redacted yet. The earliest of `logs` comes first."""
     taken = {name for series in run.metrics.values() for name in (series.key, series.chart_key, series.step_key)}
     media: list[Attachment] = []
     for (kind, key), logged in sorted(_still_valid(logs).items()):
-        name = redactor.key(key)
+        name = secrets.key(key)
         while name in taken:  # a tracker has one chart for a key
             name += f"_{kind}"
         taken.add(name)
-        if logged[0].path:
-            media.append(_stored_table(name, logged[0], redactor))
-        elif kind == "table":
-            media.append(_one_table(name, logged, redactor, run))
+        if kind == "table":
+            media.append(_one_table(name, logged, secrets, run))
         else:
             media += (replace(one, key=name) for one in logged)
     # The oldest first, so that what is within the budget stays so as the run grows.
@@ -47,22 +45,14 @@ def _still_valid(logs: Iterable[Iterable[Attachment]]) -> dict[tuple[str, str], 
     return found
 
 
-def _stored_table(key: str, stored: Attachment, redactor: Redactor) -> Attachment:
-    """An artifact has no steps, and keeps its shape and place."""
-    table = json.loads(stored.read())
-    columns = list(map(redactor.key, table["columns"]))
-    rows = [redactor.row(key, columns, cells) for cells in table["data"]]
-    return replace(Attachment.table(key, columns, rows, 0, 0.0), path=redactor.path(stored.path or ""))
-
-
-def _one_table(key: str, logged: list[Attachment], redactor: Redactor, run: Run) -> Attachment:
+def _one_table(key: str, logged: list[Attachment], secrets: Secrets, run: Run) -> Attachment:
     """Neither tracker can page through a table by step, so the step becomes a column."""
     rows: list[dict[str, object]] = []
     for one in logged:
         table = json.loads(one.read())
-        columns = [f"{name}_" if name == _STEP_COLUMN else redactor.key(name) for name in table["columns"]]
+        columns = [f"{name}_" if name == _STEP_COLUMN else secrets.key(name) for name in table["columns"]]
         for cells in table["data"]:
-            rows.append({_STEP_COLUMN: one.step, **dict(zip(columns, redactor.row(key, columns, cells), strict=False))})
+            rows.append({_STEP_COLUMN: one.step, **dict(zip(columns, secrets.row(key, columns, cells), strict=False))})
     if (more := len(rows) - limits.TABLE_ROWS) > 0:
         run.warnings.append(f"left out {counted(more, 'row')} of {key}: past the budget of {limits.TABLE_ROWS:,} rows")
         del rows[limits.TABLE_ROWS :]

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 from bridge.adapters import Role
 from bridge.model import Run
-from bridge.model.redaction import redacted_path
 from bridge.parsing import hints
 from bridge.parsing.files import parent_of, upwards
 from bridge.reading.roots import Root
@@ -74,8 +73,9 @@ class RecordedNames:
         self._holders: dict[str, str] = {}
 
     def own(self, name: str, root: Root) -> str:
+        """The result is not redacted."""
         holder = self._holders.setdefault(name, root.path)
-        return name if holder == root.path else f"{name} ({redacted_path(root.name)})"
+        return name if holder == root.path else f"{name} ({root.name})"
 
 
 def tell_apart(runs: list[Run], labels: list[str | None]) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import fnmatch
+import glob as globbing
+import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 _NUMBERED = re.compile(r"[^\W\d_]*\d[^\W_]*")
@@ -33,3 +35,25 @@ def path_matcher(globs: Sequence[str]) -> Callable[[str], Any]:
     """A glob may name a whole path or its end: `*.csv`, `old/*`, `**/tmp`."""
     bare = [re.sub(r"^(\./|\*\*/)|/(\*\*)?$", "", glob) for glob in globs]
     return matcher([*bare, *(f"*/{glob}" for glob in bare)])
+
+
+def plain_beginnings(glob: str, folder: str) -> Iterator[tuple[str, str]]:
+    """Each path that the glob spells out from `folder` before its first wildcard, with the rest of the glob."""
+    parts = os.path.expanduser(glob).rstrip("/").split("/")
+    for length in range(1, len(parts) + 1):
+        if _WILDCARD.search(parts[length - 1]):
+            return
+        yield os.path.abspath(os.path.join(folder, "/".join(parts[:length]) or "/")), "/".join(["", *parts[length:]])
+
+
+def absolute_globs(globs: Sequence[str], folders: Sequence[str]) -> list[str]:
+    """The globs that read as a path from one of the folders, as a walk meets that path: with its links resolved."""
+    return sorted(
+        {
+            globbing.escape(os.path.realpath(path).rstrip("/")) + rest
+            for glob in globs
+            for folder in (folders if "/" in glob.rstrip("/") else ())
+            for path, rest in plain_beginnings(glob, folder)
+            if os.path.lexists(path)
+        }
+    )

@@ -24,6 +24,8 @@ _MAKE_A_RUN = (Role.HISTORY, Role.JOB)
 class ChosenFiles:
     """What `--files` asks for, by the path below the run's folder."""
 
+    saved: dict[str, File] = field(default_factory=dict)
+    """Those that a recorded run had on its tracker. They need no `--files`."""
     named: dict[str, File] = field(default_factory=dict)
     auto: dict[str, File] = field(default_factory=dict)
     """The most useful first."""

@@ -1,117 +1,163 @@
-"""Makes attachments of the files that `--files` has chosen: redacted, and within the budget."""
+"""Makes attachments of a run's files. Each travels whole, is a log or settings with masks, or stays behind."""
 
 from __future__ import annotations
 
 import contextlib
+import io
+import os
+import posixpath
+import shutil
+import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
 
 from bridge.errors import FormatError
-from bridge.model import Attachment, Ignored, Param, Run
-from bridge.model.redaction import Redactor
-from bridge.model.secrets_in_files import FileRedactor, secrets_among
-from bridge.parsing import documents, limits
-from bridge.parsing.files import File
-from bridge.parsing.flatten import flatten
-from bridge.parsing.text import UNDECODABLE, decode
+from bridge.model import Attachment, Ignored, Run
+from bridge.model.redaction import Secrets
+from bridge.model.redaction.judging import Certainty, holds_credentials
+from bridge.parsing import limits
+from bridge.parsing.files import File, Span, is_url, local_stamp, upwards
+from bridge.reading.editing import Editable
 from bridge.reading.roots import ChosenFiles
-from bridge.reading.run_folder import is_console_log
-from bridge.support.digests import md5_of
+from bridge.reading.run_folder import is_console_log, is_settings_file
+from bridge.reading.run_secrets import learn_from_credential_file
+from bridge.reading.screening import HOLDS_CREDENTIALS, Screening
+from bridge.support.digests import md5_of, md5_of_stream
 from bridge.support.words import cause_of, listed, size_text
 
+_MODEL_MARK = "MLmodel"
+
+
+class RunFiles:
+    """Making it teaches `secrets` what the files hold. `add_to` waits until all of the run has done that."""
+
+    def __init__(self, chosen: ChosenFiles, secrets: Secrets) -> None:
+        self._chosen, self._secrets = chosen, secrets
+        self._left_out = list(chosen.left_out)
+        models = {posixpath.dirname(name) for name in chosen.saved if posixpath.basename(name) == _MODEL_MARK}
+        self._files = [
+            _Carried(name, file, start, is_in_a_model="" in models or not models.isdisjoint(upwards(name)))
+            for name, file, start in self._within_budget()
+        ]
+        # The smallest first: a file is looked at again where a later one reveals a secret.
+        for carried in sorted(self._files, key=lambda one: one.file.size):
+            carried.look(secrets)
+
+    def _within_budget(self) -> Iterator[tuple[str, File, int]]:
+        """With the place from which each is sent. What a tracker had saved has no budget."""
+        chosen = self._chosen
+        yield from ((name, file, 0) for name, file in chosen.saved.items())
+        for files, budget in ((chosen.named, limits.NAMED_FILES), (chosen.auto, limits.AUTO_FILES)):
+            number = total = 0
+            for name, file in files.items():
+                is_cut = files is chosen.auto and is_console_log(file)
+                size = min(file.size, limits.LOG_TAIL_BYTES) if is_cut else file.size
+                if size > budget.bytes_each:
+                    reason = f"past the budget of {size_text(budget.bytes_each)} for a file"
+                    self._left_out.append(Ignored(name, reason, lost=True))
+                elif number >= budget.files or total + size > budget.bytes:
+                    reason = f"past the budget of {budget.files:,} files or {size_text(budget.bytes)}"
+                    self._left_out.append(Ignored(name, reason, lost=True))
+                elif size:
+                    yield name, file, file.size - size
+                    number, total = number + 1, total + size
+
+    def add_to(self, run: Run, for_the_run: Secrets, wording: str = "--files left out") -> None:
+        """`for_the_run` may also hide personal data, which is no reason to edit what a tracker had saved."""
+        left_out, edited = list(self._left_out), []
+        for carried in self._files:
+            try:
+                secrets = self._secrets if carried.name in self._chosen.saved else for_the_run
+                attachment = carried.attachment(secrets)
+                run.attachments.append(replace(attachment, key=for_the_run.path(carried.name)))
+                edited += [carried.name] if carried.was_edited else []
+            except (OSError, FormatError) as error:
+                left_out.append(Ignored(carried.name, cause_of(error), lost=True))
+                run.growing |= isinstance(error, OSError)  # so that the next sync tries again
+        names = defaultdict(list)
+        for one in left_out:
+            names[one.lost, one.reason].append(one.path)
+        for (is_lost, reason), paths in names.items():
+            (run.warnings if is_lost else run.notes).append(f"{wording} {listed(sorted(paths), 3)}: {reason}")
+        run.notes += [f"masked what is private in {listed(sorted(edited))}"] if edited else []
+        run.notes += [f"--files {glob} matches no file" for glob in self._chosen.unmatched]
+
+
+class _Carried:
+    def __init__(self, name: str, file: File, start: int, is_in_a_model: bool) -> None:
+        self.name, self.file, self.was_edited = name, file, False
+        is_log = is_console_log(file) and file.size - start <= limits.EDITED_LOG_BYTES
+        may_be_edited = (is_log or is_settings_file(file)) and not is_in_a_model and not holds_credentials(name)
+        self._editable = Editable(file, start) if may_be_edited else None
+        self._is_cut = bool(start)
+        self._failure: OSError | FormatError | None = None
+        self._md5, self._secrets_known = "", 0
+
+    def look(self, secrets: Secrets) -> None:
+        try:
+            if Certainty.SURE in map(holds_credentials, (self.name, _target_of(self.file))):
+                learn_from_credential_file(self.file, secrets)
+                raise FormatError(HOLDS_CREDENTIALS)
+            if not (self._editable and self._editable.teach(secrets)):
+                self._editable = None
+                self._screen(secrets)
+        except (OSError, FormatError) as error:
+            self._failure = error
+
+    def _screen(self, secrets: Secrets) -> None:
+        if self._is_cut:
+            raise FormatError("it is too long to be sent whole, and is no plain log of which the end would do")
+        with _opened(self.file) as stream:
+            self._md5 = md5_of_stream(stream, self.file.size)
+            stream.seek(0)
+            Screening(secrets, self.file.size).check(stream, self.name)
+        self._secrets_known = len(secrets)
+
+    def attachment(self, secrets: Secrets) -> Attachment:
+        if self._failure:
+            raise self._failure
+        if self._editable:
+            edited = self._editable.without(secrets)
+            self.was_edited, md5 = bool(edited.masks), md5_of(content := edited.read())
+            return Attachment("file", self.name, len(content), md5, replace(edited, md5=md5).read)
+        if len(secrets) > self._secrets_known:
+            self._screen(secrets)
+        whole = _Whole(self.file, self._md5)
+        read = Span(self.file, 0, self.file.size, self._md5).read
+        return Attachment("file", self.name, self.file.size, self._md5, read, on_disk=whole.on_disk)
+
+
+def _opened(file: File) -> IO[bytes]:
+    """In a bucket, each small read would be a request."""
+    return io.BufferedReader(file.open(), 4 * limits.MIB) if is_url(file.path) else file.open()  # type: ignore[type-var,unused-ignore]
+
+
+def _target_of(file: File) -> str:
+    """The end of the path that a link leads to."""
+    is_link = not is_url(file.path) and os.path.islink(file.path)
+    return "/".join(Path(os.path.realpath(file.path)).parts[-2:]) if is_link else file.name
+
 
 @dataclass(frozen=True)
-class _Content:
-    """A file as it was when it was listed: what is appended to a log meanwhile is for the next sync."""
-
+class _Whole:
     file: File
-    start: int
-    redactor: FileRedactor
-
-    def read(self) -> bytes:
-        data = self.file.part(self.start, self.file.size - self.start)
-        text = decode(data)
-        if is_console_log(self.file):  # a network file system leaves zeros where a job died
-            text = text.replace("\0", "")
-        if "\0" in text or 10 * text.count(UNDECODABLE) > len(text):
-            if self.redactor.finds_secret_in(data):
-                raise FormatError("it holds a secret, and is no text that could be redacted")
-            return data
-        if self.start:  # it begins in the middle of a line, perhaps of a secret
-            text = "[...]\n" + text.partition("\n" if "\n" in text.rstrip() else "\r")[2]
-        redacted = self.redactor.text(text)
-        return data if redacted == text and not self.start else redacted.encode()
-
-
-@dataclass(frozen=True)
-class _CheckedReader:
-    content: _Content
     md5: str
 
-    def __call__(self) -> bytes:
-        if md5_of(data := self.content.read()) != self.md5:
-            raise FormatError("it has changed since it was read")
-        return data
-
-
-class _Tail(NamedTuple):
-    file: File
-    start: int
-    """0, but for a long console log, of which only the end is sent."""
-
-
-def _within_budget(chosen: ChosenFiles) -> tuple[dict[str, _Tail], list[Ignored]]:
-    """What fits, by its name, and what does not."""
-    kept, left_out = {}, []
-    for files, budget in ((chosen.named, limits.NAMED_FILES), (chosen.auto, limits.AUTO_FILES)):
-        number = total = 0
-        for name, file in files.items():
-            is_cut = files is chosen.auto and is_console_log(file)
-            size = min(file.size, limits.LOG_TAIL_BYTES) if is_cut else file.size
-            if size > budget.bytes_each:
-                reason = f"past the budget of {size_text(budget.bytes_each)} for a file"
-                left_out.append(Ignored(name, reason, lost=True))
-            elif number >= budget.files or total + size > budget.bytes:
-                reason = f"past the budget of {budget.files:,} files or {size_text(budget.bytes)}"
-                left_out.append(Ignored(name, reason, lost=True))
-            elif size:
-                kept[name] = _Tail(file, file.size - size)
-                number, total = number + 1, total + size
-    return kept, left_out
-
-
-def add_files(run: Run, chosen: ChosenFiles, redactor: Redactor, wording: str = "--files left out") -> None:
-    """`run` is not redacted yet. `wording` begins each message about a file that is left out."""
-    tails, over_budget = _within_budget(chosen)
-    left_out = chosen.left_out + over_budget
-    secrets = {file.path: secrets_among(_settings_in(file)) for file, _ in tails.values()}
-    of_the_run = redactor.knowing(set[str]().union(*secrets.values()))
-    for name, (file, start) in tails.items():
-        content = _Content(file, start, FileRedactor(of_the_run, secrets[file.path]))
-        try:
-            md5 = md5_of(data := content.read())
-            run.attachments.append(
-                Attachment("file", of_the_run.path(name), len(data), md5, _CheckedReader(content, md5))
-            )
-        except (OSError, FormatError) as error:
-            left_out.append(Ignored(name, cause_of(error), lost=True))
-            run.growing |= isinstance(error, OSError)  # so that the next sync tries again
-    _report(left_out, run, wording)
-    run.notes += [f"--files {glob} matches no file" for glob in chosen.unmatched]
-
-
-def _settings_in(file: File) -> dict[str, Param]:
-    """A list or a section can be secret as a whole, which no single line of it shows."""
-    with contextlib.suppress(FormatError, OSError):
-        if file.suffix in documents.SUFFIXES and file.size <= limits.YAML_BYTES:
-            return flatten(documents.load(file))
-    return {}
-
-
-def _report(left_out: list[Ignored], run: Run, wording: str) -> None:
-    names = defaultdict(list)
-    for one in left_out:
-        names[one.lost, one.reason].append(one.path)
-    for (is_lost, reason), paths in names.items():
-        (run.warnings if is_lost else run.notes).append(f"{wording} {listed(sorted(paths), 3)}: {reason}")
+    @contextlib.contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """The file itself where it is at rest, else a copy of the very bytes that were screened."""
+        file = self.file
+        if not is_url(file.path) and not file.fresh and local_stamp(os.stat(file.path)) == file.stamp:
+            yield Path(file.path)
+            return
+        with tempfile.NamedTemporaryFile(prefix="runbridge-") as copy:
+            with _opened(file) as stream:
+                shutil.copyfileobj(stream, copy, limits.MIB)
+            copy.truncate(file.size)
+            copy.seek(0)
+            if md5_of_stream(copy) != self.md5:
+                raise FormatError("it has changed since it was read")
+            yield Path(copy.name)

@@ -10,12 +10,13 @@ from typing import Any
 
 from bridge.adapters import Role
 from bridge.model import Ignored
-from bridge.parsing import hints
+from bridge.model.redaction.judging import holds_credentials
+from bridge.parsing import hints, limits
 from bridge.parsing.files import File, is_url
 from bridge.reading.claims import NEVER_OURS
 from bridge.reading.patterns import family, path_matcher
 from bridge.reading.roots import Root
-from bridge.reading.walk import Walk
+from bridge.reading.walk import Exclusion, Walk
 from bridge.support.words import cause_of
 
 AUTO = "auto"
@@ -36,12 +37,18 @@ def is_console_log(file: File) -> bool:
     return file.suffix in _CONSOLE_SUFFIXES or (file.suffix == ".txt" and hints.has(file.stem, _CONSOLE_WORDS))
 
 
+def is_settings_file(file: File) -> bool:
+    """By its name. A vocabulary is none, in whatever language it is written."""
+    is_named_so = file.suffix in (".json", ".txt") and hints.has(file.stem, hints.SETTINGS | {"metadata"})
+    return (file.suffix in _SETTINGS or is_named_so) and file.size <= limits.YAML_BYTES and not NEVER_OURS(file.name)
+
+
 def named_by(globs: Sequence[str]) -> Callable[[str], Any]:
     """A glob that names a folder takes all that is in it."""
     return path_matcher([one for glob in globs if glob != AUTO for one in (glob, f"{glob.rstrip('/')}/*")])
 
 
-def list_files(wanted: Mapping[Root, Sequence[str]], every_root: Sequence[Root], exclude: Sequence[str]) -> None:
+def list_files(wanted: Mapping[Root, Sequence[str]], every_root: Sequence[Root], exclude: Exclusion) -> None:
     """Fills in `files` of each root that has globs in `wanted`."""
     homes, sharing = {root.home for root in every_root}, Counter(root.folder for root in every_root if wanted)
     for root, globs in wanted.items():
@@ -53,9 +60,7 @@ def list_files(wanted: Mapping[Root, Sequence[str]], every_root: Sequence[Root],
 class _FolderWalk(Walk):
     """Stays out of other runs, and follows no link out of this one."""
 
-    def __init__(
-        self, root: Root, homes: set[str], globs: Sequence[str], exclude: Sequence[str], is_shared: bool
-    ) -> None:
+    def __init__(self, root: Root, homes: set[str], globs: Sequence[str], exclude: Exclusion, is_shared: bool) -> None:
         """`is_shared`: the run is one file among other runs' files."""
         super().__init__(lambda name: True, exclude, lambda path, reason: None)
         self._root, self._top, self._homes, self._is_shared = root, root.folder.rstrip("/"), homes, is_shared
@@ -121,7 +126,7 @@ class _FolderWalk(Walk):
         """The order in which `auto` takes files: settings, a README, the console, samples, plots. Else None."""
         entry, relative = self._entries.get(file.path), self._relative(file.path)
         role = entry and entry.claim.role
-        is_private = hints.has(file.stem, hints.PRIVATE) or file.name.startswith(".")
+        is_private = holds_credentials(relative) or file.name.startswith(".")
         if role is Role.WEIGHTS or is_private or NEVER_OURS(file.name):
             return None
         is_result = hints.has(posixpath.splitext(relative)[0], _SAMPLE_WORDS)

@@ -82,6 +82,10 @@ class Sources:
     def uncommitted_names(self) -> list[str]:
         return sorted(posixpath.basename(path) for path in self.uncommitted if path)
 
+    @property
+    def all_read(self) -> list[Source]:
+        return [source for source in self._read.values() if source]
+
     def was_read(self, entry: Entry) -> bool:
         return entry.file.path in self._read
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
 
 from bridge import recorded
@@ -10,14 +11,16 @@ from bridge.model import Ignored
 from bridge.model.own_tags import location_of
 from bridge.parsing.files import File, Folder, is_url, upwards
 from bridge.reading.roots import Root
-from bridge.reading.walk import Walk, resolved
+from bridge.reading.walk import Exclusion, Walk, resolved
 from bridge.support.words import cause_of
+
+_AMONG_SAVED_FILES = re.compile(r"(?:[0-9a-f]{32}/artifacts|run-[^/]+/files)/(?!(.*/)?\._[^/]*$)")
 
 
 class _StoreWalk(Walk):
     """Lists every file in a store, and follows no link out of it."""
 
-    def __init__(self, exclude: Sequence[str], tops: Sequence[str], prepare: Callable[[File], None]) -> None:
+    def __init__(self, exclude: Exclusion, tops: Sequence[str], prepare: Callable[[File], None]) -> None:
         super().__init__(lambda name: True, exclude, lambda path, reason: None)
         self._tops, self._prepare = tops, prepare
 
@@ -41,6 +44,10 @@ class _StoreWalk(Walk):
         """--exclude counts from PATH."""
         return super()._enters(next((top for top in self._tops if path.startswith(top)), ""), path)
 
+    def _is_another_tools(self, path: str) -> bool:
+        """What a run saved is carried whole."""
+        return not _AMONG_SAVED_FILES.search(path) and super()._is_another_tools(path)
+
     def files_in(self, folder: str) -> recorded.Files:
         found = {}
         try:
@@ -59,7 +66,7 @@ class _StoreWalk(Walk):
 def stores_contents(
     folders: Sequence[Folder],
     files: Sequence[File],
-    exclude: Sequence[str],
+    exclude: Exclusion,
     tops: Sequence[str],
     prepare: Callable[[File], None],
     destinations: Collection[str],

@@ -17,6 +17,7 @@ from typing import Any
 
 from bridge import recorded
 from bridge.model import Ignored
+from bridge.parsing import limits
 from bridge.parsing.files import (
     SETTLE_SECONDS,
     File,
@@ -40,13 +41,28 @@ _MANY_NAMES = 500
 _PARENTS_LISTED = 2
 
 
+class Exclusion:
+    """What the user has excluded."""
+
+    def __init__(self, globs: Sequence[str] = (), by_tables: Sequence[Callable[[str], Any]] = ()) -> None:
+        """A relative glob counts from PATH. Each of `by_tables` is asked about a whole path."""
+        self._is_empty = not globs and not by_tables
+        self._relative = path_matcher([one for one in globs if not one.startswith("/")])
+        self._absolute = [matcher([one.rstrip("/") for one in globs if one.startswith("/")]), *by_tables]
+
+    def has(self, top: str, path: str) -> bool:
+        return not self._is_empty and bool(
+            self._relative(path[len(top) :].lstrip("/")) or any(matches(path) for matches in self._absolute)
+        )
+
+
 @dataclass
 class Walk:
     """Finds the wanted files. Symlink loops, pipes and unreadable folders neither hang nor stop it."""
 
     wanted: Callable[[str], Any]
     """Says by its name whether a file is worth a look."""
-    exclude: Sequence[str]
+    exclude: Exclusion
     passed_over: Callable[[str, str], None]
     """Called with the path of each thing that does not look like part of a run, and the reason."""
     ignored: list[Ignored] = field(default_factory=list)
@@ -54,19 +70,18 @@ class Walk:
     stores: list[Folder] = field(default_factory=list)
     """The folders that are a tracker's own. It does not go into them."""
 
-    def __post_init__(self) -> None:
-        self._excluded = path_matcher([one for one in self.exclude if not one.startswith("/")])
-        self._excluded_absolute = matcher([one.rstrip("/") for one in self.exclude if one.startswith("/")])
-
     def files(self, top: str) -> Iterator[File]:
         """`top` comes from `resolved`. Raises OSError where it cannot be listed."""
         return self._remote(top) if is_url(top) else self._local(top)
 
-    def _enters(self, top: str, path: str) -> bool:
+    def _is_another_tools(self, path: str) -> bool:
         name = path.rpartition("/")[2]
-        if _TOOLS.fullmatch(name) or (_HIDDEN_COPY.fullmatch(name) and not os.path.isdir(path)):
+        return bool(_TOOLS.fullmatch(name) or (_HIDDEN_COPY.fullmatch(name) and not os.path.isdir(path)))
+
+    def _enters(self, top: str, path: str) -> bool:
+        if self._is_another_tools(path):
             self.passed_over(path, "it belongs to another tool")
-        elif self.exclude and (self._excluded(path[len(top) :].lstrip("/")) or self._excluded_absolute(path)):
+        elif self.exclude.has(top, path):
             self.passed_over(path, "it matches --exclude")
         else:
             return True
@@ -102,6 +117,11 @@ class Walk:
         while pending:
             path, above = pending.pop()
             prefix = f"{path.rstrip('/')}/"
+            if path.count("/", len(top)) > limits.FOLDER_DEPTH:
+                self.ignored.append(
+                    Ignored(path, f"it is {limits.past(limits.FOLDER_DEPTH, 'nested folders')}", lost=True)
+                )
+                continue
             try:
                 status = os.stat(path)
                 if (status.st_dev, status.st_ino) in seen:

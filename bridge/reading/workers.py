@@ -50,7 +50,9 @@ class Reader:
 
     def read(self, root: Root) -> Reading:
         reading = self._read(root)
-        _log.debug("%s: %d file(s) gave %d run(s)", root.path, len(root.entries), len(reading.runs))
+        if _log.isEnabledFor(logging.DEBUG):
+            path = reading.secrets.path(root.path)
+            _log.debug("%s: %d file(s) gave %d run(s)", path, len(root.entries), len(reading.runs))
         if reading.traceback:
             _log.debug("%s", reading.traceback)
         return reading

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bridge.model import Attachment, Ignored, Run
+from bridge.model import Attachment, Ignored, Param, Run
 from bridge.parsing.files import File
 from bridge.support.digests import digest
 
@@ -30,8 +30,10 @@ class Loaded:
     """What `--files` may choose from."""
     console: str = ""
     """The end of what the training printed, where no file has that."""
-    secrets: set[str] = field(default_factory=set)
-    """Secrets that were found outside the params."""
+    tables: set[str] = field(default_factory=set)
+    """The saved files that the tracker showed as tables."""
+    left_behind: dict[str, Param] = field(default_factory=dict)
+    """Settings that are not carried over, or not as they are. They may name a secret that stands elsewhere too."""
 
 
 class Copied(NamedTuple):

@@ -26,6 +26,8 @@ class Destination:
     experiment: str | None = None
     project: str | None = None
     entity: str | None = None
+    without_login: bool = False
+    """The environment's login is for another server than `tracking_uri`, which a file that nobody named gave."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Limits:
     """Otherwise a run that has failed is sent as `killed`."""
     attachments: frozenset[Kind] = frozenset()
     """The kinds that it takes. A sink that takes any has `lacking_attachments`."""
+    empty_files: bool = True
+    """Whether it can hold a file of no bytes."""
     groups: Literal["parent", "label"] | None = None
     """Whether the runs of a group name a parent run by its id, or share a label."""
 
@@ -135,7 +139,7 @@ class Update:
     name: str | None = None
     """Set to rename the run."""
     attachments: list[Attachment] = field(default_factory=list)
-    """They are in memory. Many come in several updates."""
+    """They are in memory, but for a large file, which has a `local_path`. Many come in several updates."""
     repairs: frozenset[str] = frozenset()
     """The ids of those that the tracker has, but incomplete or changed."""
     description: str | None = None
@@ -162,6 +166,13 @@ class Sink(Protocol):
     def collection(self, wanted: Destination) -> str:
         """The experiment or project that a run goes into."""
         return wanted.project or wanted.experiment or DEFAULT_COLLECTION
+
+    def place_for_new_runs(self, collection: str, is_named: bool) -> str:
+        """Optional: another collection for the runs that `collection` does not have yet. The sink is open.
+
+        `is_named` is False where the user has not chosen `collection`.
+        """
+        return collection
 
     def legal_key(self, key: str) -> str:
         """The nearest name that the tracker accepts."""

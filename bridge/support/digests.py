@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from typing import Any
+import math
+from typing import IO, Any
 
 
 def digest(*parts: Any, length: int = 16) -> str:
@@ -20,3 +21,11 @@ def short(*parts: Any) -> str:
 def md5_of(content: bytes) -> str:
     """The checksum that storage services list."""
     return hashlib.md5(content, usedforsecurity=False).hexdigest()
+
+
+def md5_of_stream(stream: IO[bytes], most_bytes: float = math.inf) -> str:
+    md5 = hashlib.md5(usedforsecurity=False)
+    while block := stream.read(int(min(most_bytes, 1 << 20))):
+        md5.update(block)
+        most_bytes -= len(block)
+    return md5.hexdigest()

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 
 from bridge.errors import TerminalError
+from bridge.support.words import duration_text
 
 WAIT_SECONDS = 3600
 
@@ -23,17 +24,19 @@ def machine_lock_file(name: str) -> str:
 
 
 @contextlib.contextmanager
-def locked(path: str, check_stop: Callable[[], None] = lambda: None) -> Iterator[None]:
+def locked(
+    path: str, check_stop: Callable[[], None] = lambda: None, most_seconds: int = WAIT_SECONDS
+) -> Iterator[None]:
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(path, thread_local=False)
-        for _ in range(WAIT_SECONDS):
+        for _ in range(most_seconds):
             check_stop()
             with contextlib.suppress(filelock.Timeout):
                 lock.acquire(timeout=1, poll_interval=0.02)
                 break
         else:
-            raise TerminalError(f"another sync has held {path} for an hour")
+            raise TerminalError(f"another sync has held {path} for {duration_text(most_seconds)}")
     except (OSError, NotImplementedError) as error:
         raise TerminalError(f"cannot write {path} ({getattr(error, 'strerror', None) or error})") from None
     try:

@@ -1,5 +1,6 @@
 """Words for sizes, durations, counts, lists and errors, to use in messages."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -15,6 +16,10 @@ def duration_text(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.2g} s"
     return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def non_finite_text(value: float) -> str:
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 def counted(number: int, noun: str) -> str:

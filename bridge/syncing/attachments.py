@@ -12,7 +12,7 @@ from bridge.model import Attachment
 from bridge.model.attachment import BY_STEP
 from bridge.sinks.base import Lack
 from bridge.support.digests import digest, short
-from bridge.support.words import counted
+from bridge.support.words import counted, listed
 
 # A state has no room for a digest of each file. So files are hashed into buckets, with one digest each, and only a
 # bucket that has changed is read back.
@@ -25,6 +25,8 @@ class AttachmentDiff:
         self._tracker, self._state = tracker, state
         self._unwanted = Counter(one.kind for one in attachments if one.kind not in kinds)
         self.wanted = [one for one in attachments if one.kind in kinds]
+        self._empty = [one.key for one in self.wanted if not one.size and not tracker.limits.empty_files]
+        self.wanted = [one for one in self.wanted if one.size or tracker.limits.empty_files]
         self._media = [one for one in self.wanted if one.kind in BY_STEP]
         self._buckets: list[list[Attachment]] = [[] for _ in range(_BUCKETS)]
         for one in self.wanted:
@@ -92,7 +94,8 @@ class AttachmentDiff:
         after.attached = "".join(map(_digest_of, self._buckets)) if any(self._buckets) else after.attached
 
     def notes(self) -> list[str]:
-        return [
+        empty = [f"left out {listed(self._empty, 3)}, as this tracker has no empty files"] if self._empty else []
+        return empty + [
             f"left out {counted(number, kind)}, as this tracker has none" for kind, number in self._unwanted.items()
         ]
 

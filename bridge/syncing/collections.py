@@ -15,11 +15,26 @@ from bridge.syncing.connection import Connection
 
 
 def collection_for(disk: DiskRun, wanted: Destination, connection: Connection, cache: Cache) -> str:
-    """Where nobody has named one, a recorded run's own. But a run stays where an earlier sync has put it."""
-    sink, recording = connection.sink, disk.run.recording
+    """A run stays where an earlier sync has put it. A new one goes where its tracker keeps the user's new runs."""
+    sink = connection.sink
     named = sink.collection(wanted)
-    if named != DEFAULT_COLLECTION or named in (wanted.experiment, wanted.project):
-        return named
+    is_named = named != DEFAULT_COLLECTION or named in (wanted.experiment, wanted.project)
+    collection = named if is_named else _own_collection(disk, wanted, connection, cache)
+    # A callback records even the default's name, so that name counts as no choice.
+    place = connection.place_for_new_runs(collection, is_named and named != DEFAULT_COLLECTION)
+    # The place may depend on the current directory, and cron has another.
+    key = digest("place", sink.name, sink.address, collection, disk.location, length=32)
+    if earlier := cache.get(key):
+        return str(earlier)
+    if place == collection or _has_sent(disk, collection, connection, or_its_like=True):
+        return collection
+    cache.put(key, place)
+    return place
+
+
+def _own_collection(disk: DiskRun, wanted: Destination, connection: Connection, cache: Cache) -> str:
+    """Where nobody has named one, a recorded run's own."""
+    sink, recording = connection.sink, disk.run.recording
     # An output folder alone does not show that it was once sent together with its tracker's record.
     key = digest("collection", sink.name, sink.address, disk.key(0), length=32)
     recordings = sorted(recording.every if recording else (), key=lambda one: one.tracker != sink.name)
@@ -29,15 +44,17 @@ def collection_for(disk: DiskRun, wanted: Destination, connection: Connection, c
         if (name := one.collection)
     ]
     if not own:
-        return str(cache.get(key) or named)
-    chosen = next((one for one in (*own, named) if _has_sent(disk, one, connection)), own[0])
+        return str(cache.get(key) or DEFAULT_COLLECTION)
+    chosen = next((one for one in (*own, DEFAULT_COLLECTION) if _has_sent(disk, one, connection)), own[0])
     if not disk.is_only_recorded:
         cache.put(key, chosen)
     return chosen
 
 
-def _has_sent(disk: DiskRun, collection: str, connection: Connection) -> bool:
+def _has_sent(disk: DiskRun, collection: str, connection: Connection, or_its_like: bool = False) -> bool:
+    """`or_its_like` also counts a run that may have moved here."""
     try:
-        return recorded.has_sent(disk, connection.look_into(collection))
+        listing = connection.look_into(collection)
     except TerminalError:  # it may be closed to this login. Where the tracker is down, the run fails all the same
         return False
+    return recorded.has_sent(disk, listing) or bool(or_its_like and disk.history and listing.resembling(disk))

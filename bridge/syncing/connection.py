@@ -124,6 +124,15 @@ class Connection:
             raise TerminalError(found)
         return found
 
+    def place_for_new_runs(self, collection: str, is_named: bool) -> str:
+        place_for = getattr(self.sink, "place_for_new_runs", None)
+        if place_for is None:
+            return collection
+        with contextlib.suppress(TerminalError):  # so that a tracker that is down is asked only once
+            self.look_into(collection)
+        with self._setup:
+            return str(self._retrying(partial(place_for, collection, is_named), self._retry_seconds))
+
     def groups(self, listing: Listing) -> Groups:
         with self._setup:
             return self._groups.setdefault(listing.collection, Groups(listing, self.check_stop))

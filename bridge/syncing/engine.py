@@ -22,7 +22,7 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.resolve import Request
 from bridge.model import Run
 from bridge.model.own_tags import SUPERSEDED_TAG
-from bridge.model.redaction import redacted_text
+from bridge.model.redaction import Secrets, redacted_text
 from bridge.reading.assembly import Reading
 from bridge.reading.ignored import folded
 from bridge.reading.roots import Root
@@ -64,9 +64,11 @@ class _Job:
     waiting: dict[str, frozenset[str]] = field(default_factory=dict)
     """For each collection whose verdict waits for the whole tree, the runs that may have moved here."""
     superseded: dict[str, tuple[RemoteRun, str]] = field(default_factory=dict)
+    secrets: Secrets = field(default_factory=Secrets)
+    """The folder's. Where it was not read, only those that stand in its path."""
 
     def fail(self, error: Exception) -> None:
-        failure = Outcome(error=self.connection.message(error))
+        failure = Outcome(error=self.secrets.text(self.connection.message(error)))
         self.settled.runs, self.waiting = [(brief, failure) for brief, _ in self.settled.runs], {}
 
 
@@ -120,7 +122,10 @@ class _Pass:
             for connection in self.connections:
                 connection.extend_parents()
             saw_run = self.saw_run or options.skip_empty  # the cache does not know of the runs that were skipped
-            report = survey.report(saw_run, [one for job in jobs for one in job.settled.ignored])
+            secrets = Secrets(secret for job in jobs for secret in job.secrets)
+            fingerprints = {one for job in jobs if job.from_cache for one in job.settled.fingerprints}
+            secrets.recognise(fingerprints, [one.path for one in survey.found.ignored] + survey.found.paths_without_run)
+            report = survey.report(secrets, saw_run, [one for job in jobs for one in job.settled.ignored])
             return self._completed(report, jobs)
 
     def _open_connections(self) -> None:
@@ -134,11 +139,12 @@ class _Pass:
         for job in group if trusting else ():
             if settled := self.unchanged.remembered(job.root, job.connection):
                 job.settled, job.from_cache = settled, True
+                job.secrets.recognise(settled.fingerprints, [job.root.path, job.root.home])
                 self.saw_run |= bool(settled.runs)
                 for brief, _ in settled.runs if job.root.entries else ():
                     self.names.own(brief.name, job.root)
                 try:
-                    job.from_cache = self.unchanged.still_holds(settled, job.root, job.connection)
+                    job.from_cache = self.unchanged.still_holds(settled, job.root, job.connection, job.secrets)
                 except Exception as error:
                     job.fail(error)
         self._settle([job for job in group if not job.from_cache])
@@ -146,17 +152,19 @@ class _Pass:
     def _read(self, root: Root) -> tuple[Reading, list[DiskRun]]:
         reading = self.reader.read(root)
         self.saw_run |= bool(reading.runs)
-        reading.runs = applied(self.options, root, reading.runs, self.names)
+        reading.runs = applied(self.options, root, reading, self.names)
         if self.options.run_id and (number := len(reading.runs)) != 1:
-            raise UsageError(f"--run-id needs one run, but {root.path} holds {number}; name one checkpoint as PATH")
+            path = reading.secrets.path(root.path)
+            raise UsageError(f"--run-id needs one run, but {path} holds {number}; name one checkpoint as PATH")
         return reading, [DiskRun(run, root) for run in reading.runs if not run.error]
 
     def _settle(self, group: list[_Job]) -> None:
         reading, disks = self._read(group[0].root) if group else (Reading(), [])
         waits_quietly = reading.half_written and self.options.patient
         for job in group:
-            outcomes = {id(disk.run): outcome for disk, outcome in self._outcomes(job, disks).items()}
-            job.settled = Settled(ignored=folded(reading.ignored))
+            job.secrets = secrets = reading.secrets
+            outcomes = {id(disk.run): one.redacted(secrets) for disk, one in self._outcomes(job, disks).items()}
+            job.settled = Settled([], folded(reading.ignored, secrets), secrets.fingerprints())
             for run in reading.runs:
                 unread = Outcome("skipped") if waits_quietly else Outcome(error=run.error)
                 job.settled.runs.append((Brief.of(run), outcomes.get(id(run), unread)))
@@ -168,7 +176,7 @@ class _Pass:
         grouped = defaultdict(list)
         for disk in disks:
             job.connection.open()
-            wanted = destination_of(self.options, job.root, disk.run.destination)
+            wanted = destination_of(self.options, job.root, disk.run.destination, job.secrets)
             grouped[collection_for(disk, wanted, job.connection, self.cache), disk.location].append(disk)
         return [(collection, members) for (collection, _), members in grouped.items()]
 
@@ -191,6 +199,9 @@ class _Pass:
             failure = connection.message(error)
         begun = {disk: outcome for folder in folders for disk, outcome in folder.begun.items()}
         outcomes = {disk: begun.get(disk, Outcome()) for disk in disks}
+        for disk in begun:
+            wanted = destination_of(self.options, job.root, disk.run.destination, job.secrets)
+            outcomes[disk].asked_for = connection.sink.collection(wanted)
         for disk in outcomes.keys() - {disk for folder in folders for disk in folder.done}:
             outcomes[disk].action, outcomes[disk].error = "failed", failure
         return outcomes
@@ -229,7 +240,7 @@ class _Pass:
         except Exception as error:
             job.fail(error)
         if not job.from_cache and not self.options.run_id:
-            self.unchanged.remember(job.root, connection, job.settled)
+            self.unchanged.remember(job.root, connection, job.settled, job.secrets)
 
     def _completed(self, report: Report[Any], jobs: list[_Job]) -> Report[Any]:
         """Adds the results. On entry, `report.runs` has a failed Run for each missing PATH."""
@@ -259,7 +270,7 @@ class _Pass:
             "run_id": outcome.run_id,
         }
         if self.options.command == "verify":
-            return VerifyResult(**common, differences=list(map(redacted_text, outcome.differences)))
+            return VerifyResult(**common, differences=outcome.differences)
         points = 0 if outcome.error else outcome.points
         return SyncResult(**common, action=outcome.action, url=outcome.url, points_sent=points)
 

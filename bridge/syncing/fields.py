@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import is_among
+from bridge.identity.state import is_among, new_edits_tags
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Param, Run, Status
 from bridge.model.ending import EXIT_TAGS
@@ -114,8 +114,9 @@ class FieldDiff:
 
     @cached_property
     def rename_tags(self) -> dict[str, str]:
-        """The new tags that record renamed keys."""
-        return self.metric_names.new_tags | self.param_names.new_tags | self.tag_names.new_tags
+        """The new tags that record renamed keys, and the user's drops and renames."""
+        wishes = new_edits_tags(self.run.edits, self.tracker.run)
+        return wishes | self.metric_names.new_tags | self.param_names.new_tags | self.tag_names.new_tags
 
     @cached_property
     def _room_for_tags(self) -> int | None:

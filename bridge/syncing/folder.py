@@ -17,6 +17,7 @@ from bridge.identity.moves import Moves
 from bridge.identity.resolve import Continues, Deleted, LoggedLive, New, Request, Verdict, Wait, resolve
 from bridge.identity.state import seal_of
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model.redaction import Secrets
 from bridge.sinks import RemoteRun
 from bridge.syncing import send, verify
 from bridge.syncing.connection import Connection
@@ -52,6 +53,8 @@ class Outcome:
     url: str | None = None
     seal: str | None = None
     collection: str | None = None
+    asked_for: str | None = None
+    """The collection that the options gave. A run may be in another: its own, or the tracker's place for new runs."""
     points: int = 0
     warnings: list[str] = field(default_factory=list)
     news: list[str] = field(default_factory=list)
@@ -64,6 +67,13 @@ class Outcome:
 
     def point_to(self, run: RemoteRun) -> None:
         self.run_id, self.url, self.seal = run.id, run.url, seal_of(run)
+
+    def redacted(self, secrets: Secrets) -> Outcome:
+        """A message may quote the tracker, which an earlier release may have sent a secret."""
+        for messages in (self.warnings, self.news, self.losses, self.notes, self.differences):
+            messages[:] = map(secrets.text, messages)
+        self.error = self.error and secrets.text(self.error)
+        return self
 
     def skip(self, why: str) -> None:
         self.action, self.points, self.warnings = "skipped", 0, [why]
@@ -127,7 +137,9 @@ class FolderSync:
 
     def _diff(self, disk: DiskRun, tracker: TrackerRun, trust_digests: bool) -> Diff:
         parent_id = recorded.parent_there(disk, self.listing)
-        return Diff(aligned(disk, tracker), tracker, trust_digests, self.options.tags, parent_id)
+        return Diff(
+            aligned(tracker.with_its_edits(disk), tracker), tracker, trust_digests, self.options.tags, parent_id
+        )
 
     def _update(
         self,

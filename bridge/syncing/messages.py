@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from bridge.model.points import held
+from bridge.model.redaction import MASK
 from bridge.support.words import counted, listed
 from bridge.syncing.diff import Diff
 
@@ -43,7 +44,11 @@ def news(diff: Diff) -> list[str]:
     for key in diff.fields.changed_params:
         name = diff.fields.param_names.of[key]
         where = "" if diff.limits.params_can_change else f"; the tag {diff.tracker.changed_tag(name)} has the new value"
-        lines.append(f"the param {key} changed to {str(diff.run.params[key])[:80]}{where}")
+        value, sent = str(diff.run.params[key]), str(diff.tracker.values_of(name)[-1])
+        if value.count(MASK) > sent.count(MASK) and _is_masked_form(value, sent):
+            lines.append(f"an earlier sync sent the secret in the param {key}; revoke it, as the tracker may keep it")
+        else:
+            lines.append(f"the param {key} changed to {value[:80]}{where}")
     if diff.only_grew or not diff.missing:
         return lines
     abandoned = {key: series for key, series in diff.run.abandoned.items() if key in diff.run.metrics}
@@ -53,6 +58,10 @@ def news(diff: Diff) -> list[str]:
     if diff.state and (step := diff.state.open_step) is not None and diff.conflict == step:
         lines.append(f"a number at step {step} was sent while it was cut short; it stays beside the whole one")
     return lines
+
+
+def _is_masked_form(masked: str, text: str) -> bool:
+    return all(part in text for part in masked.split(MASK))
 
 
 def losses(diff: Diff) -> list[str]:

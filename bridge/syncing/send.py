@@ -11,7 +11,7 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.state import state_of
 from bridge.model import Attachment
-from bridge.model.own_tags import IDENTITY_TAGS, LOCATION_TAG
+from bridge.model.own_tags import EDITS_TAG, IDENTITY_TAGS, LOCATION_TAG
 from bridge.model.recording import JOB_TYPE_TAG
 from bridge.sinks import NewRun, RemoteRun, Sink, Update
 from bridge.support.words import cause_of
@@ -30,7 +30,7 @@ def create(
     job_type = str(run.tags.get(JOB_TYPE_TAG, "")) or None
     for key in keys:
         plan.before.key = plan.after.key = key
-        tags = {name: value for name, value in plan.opening_tags().items() if name in IDENTITY_TAGS and value}
+        tags = {name: value for name, value in plan.opening_tags().items() if _is_needed_at_once(name) and value}
         new = NewRun(
             key, run.name, update.started, tags, source, run.owner, update.status, plan.points, update.group, job_type
         )
@@ -54,12 +54,17 @@ def create(
         _yield_to_rival(listing, created, disk, known)
     listing.expect(disk.location, created.id)
     # Sent ahead of the points, like any other record of a renamed key.
-    if records := {name: value for name, value in plan.marks.items() if name not in IDENTITY_TAGS}:
+    if records := {name: value for name, value in plan.marks.items() if not _is_needed_at_once(name)}:
         if sink.limits.tags_are_params:
             update.tags |= records
         else:
             sink.set_tags(created, records)
     return created
+
+
+def _is_needed_at_once(tag: str) -> bool:
+    """Another sync may take over at any moment, and must know the run and what not to send to it."""
+    return tag in IDENTITY_TAGS or tag.startswith(EDITS_TAG)
 
 
 def _yield_to_rival(listing: Listing, created: RemoteRun, disk: DiskRun, known: Collection[str]) -> None:
@@ -100,17 +105,25 @@ def _append(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], No
 
 
 def _attachment_batches(plan: Plan) -> Iterator[list[Attachment]]:
-    """Reads the attachments into memory, a batch at a time. There is at least one batch, which may be empty."""
+    """Small attachments are read into memory, a batch at a time. A large file stays on disk, and is a batch of its own.
+
+    There is at least one batch, which may be empty.
+    """
     batch, size, unread = list[Attachment](), 0, defaultdict(list)
     for one in plan.attachments:
         if len(batch) == _BATCH_ITEMS or (batch and size + one.size > _BATCH_BYTES):
             yield batch
             batch, size = [], 0
         try:
-            batch.append(one.in_memory())
-            size += one.size
+            if one.on_disk and one.size > _BATCH_BYTES:
+                with one.on_disk() as path:
+                    yield [replace(one, local_path=path)]
+            else:
+                batch.append(one.in_memory())
+                size += one.size
         except (OSError, FormatError) as error:
             unread[cause_of(error)].append(one)
     for cause, attachments in unread.items():
         plan.leave_out_attachments(attachments, cause)
-    yield batch
+    if batch or not plan.attachments or unread:
+        yield batch

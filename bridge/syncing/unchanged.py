@@ -8,8 +8,8 @@ from bridge.commands.options import Options
 from bridge.commands.survey import aged, destination_of
 from bridge.identity.state import seal_of
 from bridge.model import Ignored, Run, Status
+from bridge.model.redaction.secrets import Fingerprint, Secrets
 from bridge.reading.roots import Root
-from bridge.sinks.base import DEFAULT_COLLECTION
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 from bridge.syncing.connection import Connection
@@ -28,12 +28,10 @@ class Brief:
     notes: list[str] = field(default_factory=list)
     destination: dict[str, str] = field(default_factory=dict)
     growing: bool = False
-    is_recorded: bool = False
 
     @classmethod
     def of(cls, run: Run) -> Brief:
-        fields = {name: getattr(run, name) for name in cls.__dataclass_fields__ if name != "is_recorded"}
-        return cls(**fields, is_recorded=run.recording is not None)
+        return cls(**{name: getattr(run, name) for name in cls.__dataclass_fields__})
 
 
 @dataclass
@@ -42,6 +40,8 @@ class Settled:
 
     runs: list[tuple[Brief, Outcome]] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    """Of the folder's secrets, to keep them out of what a sync prints that does not read the folder."""
 
 
 class Unchanged:
@@ -58,7 +58,11 @@ class Unchanged:
         key = digest("root", root.path, sink.name, sink.address, where, length=32)
         return key, digest(root.fingerprint, root.relative, root.name, shaping)
 
-    def remember(self, root: Root, connection: Connection, settled: Settled) -> None:
+    def remember(self, root: Root, connection: Connection, settled: Settled, secrets: Secrets) -> None:
+        recognisable = Secrets()
+        recognisable.recognise(settled.fingerprints, [root.path])
+        if recognisable.path(root.path) != secrets.path(root.path):
+            return  # its path has a secret that is too short for a fingerprint
         if not settled.runs and any(entry.file.fresh for entry in root.entries):
             return  # its only row may have been held back
         if all(one.seal and not (one.error or one.losses or brief.growing) for brief, one in settled.runs):
@@ -70,16 +74,17 @@ class Unchanged:
         if entry is None:
             return None
         runs = [(Brief(**brief), Outcome(**outcome)) for brief, outcome in entry["runs"]]
-        return Settled(runs, [Ignored(**one) for one in entry["ignored"]])
+        fingerprints = [(length, short) for length, short in entry["fingerprints"]]
+        return Settled(runs, [Ignored(**one) for one in entry["ignored"]], fingerprints)
 
-    def still_holds(self, settled: Settled, root: Root, connection: Connection) -> bool:
+    def still_holds(self, settled: Settled, root: Root, connection: Connection, secrets: Secrets) -> bool:
         """If so, brings the outcomes up to date."""
         for brief, outcome in settled.runs:
             connection.open()
-            collection = connection.sink.collection(destination_of(self._options, root, brief.destination))
-            if collection == DEFAULT_COLLECTION and brief.is_recorded:  # it may have gone to its own
-                collection = outcome.collection or collection
-            run = connection.listing(collection).by_id.get(str(outcome.run_id))
+            wanted = destination_of(self._options, root, brief.destination, secrets)
+            if connection.sink.collection(wanted) != outcome.asked_for:
+                return False
+            run = connection.listing(str(outcome.collection)).by_id.get(str(outcome.run_id))
             gone_silent = aged(self._options.at(root.home), brief.status, brief.modified) != brief.status
             if run is None or seal_of(run) != outcome.seal or gone_silent:
                 return False

@@ -12,7 +12,6 @@ from bridge.adapters.console.draft import Draft
 from bridge.adapters.console.reader import Reader
 from bridge.model import Facts, Hardware
 from bridge.model.points import has_a_curve
-from bridge.model.redaction import Redactor
 from bridge.parsing import hints, limits
 from bridge.parsing.files import File
 from bridge.parsing.resuming import blocks_of, fed
@@ -93,7 +92,8 @@ def _jobs(reader: Reader, file: File) -> list[Facts]:
             _inherit_machine(draft, before)
         draft.info.id, draft.info.is_last = hints.job_id_in(file.name) or draft.info.id, draft is drafts[-1]
     _add_dates(drafts, file.modified)
-    jobs = [_without_secrets(draft.finish(), log.secrets) for draft in drafts]
+    jobs = [draft.finish() for draft in drafts]
+    jobs[-1].secrets = frozenset(log.secrets)
     last = drafts[-1]
     has_ended = last.facts.finished or last.facts.exit or last.info.paused
     last.info.is_live = not has_ended and time.time() - file.modified < _LONGEST_SILENCE_SECONDS
@@ -117,13 +117,3 @@ def _inherit_machine(training: Draft, before: Draft) -> None:
         training.facts.hardware = before.facts.hardware
         training.facts.software = before.facts.software | training.facts.software
     training.info.id = training.info.id or before.info.id
-
-
-def _without_secrets(facts: Facts, secrets: set[str]) -> Facts:
-    """The run's own redaction knows only the secrets among its params."""
-    if secrets:
-        redactor = Redactor(known=secrets)
-        facts.params = redactor.params(facts.params)
-        if facts.exit and facts.exit.message:
-            facts.exit = facts.exit.model_copy(update={"message": redactor.without_known(facts.exit.message)})
-    return facts

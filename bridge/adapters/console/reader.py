@@ -19,6 +19,7 @@ from bridge.adapters.console.machines import Machines
 from bridge.adapters.console.mentions import Mentions
 from bridge.adapters.console.patterns import Patterns
 from bridge.adapters.console.transcript import Transcript
+from bridge.model.redaction.judging import may_name_a_secret
 from bridge.parsing import limits
 from bridge.parsing.console_text import UNFINISHED, CleanLines, label_and_text
 
@@ -78,7 +79,9 @@ class Reader:
         for block in blocks:
             outlines = block.encode(errors="replace").translate(_TO_OUTLINE).split(b"\n")
             distinct = set(outlines)
-            in_block = self._rules.cued_by(b"\n".join(distinct))
+            in_block = self._rules.cued_by(every_outline := b"\n".join(distinct))
+            if may_name_a_secret(every_outline.decode(errors="replace")):
+                log.secrets.learn_from_text(block)
             cued = {outline: rules for outline in distinct if any(rules := in_block.cued_by(outline))}
             for number, (line, outline) in enumerate(zip(block.split("\n"), outlines, strict=True)):
                 if outline in cued or log.listeners:

@@ -8,6 +8,7 @@ from functools import partial
 from bridge.adapters.console.draft import Draft, RowKind
 from bridge.adapters.console.grammar import Grammar
 from bridge.adapters.console.rows import Fit
+from bridge.model.redaction import Secrets
 from bridge.parsing import limits
 
 _MOST_KNOWN_OUTLINES = 20_000
@@ -28,7 +29,8 @@ class Transcript:
         """A rule for rows has taken the current line."""
         self.listeners: dict[str, Listener] = {}
         """By label."""
-        self.secrets: set[str] = set()
+        self.secrets = Secrets()
+        """A job script may echo its environment, and an error may repeat a value from it without its name."""
         self.is_full = False
         """It has reached the limit on jobs, and the rest of the log is not read."""
 

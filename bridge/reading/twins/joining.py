@@ -7,16 +7,14 @@ from dataclasses import replace
 from bridge.model import Run
 from bridge.model.ending import EXIT_TAGS, REASON_TAG
 from bridge.reading.layout import first_known
-from bridge.reading.recorded_runs import recorded_runs
 from bridge.reading.roots import Root
 from bridge.reading.twins.curves import Comparison
 
 _SAME_END_SECONDS = 60
 
 
-def with_recorded(runs: list[Run], root: Root) -> list[Run]:
+def with_recorded(runs: list[Run], alone: list[Run], root: Root) -> list[Run]:
     """The root's runs, each joined with its recorded twin. A recorded run that has no twin is a run of its own."""
-    alone = [run for listed in root.recorded for run in recorded_runs(listed, root)]
     comparisons = [Comparison(run, recorded) for run in runs for recorded in alone if not (run.error or recorded.error)]
     twins: dict[int, list[Comparison]] = {id(run): [] for run in runs}
     for one in sorted(comparisons, key=_closeness, reverse=True):

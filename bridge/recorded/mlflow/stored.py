@@ -6,7 +6,7 @@ import contextlib
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 
 from bridge.adapters import trainer
 from bridge.errors import FormatError
-from bridge.model import Attachment, Group, Run, Series, Status
+from bridge.model import Group, Run, Series, Status
 from bridge.model.own_tags import FORMATS_TAG, GROUP_TAG, LOCATION_TAG, OWN_PREFIX, STATE_TAG
 from bridge.model.recording import COLLECTION_TAG, ID_TAG, TRACKER_TAG, DataSet, Parent, Recording, recorded_key
-from bridge.model.redaction import secret_values
 from bridge.model.run import SAMPLE_KEY, SYSTEM_PREFIX
 from bridge.model.series import is_a_time
 from bridge.parsing import jsons
@@ -120,8 +119,10 @@ class ListedRun(Listed):
         _add_end(run, stored)
         if self.copy_of:
             _as_it_was_sent(run, self.copy_of, tags)
-        media, saved = ([], {}) if most_rows else _media_and_files(self.artifacts, tags)
-        return [Loaded(run, media, saved, are_artifacts=True, secrets=secret_values(tags))]
+        loaded = Loaded(run, are_artifacts=True, left_behind=dict(tags))
+        if not most_rows:
+            _add_artifacts(loaded, self.artifacts, tags)
+        return [loaded]
 
 
 def _as_it_was_sent(run: Run, copy: Copied, tags: Mapping[str, str]) -> None:
@@ -162,20 +163,18 @@ def _add_end(run: Run, stored: Stored) -> None:
         run.ended = max(run.started, given[1] if given[1] and run.status != "running" else max(moments))
 
 
-def _media_and_files(artifacts: Files, tags: Mapping[str, str]) -> tuple[list[Attachment], Files]:
+def _add_artifacts(loaded: Loaded, artifacts: Files, tags: Mapping[str, str]) -> None:
     """What cannot be read as a picture or a table is a file like any other."""
-    media, files, tables = [], dict(artifacts), _tables_in(tags)
+    loaded.saved, tables = dict(artifacts), _tables_in(tags)
     for name, file in artifacts.items():
         with contextlib.suppress(FormatError):
             if image := _IMAGE.fullmatch(name):
-                media.append(image_in(file, re.sub("[~#]", "/", image[1]), int(image[2]), int(image[3]) / 1000))
+                loaded.media.append(image_in(file, re.sub("[~#]", "/", image[1]), int(image[2]), int(image[3]) / 1000))
                 for mark in "+%":
-                    files.pop(f"{name.removesuffix('.png')}{mark}compressed.webp", None)
-                del files[name]
-            elif name in tables:
-                media.append(replace(table_in(file, name.removesuffix(".json"), 0, 0.0), path=name))
-                del files[name]
-    return media, files
+                    loaded.saved.pop(f"{name.removesuffix('.png')}{mark}compressed.webp", None)
+                del loaded.saved[name]
+            elif name in tables and table_in(file, name, 0, 0.0):
+                loaded.tables.add(name)
 
 
 def _tables_in(tags: Mapping[str, str]) -> list[Any]:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from itertools import pairwise
 from typing import Any
 
 from bridge.adapters.devices import positive
-from bridge.model import Hardware, Run, Tag
-from bridge.model.redaction import Redactor, is_secret_name
+from bridge.model import Hardware, Param, Run, Tag
+from bridge.model.redaction import redacted_params
 
 _SLURM_KEYS = ("job_id", "job_name", "job_partition", "array_job_id", "array_task_id")
-_IN_A_REMOTE = re.compile(r"https?://([^/@\s]+)@")
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -38,7 +35,7 @@ def add_environment(run: Run, environment: dict[str, Any], software: dict[str, s
         nodes=positive(slurm.get("job_num_nodes")),
     )
     # Redacted while they are still a list, in which a flag shows that the next word is a secret.
-    arguments = Redactor().params({"args": _arguments(environment)})["args"]
+    arguments = redacted_params({"args": _arguments(environment)})["args"]
     found = {
         **{f"software.{name}": version for name, version in software.items()},
         "software.python": str(environment.get("python") or "").removeprefix("CPython "),
@@ -56,14 +53,8 @@ def add_environment(run: Run, environment: dict[str, Any], software: dict[str, s
         run.recording.program = _text(environment.get("program"))
 
 
-def secrets_in(environment: dict[str, Any]) -> set[str]:
-    """The secrets in the arguments, Slurm's variables and the git remote, to be removed from the whole run."""
-    arguments = _arguments(environment)
-    named = [(flag, value) for flag, value in pairwise(arguments) if flag.startswith("--") and "=" not in flag]
-    named = [(flag, value) for flag, value in named if not value.startswith("--")]
-    named += [(name, value) for name, _, value in (argument.partition("=") for argument in arguments)]
-    named += [(key, str(value)) for key, value in _mapping(environment.get("slurm")).items()]
-    secrets = {value for name, value in named if value and (name == "jwt" or is_secret_name(name.lstrip("-+")))}
-    login = _IN_A_REMOTE.match(str(_mapping(environment.get("git")).get("remote")))
-    # Only the part after the colon: a login without one may be a user's name.
-    return secrets | ({login[1].partition(":")[2]} - {""} if login else set())
+def launch_settings(environment: dict[str, Any]) -> dict[str, Param]:
+    """The arguments and Slurm's variables, as they were given."""
+    return {"args": _arguments(environment)} | {
+        key: str(one) for key, one in _mapping(environment.get("slurm")).items()
+    }

@@ -15,7 +15,7 @@ from bridge.parsing import cells, columns
 from bridge.parsing.flatten import flatten
 from bridge.recorded.base import Loaded
 from bridge.recorded.wandb import side_files
-from bridge.recorded.wandb.environment import add_environment, secrets_in
+from bridge.recorded.wandb.environment import add_environment, launch_settings
 from bridge.recorded.wandb.history import History
 from bridge.recorded.wandb.logged_media import LoggedMedia, saved_files
 from bridge.recorded.wandb.start import OWN_KEYS, Logged, Start, is_media
@@ -68,7 +68,11 @@ def run_of(starts: Sequence[Start], with_media: bool) -> Loaded:
         saved=saved_files(files) | media.as_files,
         optional=files,
         console="" if side_files.CONSOLE in files else last.console,
-        secrets={secret for start in starts for secret in secrets_in(start.environment)},
+        left_behind={
+            f"{number}.{key}": value
+            for number, start in enumerate(starts)
+            for key, value in launch_settings(start.environment).items()
+        },
     )
 
 

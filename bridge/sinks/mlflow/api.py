@@ -29,15 +29,16 @@ def parsed(reply: bytes) -> dict[str, Any]:
 
 
 class Api:
-    def __init__(self, uri: str, pace: Pace, seconds_between_searches: Callable[[], float]) -> None:
+    def __init__(self, uri: str, has_login: bool, pace: Pace, seconds_between_searches: Callable[[], float]) -> None:
         self._uri, self._pace, self._seconds_between_searches = uri, pace, seconds_between_searches
+        self.has_login = has_login
         self._pool = ThreadPoolExecutor(_CONNECTIONS, "runbridge-mlflow")
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def request(self, method: str, path: str, **options: Any) -> bytes:
-        return self._pace.call(partial(rest.request, self._uri, method, path, **options))
+        return self._pace.call(partial(rest.request, self._uri, method, path, has_login=self.has_login, **options))
 
     def call(self, method: str, endpoint: str, **fields: Any) -> dict[str, Any]:
         fields = {key: value for key, value in fields.items() if value is not None}

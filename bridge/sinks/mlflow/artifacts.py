@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from bridge.errors import FileStoreError, RateLimitedError
+from bridge.model.attachment import Content
 from bridge.model.redaction import redacted_text
 from bridge.sinks.mlflow.failures import brief, missing_package, translated
+from bridge.support.digests import md5_of_stream
 
 Sizes = dict[str, int | None]
 """Of the files in one folder, by name."""
@@ -46,24 +49,30 @@ def local_folder(artifact_uri: str) -> Path | None:
     return None if uri.scheme else Path(artifact_uri)
 
 
-def write_into(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
+def write_into(folder: Path, files: Mapping[str, Content], copy: Callable[..., Any] = shutil.copyfile) -> list[Path]:
     """Returns the files and folders that were not there before, the innermost first."""
     new = {path for name in files for path in (folder / name, *(folder / name).parents) if not path.exists()}
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+        if isinstance(content, Path):
+            copy(content, folder / name)
+        else:
+            (folder / name).write_bytes(content)
     return sorted(new, reverse=True)
 
 
 class Files(Protocol):
     """One run's artifacts. Each method raises FileStoreError where their store is unusable."""
 
-    def upload(self, files: Mapping[str, bytes]) -> None: ...
+    def upload(self, files: Mapping[str, Content]) -> None: ...
 
     def sizes(self, folder: str) -> Sizes: ...
 
     def fetch(self, name: str) -> bytes:
         """The file must exist."""
+
+    def md5(self, name: str, size: int) -> str:
+        """Like `fetch`, for a file of any `size`."""
 
 
 @dataclass
@@ -71,7 +80,7 @@ class LocalFiles:
     uri: str
     top: Path
 
-    def upload(self, files: Mapping[str, bytes]) -> None:
+    def upload(self, files: Mapping[str, Content]) -> None:
         with _store_errors(self.uri):
             write_into(self.top, files)
 
@@ -85,6 +94,10 @@ class LocalFiles:
         with _store_errors(self.uri):
             return (self.top / name).read_bytes()
 
+    def md5(self, name: str, size: int) -> str:
+        with _store_errors(self.uri), open(self.top / name, "rb") as stream:
+            return md5_of_stream(stream)
+
 
 @dataclass
 class RemoteFiles:
@@ -92,9 +105,9 @@ class RemoteFiles:
     call: Callable[..., Any]
     """Calls a method by name, on MLflow's client or on an artifact repository. Both have the same ones."""
 
-    def upload(self, files: Mapping[str, bytes]) -> None:
+    def upload(self, files: Mapping[str, Content]) -> None:
         with _store_errors(self.uri), tempfile.TemporaryDirectory(prefix="runbridge-") as scratch:
-            write_into(Path(scratch), files)
+            write_into(Path(scratch), files, os.symlink)
             for name in files:
                 self.call("log_artifact", str(Path(scratch, name)), posixpath.dirname(name) or None)
 
@@ -104,5 +117,18 @@ class RemoteFiles:
             return {posixpath.basename(entry.path): entry.file_size for entry in entries if not entry.is_dir}
 
     def fetch(self, name: str) -> bytes:
-        with _store_errors(self.uri), tempfile.TemporaryDirectory(prefix="runbridge-") as scratch:
-            return Path(self.call("download_artifacts", name, scratch)).read_bytes()
+        with self._downloaded(name) as stream:
+            return stream.read()
+
+    def md5(self, name: str, size: int) -> str:
+        with self._downloaded(name) as stream:
+            return md5_of_stream(stream)
+
+    @contextlib.contextmanager
+    def _downloaded(self, name: str) -> Iterator[IO[bytes]]:
+        with (
+            _store_errors(self.uri),
+            tempfile.TemporaryDirectory(prefix="runbridge-") as scratch,
+            open(self.call("download_artifacts", name, scratch), "rb") as stream,
+        ):
+            yield stream

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from functools import cache
 
 from bridge.model import Attachment
+from bridge.model.attachment import Content
 from bridge.sinks.base import Lack, RemoteRun, Update
 from bridge.sinks.mlflow.artifacts import Files
 from bridge.sinks.names import safe_path
-from bridge.support.digests import md5_of
 
 _TABLES_TAG, _IMAGES_TAG = "mlflow.loggedArtifacts", "mlflow.loggedImages"
 _KEY_BYTES = 150
@@ -30,8 +30,8 @@ def paths_of(attachment: Attachment) -> list[str]:
     return [f"{stem}.png", f"{stem}+compressed.webp"]
 
 
-def files_of(update: Update) -> dict[str, bytes]:
-    return update.files | {path: one.read() for one in update.attachments for path in paths_of(one)}
+def files_of(update: Update) -> dict[str, Content]:
+    return {**update.files} | {path: one.content() for one in update.attachments for path in paths_of(one)}
 
 
 def tags_for(run: RemoteRun, update: Update, most_chars: int | None) -> dict[str, str]:
@@ -59,7 +59,7 @@ def lacking(files: Files, attachments: Sequence[Attachment], thorough: bool) -> 
             return "incomplete" if sizes else "missing"
         is_other = any(size not in (None, one.size) for size in sizes)
         if not is_other and (thorough or one.kind != "image"):
-            is_other = md5_of(files.fetch(paths[0])) != one.md5
+            is_other = files.md5(paths[0], one.size) != one.md5
         return "changed" if is_other else None
 
     return {one.id: how for one in attachments if (how := lack(one))}

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from bridge.errors import TerminalError
 from bridge.model import Series
+from bridge.model.attachment import Content
 from bridge.model.recording import DataSet
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import artifacts, library
@@ -188,7 +189,7 @@ class ClientStore:
         folder = artifacts.local_folder(uri)
         return artifacts.LocalFiles(uri, folder) if folder else artifacts.RemoteFiles(uri, call)
 
-    def upload(self, run: RemoteRun, files: Mapping[str, bytes]) -> None:
+    def upload(self, run: RemoteRun, files: Mapping[str, Content]) -> None:
         self.files_of(run).upload(files)
 
     def add_dataset(self, run_id: str, data_set: DataSet) -> None:

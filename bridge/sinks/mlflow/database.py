@@ -57,10 +57,13 @@ class DatabaseStore(ClientStore):
     @_database_errors()
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
-        self._engine = sql.create_engine(uri, pool_pre_ping=True)
+        schema.store_class()  # loading MLflow is slow, so it is done now, while files are being read
+        from mlflow.store.db.utils import create_sqlalchemy_engine
+
+        self._engine: sql.engine.Engine = create_sqlalchemy_engine(uri)  # with the user's settings, such as for SSL
         self._exists = False
-        # Loading MLflow is slow, so it is done now, while files are being read.
-        _ = self.client if self.exists() else schema.store_class()
+        if self.exists():
+            _ = self.client
 
     def close(self) -> None:
         super().close()

@@ -45,6 +45,11 @@ def error_for(status: int, detail: str, retry_after: float | None = None) -> Sin
             "the login was refused (HTTP 401); check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, "
             "or MLFLOW_TRACKING_TOKEN"
         )
+    if status == 403 and "Invalid Host header" in detail:
+        return TerminalError(
+            "the server does not accept this name for itself (Invalid Host header); use the name that it expects, "
+            "or start it with this one in --allowed-hosts"
+        )
     if re.search("UniqueViolation|IntegrityError|[Dd]eadlock|Failed to set tags", detail):
         return CollisionError(detail)
     if status in (408, 429) or (status >= 500 and status != 501):

@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 
 from bridge.errors import TerminalError
 from bridge.support.versions import installed, minor
@@ -48,6 +49,12 @@ def version() -> str:
         has = f"{found} is installed" if found else "it is not installed"
         raise TerminalError(f"this needs MLflow {RELEASES[0]} or later, and {has}")
     return found
+
+
+def check_importable() -> None:
+    """Up to 2.11, MLflow needs `pkg_resources` without saying so, and setuptools has dropped that."""
+    if minor(version()) < (2, 12) and not find_spec("pkg_resources"):
+        raise TerminalError(f"MLflow {version()} needs pkg_resources: pip install 'setuptools<80', or upgrade MLflow")
 
 
 def is_tested() -> bool:

@@ -11,13 +11,17 @@ from typing import Any
 
 from requests import Response
 from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader
+from urllib3.exceptions import HTTPError, InvalidHeader
 
 from bridge.errors import SinkError, TerminalError, TransientError
 from bridge.model.redaction import redacted_text
 from bridge.sinks.mlflow.failures import brief, error_for, missing_package
+from bridge.support.digests import md5_of_stream
 
 _TIMEOUT_SECONDS = 60
+NAME_THE_FILE = (
+    "if the server in runbridge.toml is to get the login that you set for another, add --config runbridge.toml"
+)
 
 
 def _login_helper() -> Callable[[str], Any]:
@@ -39,14 +43,29 @@ def is_possible() -> bool:
     return {"max_retries", "raise_on_status", "retry_codes"} <= inspect.signature(http_request).parameters.keys()
 
 
-def request(uri: str, method: str, path: str, **options: Any) -> bytes:
+def _host(uri: str, has_login: bool) -> Any:
+    from mlflow.utils.rest_utils import MlflowHostCreds
+
+    if uri.startswith("databricks"):
+        from mlflow.utils.databricks_utils import get_databricks_host_creds
+
+        return get_databricks_host_creds(uri)
+    host = _login_helper()(uri)
+    trust = {"ignore_tls_verification": host.ignore_tls_verification, "server_cert_path": host.server_cert_path}
+    return host if has_login else MlflowHostCreds(uri, **trust)
+
+
+def request(
+    uri: str, method: str, path: str, has_login: bool, more_seconds: float = 0, only_md5: bool = False, **options: Any
+) -> bytes:
+    """With `only_md5` the reply is streamed, and its checksum is returned."""
     from mlflow.exceptions import MlflowException
     from mlflow.utils.rest_utils import http_request
 
-    timeout = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", _TIMEOUT_SECONDS))
-    once = {"max_retries": 0, "retry_codes": (), "raise_on_status": False}
+    timeout = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", _TIMEOUT_SECONDS)) + more_seconds
+    once = {"max_retries": 0, "retry_codes": (), "raise_on_status": False} | ({"stream": True} if only_md5 else {})
     try:
-        response: Response = http_request(_login_helper()(uri), path, method, timeout=timeout, **once, **options)
+        response: Response = http_request(_host(uri, has_login), path, method, timeout=timeout, **once, **options)
     except ImportError as error:
         raise TerminalError(missing_package(error, "the login that MLflow's variables ask for")) from None
     except MlflowException as error:
@@ -58,9 +77,20 @@ def request(uri: str, method: str, path: str, **options: Any) -> bytes:
             f"it redirects to {target} (HTTP {response.history[0].status_code}); if that is the server, "
             "give it as --tracking-uri"
         )
+    if response.status_code in (401, 403) and not has_login:
+        raise TerminalError(f"it wants a login (HTTP {response.status_code}); {NAME_THE_FILE}")
     if not response.ok:
         raise error_for(response.status_code, f"HTTP {response.status_code}: {_reason(response)}", _wait(response))
-    return response.content
+    return _md5_of(response).encode() if only_md5 else response.content
+
+
+def _md5_of(response: Response) -> str:
+    response.raw.decode_content = True
+    try:
+        with response:
+            return md5_of_stream(response.raw)
+    except (HTTPError, OSError) as error:
+        raise _unreachable(str(error)) from None
 
 
 def _reason(response: Response) -> str:

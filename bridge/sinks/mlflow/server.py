@@ -13,7 +13,6 @@ from typing import Any
 
 from bridge.model import Series
 from bridge.model.recording import DataSet
-from bridge.model.redaction import non_finite_text
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import artifacts, server_files
 from bridge.sinks.mlflow.api import Api
@@ -30,6 +29,7 @@ from bridge.sinks.mlflow.runs import (
     remote_run,
     slimmed,
 )
+from bridge.support.words import non_finite_text
 
 _PAGE_POINTS = 25_000
 _READY = "LOGGED_MODEL_READY"
@@ -51,9 +51,9 @@ def _experiment(found: dict[str, Any]) -> Experiment:
 
 
 class ServerStore(ClientStore):
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, has_login: bool) -> None:
         super().__init__(uri)
-        self._api = Api(uri, self.pace, lambda: self.service.seconds_between_searches)
+        self._api = Api(uri, has_login, self.pace, lambda: self.service.seconds_between_searches)
 
     def close(self) -> None:
         super().close()

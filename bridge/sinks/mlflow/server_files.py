@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -13,13 +13,17 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from bridge.errors import FileStoreError, TerminalError
+from bridge.model.attachment import Content
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow.api import Api, parsed
 from bridge.sinks.mlflow.artifacts import Files, LocalFiles, RemoteFiles, Sizes, local_folder, write_into
 from bridge.sinks.mlflow.failures import InternalError
+from bridge.sinks.mlflow.rest import NAME_THE_FILE
 
 _FILES_API = "/api/2.0/mlflow-artifacts/artifacts"
 _SECOND_TRY_SECONDS = 0.5
+_SLOWEST_BYTES_PER_SECOND = 2 << 20
+"""The server is silent while it moves a file to or from its own store."""
 
 
 def files_of(api: Api, run: RemoteRun) -> Files:
@@ -29,8 +33,22 @@ def files_of(api: Api, run: RemoteRun) -> Files:
         return _ProxiedFiles(api, parts.path.strip("/"))
     if folder := local_folder(uri):
         return _SharedFiles(uri, folder, api, run.id)
-    repository = cache(partial(_repository, uri))
+    repository = cache(partial(_repository, uri, api.has_login))
     return RemoteFiles(uri, lambda method, *args: getattr(repository(), method)(*args))
+
+
+@dataclass
+class _FileBody:
+    """A request's body that is read from disk, and read again where the request is repeated."""
+
+    path: Path
+
+    def __len__(self) -> int:
+        return self.path.stat().st_size
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as stream:
+            yield from iter(partial(stream.read, 1 << 20), b"")
 
 
 @dataclass
@@ -40,14 +58,22 @@ class _ProxiedFiles:
     api: Api
     top: str
 
-    def upload(self, files: Mapping[str, bytes]) -> None:
-        list(self.api.concurrently(lambda name: self._request("PUT", self._url_path(name), data=files[name]), files))
+    def upload(self, files: Mapping[str, Content]) -> None:
+        list(self.api.concurrently(lambda name: self._put(name, files[name]), files))
+
+    def _put(self, name: str, content: Content) -> None:
+        body = _FileBody(content) if isinstance(content, Path) else content
+        self._request("PUT", self._url_path(name), data=body, more_seconds=len(body) / _SLOWEST_BYTES_PER_SECOND)
 
     def sizes(self, folder: str) -> Sizes:
         return _sizes(parsed(self._request("GET", "", params={"path": f"{self.top}/{folder}".rstrip("/")})))
 
     def fetch(self, name: str) -> bytes:
         return self._request("GET", self._url_path(name))
+
+    def md5(self, name: str, size: int) -> str:
+        patience = size / _SLOWEST_BYTES_PER_SECOND
+        return self._request("GET", self._url_path(name), only_md5=True, more_seconds=patience).decode()
 
     def _url_path(self, name: str) -> str:
         return f"/{quote(posixpath.join(self.top, name))}"
@@ -71,7 +97,7 @@ class _SharedFiles(LocalFiles):
     api: Api
     run_id: str
 
-    def upload(self, files: Mapping[str, bytes]) -> None:
+    def upload(self, files: Mapping[str, Content]) -> None:
         folder, name = posixpath.split(next(iter(files)))
         new: list[Path] = []
         with contextlib.suppress(OSError):
@@ -93,8 +119,10 @@ def _sizes(listed: dict[str, Any]) -> Sizes:
     return {posixpath.basename(one["path"]): int(one["file_size"]) if "file_size" in one else None for one in files}
 
 
-def _repository(artifact_uri: str) -> Any:
+def _repository(artifact_uri: str, has_login: bool) -> Any:
     """Not through the client, which from 3.0 also asks the server for logged models, and a 2.x server has none."""
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+    if not has_login and artifact_uri.startswith(("http", "mlflow-artifacts")):
+        raise FileStoreError(f"MLflow would send your login to the artifact store; {NAME_THE_FILE}")
     return get_artifact_repository(artifact_uri)

@@ -31,6 +31,7 @@ from bridge.sinks.names import cut
 _log = logging.getLogger("runbridge")
 _NAME_CHARS = 250
 _COMMIT_TAG = "mlflow.source.git.commit"
+_WHO_AM_I = "/api/2.0/preview/scim/v2/Me"
 
 
 class MlflowSink(Sink):
@@ -38,7 +39,11 @@ class MlflowSink(Sink):
 
     def __init__(self, destination: Destination) -> None:
         self._uri = tracking_uri(destination.tracking_uri)
+        self._has_login = not destination.without_login
         self.address = redacted_text(self._uri)
+        self._home: str | None = None
+        """On Databricks, the user's own folder. Empty where there is none, and None until it is asked for."""
+        self._not_to_be_shared: set[str] = set()
         self._opened: ClientStore | None = None
         self._ui: str | None = None
         self._experiments: dict[str, Experiment] = {}
@@ -62,6 +67,7 @@ class MlflowSink(Sink):
     def open(self) -> None:
         if mistake := mistake_in(self._uri):
             raise TerminalError(mistake)
+        library.check_importable()
         if not library.allows_colons() and not is_server(self._uri):  # its client checks keys by itself
             self._service = replace(self._service, colons_in_keys=False)
         self._news += filter(None, [library.overlay_warning()])
@@ -72,7 +78,7 @@ class MlflowSink(Sink):
             self._ui = links.ui_address(self._uri)
 
     def _connect(self) -> None:
-        self._opened = _store_for(self._uri)
+        self._opened = _store_for(self._uri, self._has_login)
         self._adopt(self._service)
 
     def close(self) -> None:
@@ -86,6 +92,22 @@ class MlflowSink(Sink):
                 self._experiments_by_id[number] = self._store.experiment_by_id(number)
             return self._experiments_by_id[number].name
         return name or DEFAULT_COLLECTION
+
+    def place_for_new_runs(self, collection: str, is_named: bool) -> str:
+        """Databricks shows `/Shared` to the whole workspace, so a run goes there only by its user's wish."""
+        may_be_databricks = self._service.experiment_folder or (
+            is_server(self._uri) and collection not in self._experiments
+        )
+        if is_named or collection.startswith("/") or not may_be_databricks:
+            return collection
+        if self._home is None:
+            self._home = _databricks_home(self._uri, self._has_login, is_certain=bool(self._service.experiment_folder))
+        if not self._home:
+            self._not_to_be_shared.add(collection)
+            return collection
+        if not self._service.experiment_folder:
+            self._adopt(DATABRICKS)
+        return f"{self._home}/{collection}"
 
     def local_paths(self) -> list[str]:
         path = sqlite_path(self._uri) or local_folder(self._uri)
@@ -184,6 +206,8 @@ class MlflowSink(Sink):
         tags = new.tags | {"mlflow.source.name": cut(new.source, 1000), "mlflow.source.type": "LOCAL"}
         if new.user:
             tags["mlflow.user"] = new.user
+        if collection in self._not_to_be_shared and self._service.experiment_folder:
+            raise TerminalError("Databricks does not say whose login this is; give --experiment /Users/<you>/<name>")
         with self._refusals(collection):
             with self._creating:
                 experiment = self._experiment(collection) or self._new_experiment(collection)
@@ -255,7 +279,7 @@ class MlflowSink(Sink):
         return [*lines, f"See the runs: {link}"]
 
 
-def _store_for(uri: str) -> ClientStore:
+def _store_for(uri: str, has_login: bool) -> ClientStore:
     """The quickest way that is safe. The imports wait, since each takes a second or more."""
     if (path := sqlite_path(uri)) and not (os.path.exists(path) and os.path.getsize(path)):
         return NewSqliteStore(uri, path)
@@ -268,7 +292,26 @@ def _store_for(uri: str) -> ClientStore:
     from bridge.sinks.mlflow import rest
     from bridge.sinks.mlflow.server import ServerStore
 
-    return ServerStore(uri) if is_server(uri) and rest.is_possible() else ClientStore(uri)
+    if is_server(uri) and rest.is_possible():
+        return ServerStore(uri, has_login)
+    if is_server(uri) and not has_login:
+        raise TerminalError(f"this MLflow would send it your login; {rest.NAME_THE_FILE}")
+    return ClientStore(uri)
+
+
+def _databricks_home(uri: str, has_login: bool, is_certain: bool) -> str:
+    """`is_certain` is False for a server that may be any."""
+    from bridge.sinks.mlflow import api, rest
+
+    try:
+        user = rest.is_possible() and api.parsed(rest.request(uri, "GET", _WHO_AM_I, has_login=has_login)).get(
+            "userName"
+        )
+    except SinkError as error:
+        if is_certain and isinstance(error, TransientError):
+            raise
+        return ""
+    return f"/Users/{user}" if user else ""
 
 
 def _fields_as_tags(update: Update) -> dict[str, str]:

@@ -20,6 +20,7 @@ import numpy as np
 
 from bridge.errors import TerminalError
 from bridge.model import Series
+from bridge.model.attachment import Content
 from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
@@ -103,7 +104,7 @@ class SqliteStore(ClientStore):
         self._commit()  # the client has a connection of its own
         return super()._ask(method, *args, **options)
 
-    def upload(self, run: RemoteRun, files: Mapping[str, bytes]) -> None:
+    def upload(self, run: RemoteRun, files: Mapping[str, Content]) -> None:
         self._commit()  # other writers are not to wait for an upload
         super().upload(run, files)
 

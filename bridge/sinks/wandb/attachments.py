@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from bridge.model import Attachment
+from bridge.model.attachment import Content
 from bridge.sinks.base import Lack
 from bridge.sinks.names import safe_path
 
@@ -43,8 +44,8 @@ def path_of(one: Attachment) -> str | None:
     return paths.get(one.kind)
 
 
-def files_of(attachments: Iterable[Attachment]) -> dict[str, bytes]:
-    return {path: one.read() for one in attachments if (path := path_of(one))}
+def files_of(attachments: Iterable[Attachment]) -> dict[str, Content]:
+    return {path: one.content() for one in attachments if (path := path_of(one))}
 
 
 def rows_of(attachments: Iterable[Attachment], step_key: str) -> Iterator[dict[str, Any]]:

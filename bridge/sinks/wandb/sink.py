@@ -6,12 +6,15 @@ gets a clean environment, and can be ended.
 
 from __future__ import annotations
 
+import configparser
+import contextlib
 import os
 import re
 import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from bridge.errors import KeyDeletedError, LimitLearntError, SinkError, TerminalError, TransientError
@@ -46,11 +49,13 @@ class WandbSink(Sink):
         key_is_id=True,
         knows_failed=True,
         attachments=KINDS,
+        empty_files=False,  # its listing shows one like a file that is not there
         groups="label",
     )
 
     def __init__(self, destination: Destination) -> None:
         self._entity = destination.entity or os.environ.get("WANDB_ENTITY") or None
+        self._chosen_by_init = _chosen_by_init(is_entity_given=bool(self._entity))
         host = os.environ.get("WANDB_BASE_URL", "W&B").rstrip("/")
         self.address = redacted_text(f"{host}/{self._entity}" if self._entity else host)
         self._lock = threading.Lock()
@@ -64,7 +69,17 @@ class WandbSink(Sink):
         self._is_limited = False
 
     def collection(self, wanted: Destination) -> str:
-        return re.sub(r"[/\\#?%:]", "-", wanted.project or os.environ.get("WANDB_PROJECT") or DEFAULT_COLLECTION)
+        return _legal_name(wanted.project or os.environ.get("WANDB_PROJECT") or DEFAULT_COLLECTION)
+
+    def place_for_new_runs(self, collection: str, is_named: bool) -> str:
+        """A project of another entity than the login's own is `team/project`."""
+        team, project = self._chosen_by_init
+        project = project if project and not is_named and collection == DEFAULT_COLLECTION else collection
+        return project if team in ("", self._entity) else f"{team}/{project}"
+
+    def _place(self, collection: str) -> tuple[str, str]:
+        team, _, project = collection.rpartition("/")
+        return team or str(self._entity), project
 
     def legal_key(self, key: str) -> str:
         return f"{key}_" if key in _RESERVED else key
@@ -127,24 +142,24 @@ class WandbSink(Sink):
             helper.close()
 
     def _path(self, run: RemoteRun) -> sdk.RunPath:
-        return sdk.RunPath(str(self._entity), run.collection, run.id)
+        return sdk.RunPath(*self._place(run.collection), run.id)
 
-    def _noting_page(self, run: RemoteRun) -> RemoteRun:
-        self._pages[run.collection] = str(run.url).rpartition("/runs/")[0]
+    def _noting_page(self, run: RemoteRun, collection: str) -> RemoteRun:
+        run.collection, self._pages[collection] = collection, str(run.url).rpartition("/runs/")[0]
         return run
 
     def find_runs(
         self, collection: str, location: str | None = None, params: Sequence[str] = ()
     ) -> Iterable[RemoteRun]:
-        found = self._call(queries.find_runs, self._entity, collection, location, params, seconds=_LISTING_SECONDS)
-        return [self._noting_page(run) for run in found]
+        found = self._call(queries.find_runs, *self._place(collection), location, params, seconds=_LISTING_SECONDS)
+        return [self._noting_page(run, collection) for run in found]
 
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
-        return self._call(queries.find_elsewhere, self._entity, collection, params)
+        return self._call(queries.find_elsewhere, *self._place(collection), params)
 
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
-        run = self._call(queries.get_run, sdk.RunPath(str(self._entity), collection, run_id))
-        return run and self._noting_page(run)
+        run = self._call(queries.get_run, sdk.RunPath(*self._place(collection), run_id))
+        return run and self._noting_page(run, collection)
 
     def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
         return self._call(queries.read_points, self._path(run), dict(step_keys), seconds=_LISTING_SECONDS)
@@ -164,7 +179,7 @@ class WandbSink(Sink):
         with self._lock:
             self._callers[helper] += 1  # `_call` returns the helper once here, and once in `append`
         try:
-            path = sdk.RunPath(str(self._entity), collection, new.key)
+            path = sdk.RunPath(*self._place(collection), new.key)
             run = self._call(upload.create, path, new, self._is_limited, on=helper)
         except BaseException as error:
             if isinstance(error, KeyDeletedError):
@@ -172,7 +187,7 @@ class WandbSink(Sink):
             self._return_helper(helper, spoiled=False)
             raise
         self._opened_by[run.id] = helper
-        return self._noting_page(run)
+        return self._noting_page(run, collection)
 
     def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
         points = count(update.series)
@@ -198,6 +213,19 @@ class WandbSink(Sink):
     def announcements(self) -> list[str]:
         news, self._news = self._news, []
         return news
+
+
+def _legal_name(name: str) -> str:
+    return re.sub(r"[/\\#?%:]", "-", name)
+
+
+def _chosen_by_init(is_entity_given: bool) -> tuple[str, str]:
+    """The team and project that `wandb init` wrote down here. The file's server is not taken: it would get the key."""
+    top, settings = Path(os.environ.get("WANDB_DIR") or "."), configparser.ConfigParser(interpolation=None)
+    with contextlib.suppress(configparser.Error, UnicodeError):  # as the SDK does
+        settings.read(top / (".wandb" if os.path.exists(top / ".wandb") else "wandb") / "settings")
+    team, project = (_legal_name(settings.get("default", name, fallback="")) for name in ("entity", "project"))
+    return "" if is_entity_given else team, project
 
 
 def _environment(scratch: str) -> dict[str, str]:

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from bridge.errors import LimitLearntError, RateLimitedError, TransientError
 from bridge.model import Status
+from bridge.model.attachment import Content
 from bridge.model.own_tags import OWN_PREFIX
 from bridge.model.points import count
-from bridge.model.redaction import non_finite_text
 from bridge.model.run import SYSTEM_PREFIX
 from bridge.model.settings import canonical
 from bridge.parsing.cells import whole
@@ -28,7 +28,7 @@ from bridge.sinks.wandb.queries import STATUSES, STEP_KEYS, checksums, searchabl
 from bridge.sinks.wandb.rows import to_rows
 from bridge.sinks.wandb.sdk import RunPath, ask, borrowed_api, existing, translated
 from bridge.support.digests import md5_of
-from bridge.support.words import listed
+from bridge.support.words import listed, non_finite_text
 
 _INIT_SECONDS, _FINISH_SECONDS = 45, 30
 _RETRY_PAUSE_SECONDS = 4
@@ -116,13 +116,12 @@ def append(path: RunPath, update: Update, is_limited: bool) -> None:
         reached = (int(series.steps[-1]) for series in update.series if series.step_key == axes[0])
         summary[axes[0]] = max(earlier.last_step, *reached, *(one.step for one in shown), 0)
     run.summary.update(summary)
-    files = update.files | attachments.files_of(update.attachments)
-    _finish_with_files(run, files, update.status)
+    _finish_with_files(run, {**update.files, **attachments.files_of(update.attachments)}, update.status)
 
     # `finish` returns even where nothing arrived.
     for pause in (*_LAG_SECONDS, None):
         with borrowed_api() as api:
-            lacking = _lacking(existing(api, path), earlier.rows + logged, config, summary, update, files)
+            lacking = _lacking(existing(api, path), earlier.rows + logged, config, summary, update)
         if not lacking:
             return
         time.sleep(pause or 0)
@@ -162,13 +161,16 @@ def _log_rows(run: Any, rows: Iterable[dict[str, Any]], next_row: int | None) ->
     return logged
 
 
-def _finish_with_files(run: Any, files: dict[str, bytes], status: Status) -> None:
+def _finish_with_files(run: Any, files: dict[str, Content], status: Status) -> None:
     """The files must stay on disk until the run has finished."""
     with tempfile.TemporaryDirectory(dir=".") as scratch:
         folder = Path(scratch).resolve()
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+            if isinstance(content, Path):
+                (folder / name).symlink_to(content)
+            else:
+                (folder / name).write_bytes(content)
             run.save(str(folder / glob.escape(name)), base_path=str(folder), policy="now")
         run.finish(exit_code=int(status in ("killed", "failed")))
 
@@ -199,9 +201,7 @@ def _define_charts(run: Any, step_keys: dict[str, str], axes: list[str]) -> None
     run.define_metric("*", step_metric=axes[0])
 
 
-def _lacking(
-    run: Any, rows: int, config: dict[str, Any], summary: dict[str, Any], update: Update, files: dict[str, bytes]
-) -> str | None:
+def _lacking(run: Any, rows: int, config: dict[str, Any], summary: dict[str, Any], update: Update) -> str | None:
     if (run.historyLineCount or 0) < rows:
         return f"the run has {run.historyLineCount or 0:,} of {rows:,} rows"
     if STATUSES.get(run.state) != ("killed" if update.status == "failed" else update.status):
@@ -212,8 +212,7 @@ def _lacking(
             return f"the {part} lacks {listed(wrong)}"
     if update.group and run.group != update.group:
         return "the group is missing"
-    sums = checksums(run, list(files))
-    for name, content in files.items():
-        if sums.get(name) != md5_of(content):
-            return f"the file {name} is missing"
-    return None
+    wanted = {name: md5_of(content) for name, content in update.files.items()}
+    wanted |= {path: one.md5 for one in update.attachments if (path := attachments.path_of(one))}
+    sums = checksums(run, list(wanted))
+    return next((f"the file {name} is missing" for name, md5 in wanted.items() if sums.get(name) != md5), None)
