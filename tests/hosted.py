@@ -58,7 +58,12 @@ class Databricks(_Hosted):
 
     def __init__(self, proxy, artifacts=None):
         super().__init__(proxy)
-        self.searches, self.artifacts = RateLimit(7, seconds=1), artifacts
+        self.searches, self.artifacts, self.user = RateLimit(7, seconds=1), artifacts, None
+
+    def __call__(self, request):
+        if request.endpoint == "preview/scim/v2/Me" and self.user:
+            return 200, {}, json.dumps({"userName": self.user}).encode()
+        return super().__call__(request)
 
     def refusal(self, request, params, tags):
         if request.endpoint == "experiments/create":

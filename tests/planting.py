@@ -1,4 +1,4 @@
-"""Writes run folders with a value planted in them: under any name, spelt and wrapped in any way, in any kind of file."""
+"""Writes run folders with a planted value: under any name, spelt and wrapped in any way, in any kind of file."""
 
 import base64
 import gzip

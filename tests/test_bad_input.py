@@ -9,6 +9,7 @@ import random
 import re
 import resource
 import struct
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -328,3 +329,15 @@ def test_fuzzing_events_behind_valid_checksums(tmp_path):
             assert_clear(tmp_path)
             write(path, mutated(path.read_bytes(), rng))
             assert_clear(tmp_path)
+
+
+def test_a_tree_of_any_depth_is_named_and_hides_no_run(tmp_path):
+    write(tmp_path / "good/log.csv", "step,loss\n1,0.5\n2,0.4\n")
+    subprocess.run(["mkdir", "-p", deep := tmp_path / ("d/" * 1100)], check=True)
+    try:
+        (deep / "log.csv").write_text("step,loss\n1,0.6\n2,0.4\n")
+        report = bridge.read(tmp_path)
+    finally:
+        subprocess.run(["rm", "-rf", tmp_path / "d"], check=True)  # pytest's own clean-up recurses
+    assert [run.name for run in report] == ["good"]
+    assert report.warnings == [f"{tmp_path}{'/d' * 101}: it is past the limit of 100 on nested folders"]

@@ -1,12 +1,14 @@
 """`runbridge.toml`."""
 
 import logging
+import os
 from pathlib import Path
 
 import pytest
 
 import bridge
 from tests.helpers import call, history, losses, mlflow_runs, read_one, write, write_lines
+from tests.proxy import refusal
 
 
 @pytest.fixture
@@ -136,8 +138,76 @@ def test_a_file_in_the_synced_tree_is_not_obeyed(tree, capsys, monkeypatch, capl
         assert "planted" not in ran.out
         assert f"{planted} lies within PATH, so it is not obeyed" in ran.err
     assert "planted" in call(capsys, "inspect", ".", "--config", "runbridge.toml").out
-    with caplog.at_level(logging.WARNING), bridge.record(".", to=None):
-        assert "is obeyed only as `config=`" in caplog.text
+    with caplog.at_level(logging.WARNING), bridge.record(".") as recorder:
+        recorder.log({"loss": 1})
+    assert "is obeyed only as `config=`. The training is recorded, and not synced" in caplog.text
+    assert not Path("mlflow.db").exists()
+
+
+@pytest.mark.parametrize("command", ["sync", "verify"])
+def test_a_sync_stops_beside_a_file_that_it_does_not_obey(tree, to, capsys, command):
+    configure('exclude = ["nlp"]')
+    ran = call(capsys, command, ".", *to)
+    assert (ran.status, ran.out) == (2, "")
+    assert "if it is yours, add --config runbridge.toml" in ran.err
+    assert len(call(capsys, command, ".", *to, "--config", "runbridge.toml", "--json").runs) == 2
+    assert len(call(capsys, command, ".", *to, "--config", os.devnull, "--json").runs) == 3
+
+
+@pytest.mark.parametrize("link", [None, "output", "output/vision"])
+@pytest.mark.parametrize("path", ["output", "output/vision", "output/vision/a", "the real one"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[[path]]\nglob = "output/vision"\nexclude = ["config.yaml"]',
+        '[[path]]\nglob = "output/vision/*"\nexclude = ["*.yaml"]',
+        'exclude = ["output/vision/*/config.yaml"]',
+    ],
+    ids=["table", "table with a wildcard", "top"],
+)
+def test_an_exclusion_holds_whatever_the_path_and_its_links(tree, tmp_path, link, path, text):
+    for name in ("vision/a", "nlp/c"):
+        write(Path("output", name, "config.yaml"), "lr: 0.1\nbatch_size: 8\n")
+    if link:
+        Path(link).rename(tmp_path / "scratch")
+        Path(link).symlink_to(tmp_path / "scratch")
+    configure(text)
+    runs = bridge.read(Path("output/vision/a").resolve() if path == "the real one" else path)
+    assert [run.name for run in runs if run.params] == (["c"] if path == "output" else [])
+
+
+def test_a_table_holds_below_a_link_that_only_its_wildcard_names(tree, tmp_path):
+    Path("output/vision").rename(tmp_path / "scratch")
+    Path("output/vision").symlink_to(tmp_path / "scratch")
+    configure('[[path]]\nglob = "output/*"\nexclude = ["b"]\ndrop = ["noise"]')
+    assert [(run.name, list(run.metrics)) for run in bridge.read("output/vision")] == [("a", ["loss"])]
+
+
+@pytest.mark.parametrize("way", ["shell", "callback"])
+def test_a_login_goes_only_to_the_server_that_it_was_set_with(tree, proxy, monkeypatch, way):
+    def logins_seen(**options):
+        proxy.seen.clear()
+        if way == "shell":
+            assert bridge.sync("output/nlp", **options).ok
+        else:
+            with bridge.record("output/loop", **options) as recorder:
+                recorder.log({"loss": 1})
+        return {request.headers.get("Authorization") for request in proxy.seen}
+
+    configure(f'tracking_uri = "{proxy.url}"')
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "mine")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:9")
+    assert logins_seen() == {None}
+    assert logins_seen(config="runbridge.toml") == {"Bearer mine"}
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"{proxy.url}/")
+    assert logins_seen() == {"Bearer mine"}
+
+
+def test_a_server_that_wants_the_withheld_login_names_the_way_out(tree, proxy, monkeypatch):
+    configure(f'tracking_uri = "{proxy.url}"')
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:9")
+    proxy.rule = lambda request: refusal(401)
+    assert bridge.sync("output/nlp")[0].error.endswith("add --config runbridge.toml")
 
 
 @pytest.mark.parametrize(
@@ -159,6 +229,8 @@ def test_a_file_in_the_synced_tree_is_not_obeyed(tree, capsys, monkeypatch, capl
         ("rename = { a = 1 }", "`rename` is wrong"),
         ("pattern = '('", "`pattern` is no regular expression"),
         ("pattern = '(?P<loss>.*)'", "`pattern` needs a step and a metric"),
+        pytest.param("a = " + "[" * 5000 + "]" * 5000, "not valid TOML", id="nested"),
+        pytest.param("jobs = " + "9" * 5000, "not valid TOML", id="a long number"),
         ("to = mlflow", "not valid TOML (Invalid value (at line 1, column 6))"),
     ],
 )

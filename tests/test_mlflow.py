@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import math
 import os
@@ -44,7 +45,7 @@ def test_any_key_becomes_one_that_mlflow_accepts(key):
 
 def test_every_way_into_a_database_leaves_the_same_rows(tmp_path, database, monkeypatch):
     def rows_left_by(store):
-        monkeypatch.setattr("bridge.sinks.mlflow.sink._store_for", store)
+        monkeypatch.setattr("bridge.sinks.mlflow.sink._store_for", lambda uri, has_login: store(uri))
         name = store.__name__
         for content in (first, grown):
             os.utime(write(state, content), (1.7e9, 1.7e9))
@@ -233,3 +234,40 @@ def test_verify_catches_what_is_planted_and_force_mends_it(tmp_path, database, c
     mended = call(capsys, "sync", tmp_path, *to, "--force", "--json").runs
     assert [(run["action"], run["points_sent"]) for run in mended] == [("updated", 1), ("updated", 1), ("created", 10)]
     assert call(capsys, "verify", tmp_path, *to).status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("directory", "uri"), [("here", "sqlite:///my%20runs/a.db"), ("50%25", "sqlite:///a.db")])
+def test_a_per_cent_sign_means_the_file_that_mlflow_opens(tmp_path, database, monkeypatch, directory, uri):
+    from sqlalchemy.engine import make_url
+
+    (tmp_path / directory).mkdir()
+    monkeypatch.chdir(tmp_path / directory)
+    path = write(Path(make_url(uri).database), Path(database.removeprefix("sqlite:///")).read_bytes())
+    assert bridge.sync(Training(tmp_path / "mine").train(1).folder, tracking_uri=uri).ok
+    assert list(tmp_path.rglob("*.db")) == [path.resolve()]
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT name FROM runs").fetchall() == [("mine",)]
+
+
+@pytest.mark.slow
+def test_mysql_is_reached_with_the_users_certificates(tmp_path, monkeypatch):
+    pymysql, asked = pytest.importorskip("pymysql"), []
+
+    def connect(**arguments):
+        asked.append({name: value for name, value in arguments.items() if name.startswith("ssl")})
+        raise pymysql.OperationalError(1045, "Access denied")
+
+    monkeypatch.setattr(pymysql, "connect", connect)
+    monkeypatch.setenv("RUNBRIDGE_RETRY_SECONDS", "0")
+    for name in ("ca", "cert", "key"):
+        monkeypatch.setenv(f"MLFLOW_MYSQL_SSL_{name.upper()}", f"{name}.pem")
+    assert not bridge.sync(Training(tmp_path).train(1).folder, tracking_uri="mysql+pymysql://me@127.0.0.1:9/db").ok
+    assert asked[0] == {"ssl_ca": "ca.pem", "ssl_cert": "cert.pem", "ssl_key": "key.pem"}
+
+
+def test_an_old_mlflow_without_pkg_resources_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr("bridge.sinks.mlflow.library.version", lambda: "2.9.0")
+    monkeypatch.setattr("bridge.sinks.mlflow.library.find_spec", lambda name: None)
+    (result,) = bridge.sync(Training(tmp_path).train(1).folder)
+    assert result.error.endswith("MLflow 2.9.0 needs pkg_resources: pip install 'setuptools<80', or upgrade MLflow")

@@ -9,7 +9,7 @@ import requests
 import bridge
 from bridge.sinks.mlflow.services import service_at
 from bridge.testing.training import Training
-from tests import hosted, services
+from tests import hosted, services, stores
 from tests.helpers import PROJECT, mlflow_points, mlflow_runs, spawn
 from tests.proxy import refusal
 
@@ -162,3 +162,30 @@ def test_keys_that_mariadb_takes_for_one(tmp_path, mariadb, unique, way):
     else:
         with services.mlflow_server(tmp_path, database) as url:
             check(url)
+
+
+@pytest.mark.parametrize("service", ["databricks", "databricks unannounced"], indirect=True)
+def test_on_databricks_new_runs_go_into_the_users_own_folder(tmp_path, service, server, unique, monkeypatch):
+    """A recorded run's own experiment is no choice of the user's either."""
+    stores.mlflow_run(tmp_path / "mlruns", 1, {"loss": stores.curve(3)}, experiment=unique)
+    assert bridge.sync(tmp_path).ok  # with the experiment named, as an earlier release did without
+    monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME")
+    stores.mlflow_run(tmp_path / "mlruns", 2, {"loss": stores.curve(3, 2)}, experiment=unique)
+    Training(tmp_path / "plain").train(2)
+    assert [result.error and result.error.rpartition("; ")[2] for result in bridge.sync(tmp_path)] == [
+        None,
+        *["give --experiment /Users/<you>/<name>"] * 2,
+    ]
+    service.user = f"{unique}@example.org"
+    assert [result.action for result in bridge.sync(tmp_path)] == ["unchanged", "created", "created"]
+    shutil.rmtree("cache")
+    assert [result.action for result in bridge.sync(tmp_path)] == ["unchanged"] * 3
+    places = f"/Shared/{unique}", f"/Users/{service.user}/{unique}", f"/Users/{service.user}/runbridge"
+    assert [list(mlflow_runs(server, place)) for place in places] == [["run-1"], ["run-2"], ["plain"]]
+
+
+def test_a_refused_host_name_is_not_taken_for_missing_rights(tmp_path, proxy):
+    from mlflow.server.security_utils import INVALID_HOST_MSG
+
+    proxy.rule = lambda request: (403, {}, INVALID_HOST_MSG.encode())
+    assert bridge.sync(Training(tmp_path).train(1).folder)[0].error.endswith("with this one in --allowed-hosts")

@@ -87,6 +87,7 @@ def test_none_reaches_the_real_trackers(tmp_path, database, standin, capsys):
     words = tmp_path, "--to", "mlflow", "--to", "wandb", "--tracking-uri", database, "--files", "auto"
     ran = [call(capsys, command, *words) for command in ("sync", "sync", "verify")]
     assert [one.status for one in ran] == [0, 0, 0], ran
-    assert len(runs := standin.runs()) == len(planted)
+    runs = standin.runs()
+    assert len(runs) == len(planted)
     everything = all_bytes_in("cache", Path(database.removeprefix("sqlite:///")).parent) + repr([ran, runs]).encode()
     assert [one for one in planted if any(spelt in everything for spelt in spellings_of(one.value))] == []

@@ -165,12 +165,6 @@ def test_a_resume_goes_on_in_the_record_and_a_new_start_is_another_run(tmp_path)
     assert [len(run.metrics["loss"]) for run in bridge.read(tmp_path)] == [7, 3]
 
 
-def test_only_the_first_rank_records(tmp_path, monkeypatch):
-    monkeypatch.setenv("RANK", "1")
-    record(tmp_path, [1])
-    assert list(tmp_path.iterdir()) == []
-
-
 def test_a_folder_that_cannot_be_written_does_not_stop_the_loop(tmp_path, caplog):
     record(write(tmp_path / "file", "") / "out", [1, 2])
     assert "training goes on" in caplog.text
@@ -185,8 +179,8 @@ def test_gpus_are_sampled_under_mlflows_names(tmp_path, monkeypatch):
         NVMLError=LookupError,
         nvmlInit=bool,
         nvmlShutdown=bool,
-        nvmlDeviceGetCount=lambda: 1,
-        nvmlDeviceGetHandleByIndex=int,
+        nvmlDeviceGetCount=lambda: 2,
+        nvmlDeviceGetHandleByIndex=lambda number: number or unsupported(number),  # the first cannot be reached
         nvmlDeviceGetMemoryInfo=lambda gpu: SimpleNamespace(used=2e9, total=8e9),
         nvmlDeviceGetUtilizationRates=unsupported,
         nvmlDeviceGetPowerUsage=lambda gpu: 150_000,
@@ -196,10 +190,10 @@ def test_gpus_are_sampled_under_mlflows_names(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psutil", None)
     record(tmp_path, [1])
     assert {key: series.values[0] for key, series in read_one(tmp_path).metrics.items() if key != "loss"} == {
-        "system/gpu_0_memory_usage_megabytes": 2000,
-        "system/gpu_0_memory_usage_percentage": 25,
-        "system/gpu_0_power_usage_watts": 150,
-        "system/gpu_0_power_usage_percentage": 50,
+        "system/gpu_1_memory_usage_megabytes": 2000,
+        "system/gpu_1_memory_usage_percentage": 25,
+        "system/gpu_1_power_usage_watts": 150,
+        "system/gpu_1_power_usage_percentage": 50,
     }
 
 

@@ -189,3 +189,17 @@ def test_a_wandb_that_is_newer_than_the_tests_works_and_is_named(tmp_path, stand
     assert (report.ok, report.directions[0]) == (True, "wandb 9.0.0 is newer than runbridge was tested with.")
     assert "summaryMetrics" in standin.last_upsert()  # the public way
     assert bridge.verify(tmp_path, "wandb").ok
+
+
+def test_new_runs_go_to_the_team_that_wandb_init_chose(tmp_path, standin, monkeypatch):
+    old = Training(tmp_path / "old").train(2)
+    assert bridge.sync(tmp_path, "wandb").ok
+    write(Path("wandb/settings"), "[default]\nentity = team\nproject = ours\nbase_url = http://127.0.0.1:9\n")
+    old.move(tmp_path / "moved")
+    new = Training(tmp_path / "new", seed=1).train(2)
+    assert [result.action for result in bridge.sync(tmp_path, "wandb")] == ["updated", "created"]
+    monkeypatch.chdir(tmp_path)  # as cron has another directory
+    new.train(1)
+    assert [result.action for result in bridge.sync(tmp_path, "wandb")] == ["unchanged", "updated"]
+    places = {run["displayName"]: (run["entity"] == "team", run["project"]) for run in standin.runs()}
+    assert places == {"old": (False, "runbridge"), "new": (True, "ours")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,9 @@ Values = Iterator[tuple[str, float]]
 class Sampler:
     def __init__(self, keep: Callable[[Mapping[str, float]], None]) -> None:
         self._keep, self._stopped = keep, threading.Event()
+        for library in ("psutil", "pynvml"):  # not in the thread: a fork would find them half imported, and locked
+            with contextlib.suppress(Exception):
+                importlib.import_module(library)
         self._thread = threading.Thread(target=self._run, name="runbridge-sampler", daemon=True)
         self._thread.start()
 

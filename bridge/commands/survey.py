@@ -106,7 +106,7 @@ class Survey:
 
 def _is_used(table: PathTable, roots: list[Root]) -> bool:
     """Only a table with a `pattern` can be about single files."""
-    if table.values.keys() <= {"include", "exclude"}:  # it may be why there is no run
+    if table.values and table.values.keys() <= {"include", "exclude"}:  # it may be why there is no run
         return True
     files = (entry.file.path for root in roots for entry in root.entries) if "pattern" in table.values else ()
     return any(map(table.covers, chain((root.home for root in roots), files)))

@@ -120,8 +120,8 @@ def test_a_tracker_that_is_down_neither_fails_nor_stalls_the_training(tmp_path, 
     assert (result.action, result.status, result.points_sent > 0) == ("created", "finished", True)
 
 
-def test_an_unwritable_record_does_not_fail_the_training(tmp_path, caplog):
-    (tmp_path / ".runbridge.json.draft").mkdir()
+def test_an_unwritable_record_does_not_fail_the_training(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("bridge.callbacks.record_file._replace", lambda *_: open(tmp_path / "absent/file", "w").close())
     assert train(tmp_path, TrainerCallback(to=None)).state.global_step == 20
     assert "training goes on" in caplog.text
 
