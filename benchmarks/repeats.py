@@ -23,7 +23,7 @@ from tests.consoles import text
 from tests.events import framed, scalar
 from tests.helpers import write_state
 from tests.proxy import Proxy
-from tests.releases import RELEASE_1, Release
+from tests.releases import Release
 
 NEW_ROWS, REPEATS = 100, 3
 _EVENTS = "events.out.tfevents.1700000000.node"
@@ -137,7 +137,7 @@ def sweep(scale: float) -> Iterator[Row]:
 def metadata(scale: float) -> Iterator[Row]:
     layers, log = max(1, int(80 * scale)), Path("large/metrics.jsonl")
     parameters = write_metadata(Path("large/checkpoint/step-100"), layers, ranks=256)
-    release = Release(RELEASE_1, Path(tempfile.mkdtemp(dir=".")).resolve())
+    release = Release(1, Path(tempfile.mkdtemp(dir=".")).resolve())
     _append(log, _json_lines(range(1, 101)))
     words = "-m", "bridge", "inspect", "large"
     ours, theirs = timed(*words), timed(*words, PYTHONPATH=str(release.package))

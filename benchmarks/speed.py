@@ -23,7 +23,7 @@ from bridge.testing import media
 from tests import services
 from tests.events import scalar, write_events
 from tests.helpers import write
-from tests.releases import RELEASE_1, Release
+from tests.releases import Release
 
 OPEN_DATABASE = "import sys, mlflow; mlflow.MlflowClient(sys.argv[1]).search_experiments()"
 READ_WITH_TENSORBOARD = """
@@ -213,7 +213,7 @@ def recorded(scale: float) -> Iterator[Row]:
 
 
 def walk(scale: float) -> Iterator[Row]:
-    number, release = int(200_000 * scale), Release(RELEASE_1, Path(tempfile.mkdtemp(dir=".")).resolve())
+    number, release = int(200_000 * scale), Release(1, Path(tempfile.mkdtemp(dir=".")).resolve())
     for kind, sample in DATA_FILES.items():
         folder = make_runs(f"walk-{kind}", 200)
         for name, content in map(sample, range(number)):

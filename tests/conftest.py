@@ -1,16 +1,20 @@
 import contextlib
+import functools
 import os
 import shutil
 import uuid
 from pathlib import Path
 
+import filelock
 import fsspec
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bridge.support.digests import digest
 from bridge.testing import MemorySink
 from bridge.testing.harness import Harness
 from tests import releases, services
+from tests.effort import IS_LONG, effort
 from tests.helpers import LIKE_MLFLOW, LIKE_WANDB
 from tests.proxy import Proxy
 
@@ -33,16 +37,30 @@ SLOW_FIXTURES = {
     "_guarded_server",
     "s3",
     "shared",
-    "release_1",
+    "real_releases",
 }
 
 
-def pytest_collection_modifyitems(items):
+QUICK_SECONDS, OTHER_SECONDS = effort((20, 400), (600, 3600))
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(config, items):
     """A test is quick unless it is marked otherwise, or needs a real tracker or another release."""
+    long = [] if IS_LONG else [item for item in items if item.get_closest_marker("long")]
+    config.hook.pytest_deselected(items=long)
+    items[:] = [item for item in items if IS_LONG or not item.get_closest_marker("long")]
     for item in items:
         slow = any(item.get_closest_marker(name) for name in ("slow", "installs", "training"))
-        if not slow and SLOW_FIXTURES.isdisjoint(item.fixturenames):
-            item.add_marker("quick")
+        is_quick = not slow and SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        for marker in ["quick"] * is_quick + ["stored_release"] * ("stored_release" in item.fixturenames):
+            item.add_marker(marker)
+        item.add_marker(pytest.mark.timeout(QUICK_SECONDS if is_quick else OTHER_SECONDS))
+
+
+def pytest_sessionfinish(exitstatus):
+    if releases.IS_STORING and not exitstatus:
+        releases.store_what_was_written()
 
 
 @pytest.fixture(autouse=True)
@@ -63,9 +81,51 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def release_1(tmp_path_factory):
-    with contextlib.closing(releases.Release(releases.RELEASE_1, tmp_path_factory.mktemp("release"))) as release:
-        yield release
+def real_releases(tmp_path_factory):
+    """Gives an earlier release by its number, installed when it is first asked for."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def installed(number):
+            return stack.enter_context(contextlib.closing(releases.Release(number, tmp_path_factory.mktemp("release"))))
+
+        yield installed
+
+
+@pytest.fixture(params=releases.RELEASES, ids="release {}".format)
+def real_release(request, real_releases):
+    return real_releases(request.param)
+
+
+@pytest.fixture
+def stored_release(request):
+    """Gives, by its number, what an earlier release wrote in this test. In the long form the real one writes it."""
+    real = request.getfixturevalue("real_releases") if IS_LONG or releases.IS_STORING else lambda number: None
+    return lambda number: releases.StoredRelease(number, request.node.name, real(number))
+
+
+@pytest.fixture(params=releases.RELEASES, ids="release {}".format)
+def release(request, stored_release):
+    return stored_release(request.param)
+
+
+@pytest.fixture
+def release_1(stored_release):
+    return stored_release(1)
+
+
+@pytest.fixture
+def tmp_path(request, tmp_path):
+    """What a release stored names its folder, so such a test has the same one every time."""
+    if "stored_release" not in request.fixturenames:
+        yield tmp_path
+        return
+    folder = Path(f"/tmp/runbridge-test-{digest(request.node.name)}")
+    with filelock.FileLock(f"/tmp/runbridge-test-{os.getuid()}-{folder.name[-1]}.lock"):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        yield folder
+        shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")

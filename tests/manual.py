@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.helpers import PROJECT
 
-PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted((PROJECT / "docs").rglob("*.md"))]
+PAGES = [*sorted(PROJECT.glob("*.md")), *sorted((PROJECT / "docs").rglob("*.md"))]
 HOME = "/home/you/runbridge"
 _PROGRESS = re.compile(r".*\x1b\[2K", re.DOTALL)
 _TERMINAL_CODE = re.compile(r"\x1b\]8;.*?\x1b\\|\x1b\[[\d;?]*[a-zA-Z]|\r")

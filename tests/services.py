@@ -23,6 +23,7 @@ OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_OFFLINE": "1",
     "DO_NOT_TRACK": "1",
+    "DOCKER_HOST": "unix:///nonexistent/docker.sock",
 }
 ADMIN = "admin", "a-dummy-password"
 

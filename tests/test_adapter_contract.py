@@ -11,6 +11,7 @@ import bridge
 from bridge.adapters import frameworks
 from bridge.testing import AdapterContract
 from tests.consoles import LOGS
+from tests.effort import effort
 from tests.events import scalar, write_events
 from tests.helpers import FIXTURES, PROJECT, write
 
@@ -125,12 +126,16 @@ def folder_of(sample, target):
 
 
 @pytest.mark.slow
-class TestCatBoost(AdapterContract):
+class Contract(AdapterContract):
+    share_of_cuts = effort(0.2, 1)
+
+
+class TestCatBoost(Contract):
     adapter = "catboost"
     sample = samples(stored=FOLDERS / "catboost")
 
 
-class TestChronos(AdapterContract):
+class TestChronos(Contract):
     adapter = "chronos"
     sample = samples(
         made={"training_info.json": {"training_config": {"max_steps": 200}, "job_info": {"cuda_available": False}}}
@@ -138,7 +143,7 @@ class TestChronos(AdapterContract):
 
 
 @pytest.mark.slow
-class TestConsole(AdapterContract):
+class TestConsole(Contract):
     adapter = "console"
     sample = samples(
         beside_a_state=CLUSTER / "hf-fsdp2-sharded", **{name: {"slurm-1.out": log.text} for name, log in LOGS.items()}
@@ -146,12 +151,12 @@ class TestConsole(AdapterContract):
 
 
 @pytest.mark.slow
-class TestDeepSpeed(AdapterContract):
+class TestDeepSpeed(Contract):
     adapter = "deepspeed"
     sample = samples(zero2=CLUSTER / "deepspeed-zero2", zero3=CLUSTER / "deepspeed-zero3")
 
 
-class TestEpisodes(AdapterContract):
+class TestEpisodes(Contract):
     adapter = "episodes"
     sample = samples(
         stored=FOLDERS / "sb3-monitor",
@@ -164,19 +169,19 @@ class TestEpisodes(AdapterContract):
 
 
 @pytest.mark.slow
-class TestEvaluations(AdapterContract):
+class TestEvaluations(Contract):
     adapter = "evaluations"
     sample = samples(stored=FOLDERS / "sb3-evaluations")
 
 
 @pytest.mark.slow
-class TestFiddle(AdapterContract):
+class TestFiddle(Contract):
     adapter = "fiddle"
     sample = samples(stored=FIXTURES / "fiddle")
 
 
 @pytest.mark.slow
-class TestHuggingFace(AdapterContract):
+class TestHuggingFace(Contract):
     adapter = "huggingface"
     sample = samples(
         checkpoint=files_of(FIXTURES / "hf-finished", "checkpoint-20/*.json", "checkpoint-20/*.bin"),
@@ -188,19 +193,19 @@ class TestHuggingFace(AdapterContract):
 
 
 @pytest.mark.slow
-class TestLightning(AdapterContract):
+class TestLightning(Contract):
     adapter = "lightning"
     sample = samples(stored=CLUSTER / "lightning-ckpt")
 
 
 @pytest.mark.slow
-class TestMegatron(AdapterContract):
+class TestMegatron(Contract):
     adapter = "megatron"
     sample = samples(stored=CLUSTER / "megatron-tp2-pp2")
 
 
 @pytest.mark.slow
-class TestLogs(AdapterContract):
+class TestLogs(Contract):
     adapter = "logs"
     sample = samples(
         **TABLES,
@@ -212,7 +217,7 @@ class TestLogs(AdapterContract):
 
 
 @pytest.mark.slow
-class TestOrbax(AdapterContract):
+class TestOrbax(Contract):
     adapter = "orbax"
     sample = samples(
         mesh=FIXTURES / "orbax-mesh",
@@ -228,38 +233,38 @@ class TestOrbax(AdapterContract):
 
 
 @pytest.mark.slow
-class TestRayError(AdapterContract):
+class TestRayError(Contract):
     adapter = "ray-error"
     sample = samples(
         made=TABLES["ray_tune"] | {"error.txt": "Failure # 1 (occurred at 2026-01-01_10-00-02)\nOSError\n"}
     )
 
 
-class TestRecord(AdapterContract):
+class TestRecord(Contract):
     adapter = "record"
     sample = samples(stored=files_of(PROJECT / "tests/stored", "runbridge-1.json"))
 
 
 @pytest.mark.slow
-class TestSacred(AdapterContract):
+class TestSacred(Contract):
     adapter = "sacred"
     sample = samples(stored=FOLDERS / "sacred")
 
 
 @pytest.mark.slow
-class TestSafetensors(AdapterContract):
+class TestSafetensors(Contract):
     adapter = "safetensors"
     sample = samples(sharded=FIXTURES / "safetensors-sharded")
 
 
 @pytest.mark.slow
-class TestSettings(AdapterContract):
+class TestSettings(Contract):
     adapter = "settings"
     sample = samples(lightning=FIXTURES / "lightning/csv", timm=FOLDERS / "params-timm", ultralytics=ULTRALYTICS)
 
 
 @pytest.mark.slow
-class TestSidecars(AdapterContract):
+class TestSidecars(Contract):
     adapter = "sidecars"
     sample = samples(
         scores=FOLDERS / "dvclive",
@@ -273,7 +278,7 @@ class TestSidecars(AdapterContract):
 
 
 @pytest.mark.slow
-class TestTensorBoard(AdapterContract):
+class TestTensorBoard(Contract):
     adapter = "tensorboard"
     sample = samples(
         **EVENT_FILES,
@@ -284,14 +289,14 @@ class TestTensorBoard(AdapterContract):
 
 
 @pytest.mark.slow
-class TestTorchDcp(AdapterContract):
+class TestTorchDcp(Contract):
     adapter = "torch-dcp"
     sample = samples(stored=FIXTURES / "torch-dcp")
 
 
 def test_every_built_in_adapter_has_a_contract():
     built_in = distribution("runbridge").entry_points.select(group="runbridge.adapters").names
-    assert built_in == {one.adapter for one in AdapterContract.__subclasses__() if one.__module__ == __name__}
+    assert built_in == {one.adapter for one in Contract.__subclasses__() if one.__module__ == __name__}
 
 
 @pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(frameworks.__path__)])

@@ -22,6 +22,7 @@ from bridge.parsing import limits, pickles
 from bridge.parsing.flatten import flatten
 from bridge.parsing.records import masked_crc
 from bridge.reading.discovery import discover
+from tests.effort import FUZZ_ROUNDS
 from tests.events import framed, scalar, write_events
 from tests.helpers import (
     FIXTURES,
@@ -309,7 +310,7 @@ def assert_clear(folder):
 def test_fuzzing_gives_clear_errors_only(tmp_path, name, data):
     rng = random.Random(name)
     write(tmp_path / name.partition("/")[0] / ".hydra/config.yaml", "{}")
-    for round_ in range(int(os.environ.get("RUNBRIDGE_FUZZ_ROUNDS", 150))):
+    for round_ in range(FUZZ_ROUNDS):
         as_json = data[:1] in b"{[" and round_ % 2
         write(tmp_path / name, json.dumps(reshaped(json.loads(data), rng)) if as_json else mutated(data, rng))
         assert_clear(tmp_path)
@@ -322,7 +323,7 @@ def test_fuzzing_events_behind_valid_checksums(tmp_path):
     rng = random.Random(0)
     for source in FIXTURES.glob("[hl]*[dg]/*/*/events.out.*.0"):
         records = list(RawEventFileLoader(str(source)).Load())[:8]
-        for _ in range(int(os.environ.get("RUNBRIDGE_FUZZ_ROUNDS", 150))):
+        for _ in range(FUZZ_ROUNDS):
             path = write_events(
                 tmp_path, [mutated(record, rng) if rng.random() < 0.3 else record for record in records]
             )

@@ -63,9 +63,10 @@ def test_every_tree_arrives_on_both_trackers(database, standin):
 
 
 @pytest.mark.parametrize("case", TRUTHS)
-def test_what_release_1_sent_is_continued_and_its_wrong_figures_go(case, tmp_path, release_1, tracker):
+@pytest.mark.slow
+def test_what_a_release_sent_is_continued_and_its_wrong_figures_go(case, tmp_path, release, tracker):
     age(copy(case, tmp_path))
-    before = {result["run_id"] for result in release_1.sync(tracker)}
+    before = {result["run_id"] for result in release.sync(tracker)}
     run = tracker.run(tracker.one().run_id)
     assert not before or run.id in before
     assert [one.id for one in tracker.runs() if "runbridge.superseded_by" not in one.tags] == [run.id]

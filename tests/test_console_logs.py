@@ -30,6 +30,7 @@ from tests.consoles import (
     traceback,
     trainer_rows,
 )
+from tests.effort import FUZZ_ROUNDS, some
 from tests.helpers import SECRET, age, call, history, points, read_one, write
 
 CURVE = [(step, loss(step)) for step in STEPS]
@@ -82,7 +83,7 @@ def broken_by_srun(log):
 def test_a_log_that_is_cut_at_any_byte_gives_no_wrong_point(tmp_path, name):
     path = write(tmp_path / "slurm-1.out", LOGS[name].text)
     whole = points_in(path)
-    for size in range(path.stat().st_size):
+    for size in some(range(path.stat().st_size), 250):
         assert not points_in(path, size=size, modified=0.0) - whole, size
 
 
@@ -92,7 +93,7 @@ def test_a_log_that_is_cut_at_any_byte_gives_no_wrong_point(tmp_path, name):
 def test_what_is_written_after_a_cut_number_does_not_make_it_whole(tmp_path, name, sequel):
     data = LOGS[name].text.encode()
     whole = points_in(write(tmp_path / "slurm-1.out", data))
-    for size in range(len(data) - 400, len(data)):
+    for size in some(range(len(data) - 400, len(data)), 80):
         assert not points_in(write(tmp_path / "slurm-1.out", data[:size] + text(sequel).encode())) - whole, size
 
 
@@ -352,7 +353,7 @@ def test_a_damaged_log_raises_nothing(tmp_path):
         random.Random(1),
         [log.text for log in LOGS.values()] + [text(titan_row(1), CHILD_FAILED, cancelled())],
     )
-    for _ in range(int(os.environ.get("RUNBRIDGE_FUZZ_ROUNDS", 150))):
+    for _ in range(FUZZ_ROUNDS):
         content = list(chance.choice(logs) + chance.choice(logs))
         for _ in range(chance.randrange(12)):
             at = chance.randrange(len(content))

@@ -1,4 +1,6 @@
-"""The contract suite, over every sink and every way to reach MLflow."""
+"""The contract suite, over every sink and every way to reach MLflow. Where the storage is the same, a part of it."""
+
+import functools
 
 import pytest
 
@@ -8,6 +10,20 @@ from bridge.sinks.wandb import WandbSink
 from bridge.testing import MemorySink, SinkContract
 from tests import services
 from tests.helpers import LIKE_MLFLOW, LIKE_WANDB, opened
+
+
+def only(*words):
+    """The tests whose names have none of the words are left to the long form."""
+
+    def marked(contract):
+        for name in (name for name in dir(contract) if name.startswith("test_")):
+            if not any(word in name for word in words):
+                inherited = getattr(contract, name)
+                own = functools.wraps(inherited)(lambda *args, _test=inherited, **more: _test(*args, **more))
+                setattr(contract, name, pytest.mark.long(own))
+        return contract
+
+    return marked
 
 
 class TestMemory(SinkContract):
@@ -40,6 +56,7 @@ class TestMlflowOnMariadb(SinkContract):
             yield sink
 
 
+@only("arrives_whole", "files", "attachments_are_sent", "deleted_the_run")
 class TestMlflowServerWithS3AndBasicAuth(SinkContract):
     @pytest.fixture
     def sink(self, guarded_server):
@@ -55,6 +72,7 @@ class TestMlflowServer(SinkContract):
             yield sink
 
 
+@only("arrives_whole", "long_values", "went_on", "attachments_are_sent", "the_run", "make_one_group", "moved")
 class TestMlflowServerThroughTheClient(SinkContract):
     """The way that is left where MLflow changes the helpers that the quick one uses."""
 

@@ -7,6 +7,7 @@ import pytest
 from mlflow import MlflowClient
 
 import bridge
+from tests.effort import long_but
 from tests.helpers import losses, mlflow_points, mlflow_runs, read_one, write_state
 
 # For each case: the number of runs, and a key, a step and a value that one of them has.
@@ -82,7 +83,7 @@ def test_launch_settings_make_no_run_but_add_to_one(shared, tmp_path, case):
     assert read_one(tmp_path).tags["sharding.zero_stage"] == stage
 
 
-@pytest.mark.parametrize("together", [True, False], ids=["in one sync", "each alone"])
+@pytest.mark.parametrize("together", long_but([True], [True, False]), ids=["in one sync", "each alone"])
 def test_every_case_arrives_on_both_trackers(shared, database, standin, together):
     from bridge.sinks.mlflow import MlflowSink
     from bridge.sinks.wandb import WandbSink

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import bridge
 from bridge.testing.faults import FaultySink
 from bridge.testing.training import Training
+from tests.effort import effort
 from tests.helpers import FIXTURES, SECRET, read_one, write, write_lines
 
 
@@ -112,7 +113,7 @@ EDITS = st.fixed_dictionaries(
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
+@settings(max_examples=effort(12, 40))
 @given(
     st.lists(st.tuples(EDITS, st.sets(st.sampled_from(["grow", "resume", "move", "settings"]))), min_size=2, max_size=4)
 )

@@ -4,6 +4,7 @@ import pytest
 
 import bridge
 from benchmarks import kills
+from tests.effort import effort
 from tests.helpers import (
     copy_fixture,
     mlflow_points,
@@ -44,6 +45,6 @@ def test_killed_resumed_and_overwritten(tmp_path, database, standin, to):
 def test_kills_and_overlapping_syncs(tmp_path, tracker_name, request):
     if tracker_name == "server":
         request.getfixturevalue("postgres_uri")  # skips without PostgreSQL
-    outcome = kills.exercise(tracker_name, tmp_path, kills=4)
-    assert (outcome.kills, outcome.faults) == (4, 0), outcome
+    outcome = kills.exercise(tracker_name, tmp_path, kills=effort(2, 4))
+    assert (outcome.kills, outcome.faults) == (effort(2, 4), 0), outcome
     assert min(outcome.points, outcome.images) > 0

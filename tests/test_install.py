@@ -80,7 +80,10 @@ print(mlflow.__version__, mlflow.get_run(run.info.run_id).data.metrics)
 
 @pytest.mark.parametrize(
     ("lock", "present"),
-    [("beside", ["mlflow==2.16.2", "wandb==0.17.9", "protobuf<5"]), ("oldest", ["mlflow==2.9.2", "wandb==0.28.0"])],
+    [
+        pytest.param("beside", ["mlflow==2.16.2", "wandb==0.17.9", "protobuf<5"], marks=pytest.mark.long),
+        ("oldest", ["mlflow==2.9.2", "wandb==0.28.0"]),
+    ],
 )
 def test_beside_older_trackers_nothing_changes(tmp_path, source, lock, present):
     programs = tmp_path / "venv/bin"

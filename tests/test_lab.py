@@ -14,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from bridge.testing import FaultySink, MemorySink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
+from tests.effort import effort
 from tests.helpers import LIKE_MLFLOW, LIKE_WANDB
 
 some = st.integers(0, 10)
@@ -185,7 +186,7 @@ class Lab(RuleBasedStateMachine):
 
 
 def tell_stories(release):
-    examples = int(os.environ.get("RUNBRIDGE_LAB_EXAMPLES", 60))
+    examples = int(os.environ.get("RUNBRIDGE_LAB_EXAMPLES", effort(25, 60)))
     # Shrinking a failing story takes many minutes, and one of 20 steps can be read as it is.
     how = settings(max_examples=examples, stateful_step_count=20, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Lab(release), settings=how)
@@ -196,8 +197,9 @@ def test_stories():
     tell_stories(None)
 
 
-def test_stories_that_begin_under_release_1(release_1):
-    tell_stories(release_1)
+@pytest.mark.long
+def test_stories_that_begin_under_release_1(real_releases):
+    tell_stories(real_releases(1))
 
 
 @pytest.mark.parametrize("limits", [LIKE_MLFLOW, LIKE_WANDB], ids=["like mlflow", "like wandb"])

@@ -10,6 +10,7 @@ import bridge
 from bridge.sinks.mlflow.services import service_at
 from bridge.testing.training import Training
 from tests import hosted, services, stores
+from tests.effort import long_but
 from tests.helpers import PROJECT, mlflow_points, mlflow_runs, spawn
 from tests.proxy import refusal
 
@@ -135,7 +136,7 @@ def test_a_second_user_is_told_the_servers_reason(tmp_path, guarded_server, uniq
     assert bridge.sync(folder, tracking_uri=guarded_server, experiment=f"{unique}-mine").ok
 
 
-@pytest.mark.parametrize("way", ["directly", "through a server"])
+@pytest.mark.parametrize("way", long_but(["directly"], ["directly", "through a server"]))
 def test_keys_that_mariadb_takes_for_one(tmp_path, mariadb, unique, way):
     def check(uri):
         at_once = Training(tmp_path / "runs/a", LR=1, lr=2).train(2, {"Loss": 9.0})

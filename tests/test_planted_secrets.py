@@ -10,9 +10,8 @@ import bridge
 from bridge.model.redaction import MASK, Secrets
 from bridge.testing import MemorySink
 from tests import planting
+from tests.effort import FUZZ_ROUNDS
 from tests.helpers import LIKE_MLFLOW, LIKE_WANDB, call
-
-ROUNDS = int(os.environ.get("RUNBRIDGE_FUZZ_ROUNDS", 30))
 
 
 def all_bytes_in(*folders):
@@ -31,7 +30,7 @@ def spellings_of(value):
 
 
 def test_in_any_text_a_secret_is_masked_and_learnt():
-    for seed in range(ROUNDS * 100):
+    for seed in range(FUZZ_ROUNDS * 100):
         one, secrets = planting.secret(Random(seed)), Secrets()
         secrets.learn_from_text(one.text)
         assert one.value not in Secrets().text(one.text), (seed, one)
@@ -39,14 +38,14 @@ def test_in_any_text_a_secret_is_masked_and_learnt():
 
 
 def test_in_any_text_a_look_alike_stays():
-    for seed in range(ROUNDS * 100):
+    for seed in range(FUZZ_ROUNDS * 100):
         one = planting.look_alike(Random(seed))
         assert Secrets().text(one.text) == one.text, (seed, one)
 
 
 @pytest.mark.parametrize("kind", planting.KINDS, ids=" ".join)
 def test_a_secret_reaches_no_tracker_output_or_cache(tmp_path, capsys, kind):
-    for seed in range(ROUNDS // 15):
+    for seed in range(max(FUZZ_ROUNDS // 10, 2)):
         one = planting.secret(Random(f"{kind} {seed}"))
         planting.plant(top := tmp_path / str(seed), kind, one)
         sink = MemorySink([LIKE_MLFLOW, LIKE_WANDB][seed % 2])
@@ -67,7 +66,7 @@ def test_a_secret_reaches_no_tracker_output_or_cache(tmp_path, capsys, kind):
 
 @pytest.mark.parametrize("kind", planting.KINDS, ids=" ".join)
 def test_a_look_alike_arrives_unchanged(tmp_path, kind):
-    for seed in range(ROUNDS // 15):
+    for seed in range(max(FUZZ_ROUNDS // 10, 2)):
         one = planting.look_alike(Random(f"{kind} {seed}"))
         folder = planting.plant(top := tmp_path / str(seed), kind, one)
         (run,) = bridge.read(top, files="auto")

@@ -1,6 +1,7 @@
 """The recorder in any job: beside other processes, under any launcher, on a bad disk, and for a long time."""
 
 import errno
+import fcntl
 import json
 import os
 import shutil
@@ -117,8 +118,10 @@ def test_two_live_trainings_never_share_a_record(tmp_path, caplog):
 
 
 def test_nor_where_the_file_system_has_no_locks(tmp_path, monkeypatch):
-    def no_locks(*_):
-        raise OSError(errno.ENOSYS, "not implemented")
+    def no_locks(handle, operation, flock=fcntl.flock):
+        if os.readlink(f"/proc/self/fd/{handle}").startswith(str(tmp_path)):
+            raise OSError(errno.ENOSYS, "not implemented")
+        flock(handle, operation)
 
     monkeypatch.setattr("fcntl.flock", no_locks)
     with bridge.record(tmp_path, None, {"lr": 1}) as first:

@@ -16,6 +16,7 @@ from bridge.model.points import count
 from bridge.model.settings import canonical
 from bridge.parsing.flatten import flatten
 from bridge.testing.faults import FaultySink
+from tests.effort import long_but, some
 from tests.helpers import SECRET, age, call, mlflow_points, mlflow_runs, points, spawn, write
 from tests.stores import RECORDED
 
@@ -173,7 +174,7 @@ def test_an_interruption_at_any_call_doubles_and_loses_nothing(tmp_path, tracker
     copy_of(case, tmp_path / "job")
     whole = FaultySink(tracker.sink)
     runs = len(tracker.sync(through=whole))
-    for call_number in range(1, whole.calls.total() + 1):
+    for call_number in some(range(1, whole.calls.total() + 1), 8):
         tracker.renew()
         tracker.sync(through=FaultySink(tracker.sink, "*", call_number, "midway", for_good), jobs=1)
         assert len(tracker.actions()) == len(tracker.runs()) == runs
@@ -185,7 +186,7 @@ def on_wandb(run, key, step_key):
     return comparable(sorted(((row[step_key], row[key]) for row in rows), key=lambda point: point[0]))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", long_but(["wandb-0.32", "hf-with-wandb", "mlruns-3.18"], CASES))
 def test_a_case_arrives_on_wandb(case, tmp_path, capsys, standin):
     truth, runs = sync_as_a_user(capsys, tmp_path, case, "--to", "wandb"), standin.runs()
     assert_private(json.dumps(runs).encode())

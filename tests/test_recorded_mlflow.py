@@ -11,6 +11,7 @@ import pytest
 import bridge
 from bridge.parsing import limits
 from bridge.recorded.mlflow.stored import ListedRun
+from tests.effort import FUZZ_ROUNDS
 from tests.helpers import age, history, mlflow_runs, points, read_one, write
 from tests.stores import RECORDED, curve, mlflow_run
 
@@ -225,7 +226,7 @@ def test_bad_files_are_named_and_stop_no_other_run(tmp_path):
 def test_a_fuzzed_database_gives_clear_errors_only(tmp_path):
     path, chance = database_in(tmp_path), random.Random(3)
     original = path.read_bytes()
-    for _ in range(int(os.environ.get("RUNBRIDGE_FUZZ_ROUNDS", "150"))):
+    for _ in range(FUZZ_ROUNDS):
         data = bytearray(original)
         for _ in range(chance.choice([1, 30, 100])):
             data[chance.randrange(len(data))] = chance.randrange(256)

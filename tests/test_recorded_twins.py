@@ -7,7 +7,7 @@ import pytest
 
 import bridge
 from bridge.model.own_tags import SUPERSEDED_TAG
-from tests.helpers import PROJECT, age, history, mlflow_runs, points, read_one, write, write_state
+from tests.helpers import PROJECT, age, history, points, read_one, write, write_state
 from tests.stores import BEGAN, RECORDED, axis, curve, ending, mlflow_run, opening, rows, wandb_run
 
 LOSSES = curve(12)
@@ -63,13 +63,12 @@ def test_a_run_stays_in_the_experiment_that_it_first_went_to(tmp_path, tracker, 
     assert [url.split("/")[2] for url in ids] == ["runbridge" if first == "output" else "language"]
 
 
-def test_the_run_that_release_1_sent_of_the_output_folder_goes_on(tmp_path, database, release_1):
+def test_the_run_that_release_1_sent_of_the_output_folder_goes_on(tmp_path, tracker, release_1):
     shutil.copytree(RECORDED / "hf-with-wandb", tmp_path, dirs_exist_ok=True)
-    release_1.command("sync", tmp_path, "--to", "mlflow", "--tracking-uri", database)
-    (before,) = mlflow_runs(database).values()
-    (result,) = bridge.sync(tmp_path, tracking_uri=database)
-    assert (result.action, result.run_id, result.points_sent) == ("updated", before.info.run_id, 0)
-    assert bridge.verify(tmp_path, tracking_uri=database).ok
+    (before,) = release_1.sync(tracker)
+    result = tracker.one()
+    assert (result.action, result.run_id, result.points_sent) == ("updated", before["run_id"], 0)
+    assert tracker.verify().ok
 
 
 @pytest.mark.parametrize(

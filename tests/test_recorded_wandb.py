@@ -16,6 +16,7 @@ import bridge
 from bridge.recorded.wandb.framing import Records
 from bridge.testing import media
 from tests import services
+from tests.effort import FUZZ_ROUNDS
 from tests.helpers import SECRET, command, history, points, read_one, write, write_lines
 from tests.stores import (
     BEGAN,
@@ -135,7 +136,7 @@ def test_fuzzed_logs_give_clear_errors_only(tmp_path, case):
     """Half of the damage lies under valid checksums, so that it reaches the records."""
     (log,) = shutil.copytree(RECORDED / case / "wandb", tmp_path / "wandb").rglob("*.wandb")
     chance, original, payloads = random.Random(case), log.read_bytes(), payloads_of(log)
-    for number in range(int(os.environ.get("RUNBRIDGE_FUZZ_ROUNDS", "150"))):
+    for number in range(FUZZ_ROUNDS):
         changed = [mutated(chance, one) if chance.random() < 0.15 else one for one in payloads]
         log.write_bytes(framed(changed) if number % 2 else mutated(chance, original))
         assert_clear(tmp_path, log)
@@ -170,7 +171,7 @@ def test_values_of_any_kind_in_any_field_give_clear_errors_only(tmp_path):
         cell = {"_type": chance.choice(kinds), **{name: chance.choice(ODD) for name in chance.sample(fields, 4)}}
         return {key: chance.choice([*ODD, cell, cell, 2, 3]) for key in chance.sample(keys, 3)}
 
-    for _ in range(int(os.environ.get("RUNBRIDGE_FUZZ_ROUNDS", "150"))):
+    for _ in range(FUZZ_ROUNDS):
         keys = ["_step", "_timestamp", "epoch", "loss", "step", "", "system/x"]
         records = [opening(config=odd(keys)), axis(chance.choice(["*", "loss"]), chance.choice(keys))]
         records += [*(row(step, odd(keys)) for step in range(4)), summary(odd(keys)), ending(chance.randrange(-3, 3))]

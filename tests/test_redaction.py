@@ -118,7 +118,9 @@ def test_a_path_loses_its_secrets_and_keeps_its_folders(path, shown):
     assert Secrets(["known/secret"]).path(path) == (shown or path)
 
 
-@pytest.mark.parametrize("name", ["run", f"lr=0.1,hub_token={SECRET}/run"], ids=["plain", "hydra"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("run", marks=pytest.mark.long), f"lr=0.1,hub_token={SECRET}/run"], ids=["plain", "hydra"]
+)
 def test_the_fixtures_secret_reaches_no_output_tracker_or_cache(tmp_path, standin, name):
     folder = copy_fixture("hf-finished", tmp_path / name)
     write(folder / "args.json", {"command": f"python train.py --hub_token {SECRET}", "long": f"{SECRET} " * 1000})

@@ -20,6 +20,7 @@ from bridge.support.cache import Cache
 from bridge.support.parsed_cache import ParsedCache
 from bridge.testing import media
 from tests import consoles, events, stores
+from tests.effort import effort
 from tests.helpers import PROJECT, SECRET, age, call, losses, write, write_lines
 
 ROWS = 1500
@@ -133,7 +134,7 @@ CHANGES = st.tuples(st.sampled_from(["grow", "grow", "grow", "cut", "replace", "
 
 @pytest.mark.slow
 @every_kind
-@settings(max_examples=25)
+@settings(max_examples=effort(6, 25))
 @given(seed=st.integers(0, 999), changes=st.lists(CHANGES, min_size=3, max_size=6))
 def test_reading_in_pieces_gives_what_reading_once_gives(tmp_path_factory, name, seed, changes):
     top, cache, rng = tmp_path_factory.mktemp("run"), ParsedCache("1"), random.Random(seed)

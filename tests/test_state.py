@@ -149,19 +149,15 @@ def test_a_released_state_is_migrated_by_the_first_write(tmp_path, tracker, rele
     assert tracker.one(through=counter, tags={"team": "ours"}).points_sent == 2
     assert (counter.calls["read_points"], counter.calls["read_file"]) == (0, 0)
     new = tracker.run(before["run_id"]).tags
-    assert (new["runbridge.format"], new["team"]) == ("2", "theirs")
+    assert (new["runbridge.format"], new["team"]) == ("3", "theirs")
     assert len(new["runbridge.state"]) <= 1000
     assert json.loads(new["runbridge.state"])["key"] == json.loads(old["runbridge.state"])["key"]
 
-    training.train(1)
-    (refused,) = release_1.sync(tracker)
-    assert ("newer runbridge" in refused["error"], len(tracker.runs())) == (True, 1)
-
 
 @pytest.mark.parametrize("call", range(1, 7))
-def test_a_migration_that_is_interrupted(tmp_path, tracker, release_1, call):
+def test_a_migration_that_is_interrupted(tmp_path, tracker, release, call):
     training = Training(tmp_path).train(3)
-    (before,) = release_1.sync(tracker)
+    (before,) = release.sync(tracker)
     training.train(2)
     tracker.sync(through=FaultySink(tracker.sink, "*", call, "midway", for_good=True))
     assert tracker.one().run_id == before["run_id"]

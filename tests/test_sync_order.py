@@ -14,6 +14,7 @@ import bridge
 from bridge.testing import MemorySink
 from bridge.testing.harness import Harness
 from tests.answers import CASES, RUNS
+from tests.effort import effort
 from tests.helpers import LIKE_MLFLOW, LIKE_WANDB, age
 from tests.layouts import LAYOUTS
 
@@ -63,7 +64,7 @@ def assert_order_makes_no_difference(source, runs, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", RUNS)
-@settings(max_examples=8)
+@settings(max_examples=effort(2, 8))
 @given(data=st.data())
 def test_a_case_in_any_order(case, data):
     assert_order_makes_no_difference(CASES / case, RUNS[case], data)
@@ -71,7 +72,7 @@ def test_a_case_in_any_order(case, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
-@settings(max_examples=15)
+@settings(max_examples=effort(4, 15))
 @given(seed=st.integers(0, 100), data=st.data())
 def test_a_layout_in_any_order(layout, seed, data):
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""Release 1 syncs, and today's code takes over. Every change must keep this green."""
+"""An earlier release syncs, and today's code takes over. Every change must keep this green."""
 
 import json
 import os
@@ -20,10 +20,6 @@ from bridge.testing.training import Training
 from tests.helpers import FIXTURES, PROJECT, copy_fixture, mlflow_points, mlflow_runs, opened, spawn, write
 
 CASES = sorted(path.name for path in FIXTURES.iterdir() if path.is_dir() and path.name != "hf-resumed")
-
-
-def test_the_release_under_test_is_not_todays_code(release_1):
-    assert release_1.python("-c", "import bridge; print(bridge.__file__)").out.startswith(str(release_1.package))
 
 
 class Trackers:
@@ -66,14 +62,17 @@ def ids(results):
     return {(result["path"], result["to"]): result["run_id"] for result in results}
 
 
-def test_each_run_is_continued_and_nothing_is_doubled(tmp_path, release_1, trackers):
+def test_each_run_is_continued_and_nothing_is_doubled(tmp_path, real_release, trackers):
+    assert real_release.python("-c", "import bridge; print(bridge.__file__)").out.startswith(str(real_release.package))
     copy_all(tmp_path)
     growing, moving = (Training(tmp_path / name, seed).train(5) for seed, name in enumerate(["growing", "moving"]))
-    before = release_1.command("sync", tmp_path, *trackers.arguments)
+    before = real_release.command("sync", tmp_path, *trackers.arguments)
     assert (before.status, {result["action"] for result in before.runs}) == (0, {"created"})
     sizes = trackers.sizes()
 
-    corrected = {"orbax-single"}  # release 1 left its NumPy array out of the size
+    corrected = (
+        {"orbax-single"} if real_release.number == 1 else set()
+    )  # release 1 left its NumPy array out of the size
     checked = spawn("verify", tmp_path, *trackers.arguments)
     assert {result["name"] for result in checked.runs if result["differences"]} == corrected
     same = spawn("sync", tmp_path, *trackers.arguments)
@@ -91,27 +90,31 @@ def test_each_run_is_continued_and_nothing_is_doubled(tmp_path, release_1, track
     assert mlflow_points(trackers.database, ids(after.runs)[str(growing.folder), "mlflow"], "loss") == growing.losses
     assert spawn("verify", tmp_path, *trackers.arguments).status == 0
 
+    (refused,) = real_release.command("sync", growing.folder, "--to", "mlflow", *trackers.arguments[4:]).runs
+    assert "newer runbridge" in refused["error"]
 
-def test_deleted_runs_stay_deleted(tmp_path, release_1, trackers):
+
+@pytest.mark.long
+def test_deleted_runs_stay_deleted(tmp_path, real_release, trackers):
     copy_all(tmp_path)
-    before = release_1.command("sync", tmp_path, *trackers.arguments).runs
+    before = real_release.command("sync", tmp_path, *trackers.arguments).runs
     trackers.delete(before)
     after = spawn("sync", tmp_path, *trackers.arguments)
     assert (after.status, [result["action"] for result in after.runs]) == (0, ["skipped"] * len(before))
     assert trackers.sizes() == {}
 
 
-def test_the_released_plugin_works_unchanged(tmp_path, release_1):
+def test_the_released_plugin_works_unchanged(tmp_path, real_release):
     log = write(tmp_path / "runs/a/train.steplog", "1 loss=0.5\n2 loss=0.25\n")
     words = tmp_path / "runs", "--to", "folder", "--tracking-uri", tmp_path / "tracker", "--json"
-    (before,) = release_1.command("sync", *words).runs
+    (before,) = real_release.command("sync", *words).runs
     write(log, log.read_text() + "3 loss=0.125\n")
-    env = os.environ | {"PYTHONPATH": str(release_1.plugin)}
+    env = os.environ | {"PYTHONPATH": str(real_release.plugin)}
     (after,) = spawn("sync", *words, env=env).runs
     assert (after["action"], after["run_id"], after["points_sent"]) == ("updated", before["run_id"], 1)
     assert spawn("verify", *words, env=env).status == 0
 
-    suite = shutil.copy(release_1.source / "examples/plugin/test_sink.py", tmp_path)
+    suite = shutil.copy(real_release.source / "examples/plugin/test_sink.py", tmp_path)
     done = subprocess.run([sys.executable, "-m", "pytest", "-q", suite], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
 
@@ -151,13 +154,14 @@ def read_better_now(folder):
     write(folder / "glued/log.csv", "step,loss\n1,0.8\n2,0.7\n3,0.6\n43,0.61\n")
 
 
-def test_ids_are_frozen(tmp_path, release_1):
+def test_ids_are_frozen(tmp_path, real_releases):
     read_better_now(tmp_path)
-    assert_same_ids(release_1, *folders_in(FIXTURES), PROJECT / "examples/output", tmp_path)
+    assert_same_ids(real_releases(1), *folders_in(FIXTURES), PROJECT / "examples/output", tmp_path)
 
 
-def test_ids_are_frozen_for_other_peoples_runs(release_1, shared):
-    assert_same_ids(release_1, shared / "corpus", shared / "samples", *folders_in(shared / "fixtures"))
+@pytest.mark.long
+def test_ids_are_frozen_for_other_peoples_runs(real_releases, shared):
+    assert_same_ids(real_releases(1), shared / "corpus", shared / "samples", *folders_in(shared / "fixtures"))
 
 
 @pytest.mark.parametrize("moved", [False, True])
@@ -206,3 +210,26 @@ def test_a_run_that_release_1_dated_next_year_gets_true_times_from_now_on(tmp_pa
     tracker.one()
     (loss,) = tracker.sink.read_points(tracker.run(before["run_id"]), {tracker.name("loss"): ""}).values()
     assert loss.times[-1] == pytest.approx(time.time(), abs=600)
+
+
+def test_a_secret_that_release_2_sent_is_named_and_a_word_that_it_masked_arrives(tmp_path, stored_release, tracker):
+    key = "3f9a1c7e5b2d4086a9e1c3b5d7f90246813579bd"
+    write(tmp_path / "log.csv", "step,loss\n1,0.5\n2,0.25\n")
+    write(tmp_path / "config.yaml", f"lr: 0.1\nbatch_size: 8\ntoken: char\nwandb:\n  key: {key}\n")
+    (before,) = stored_release(2).sync(tracker)
+    after = tracker.one()
+    assert after.run_id == before["run_id"]
+    assert [warning.partition(";")[0] for warning in after.warnings] == [
+        "the param token changed to char",
+        "an earlier sync sent the secret in the param wandb.key",
+    ]
+    tracker.assert_settled()
+
+
+def test_a_run_of_release_2_remembers_the_drops_that_it_is_given_once_more(tmp_path, stored_release, tracker):
+    write(tmp_path / "log.csv", "step,loss,noise\n1,0.5,3\n2,0.25,4\n")
+    (before,) = stored_release(2).sync(tracker, drop="noise")
+    assert tracker.one(drop="noise").points_sent == 0
+    write(tmp_path / "log.csv", "step,loss,noise\n1,0.5,3\n2,0.25,4\n3,0.125,5\n")
+    assert tracker.one().points_sent == 1
+    assert tracker.run(before["run_id"]).metric_keys == {"loss"}

@@ -1,4 +1,4 @@
-"""Release 1 syncs the folders that it split, doubled or misread, and today's code takes over."""
+"""An earlier release syncs the folders that release 1 split, doubled or misread, and today's code takes over."""
 
 from collections import Counter
 
@@ -7,6 +7,8 @@ import pytest
 from tests.answers import RUNS, copy_case
 from tests.helpers import age
 from tests.layouts import LAYOUTS
+
+pytestmark = pytest.mark.slow
 
 FOLDERS = {case: lambda top, case=case: (copy_case(case, top), RUNS[case])[1] for case in RUNS}
 FOLDERS |= {layout.__name__: lambda top, layout=layout: layout(top / "job", 1) for layout in LAYOUTS}
@@ -30,8 +32,8 @@ def runs_in_folder(request, tmp_path):
     return runs
 
 
-def test_what_release_1_sent_is_continued_and_not_sent_once_more(runs_in_folder, release_1, tracker):
-    release_1.sync(tracker)
+def test_what_a_release_sent_is_continued_and_not_sent_once_more(runs_in_folder, release, tracker):
+    release.sync(tracker)
     before = points_by_run(tracker)
     results = tracker.sync()
     assert (results.ok, len(results)) == (True, runs_in_folder)
@@ -45,10 +47,10 @@ def test_what_release_1_sent_is_continued_and_not_sent_once_more(runs_in_folder,
     assert set(tracker.actions()) == {"unchanged"}
 
 
-def test_what_was_deleted_under_release_1_stays_deleted(
-    runs_in_folder, release_1, tracker, tmp_path_factory, monkeypatch
+def test_what_was_deleted_under_a_release_stays_deleted(
+    runs_in_folder, release, tracker, tmp_path_factory, monkeypatch
 ):
-    release_1.sync(tracker)
+    release.sync(tracker)
     before = points_by_run(tracker)
     for run in tracker.runs():
         tracker.sink.delete(run)

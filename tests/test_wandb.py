@@ -8,6 +8,7 @@ import pytest
 import bridge
 from bridge.testing.training import Training
 from tests import events, services
+from tests.effort import long_but
 from tests.helpers import FIXTURES, expected, read_one, spawn, write
 
 
@@ -81,7 +82,11 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: "-".join(map(str, fault.values())))
+@pytest.mark.parametrize(
+    "fault",
+    long_but([FAULTS[at] for at in (3, 4, 5, 8, 9)], FAULTS),
+    ids=lambda fault: "-".join(map(str, fault.values())),
+)
 def test_success_means_that_all_arrived_and_the_next_sync_leaves_each_row_once(tmp_path, standin, monkeypatch, fault):
     def assert_whole():
         (run,) = standin.runs()

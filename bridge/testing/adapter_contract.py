@@ -37,6 +37,8 @@ class AdapterContract:
 
     adapter: str
     """The name of its entry point."""
+    share_of_cuts = 1.0
+    """Below 1, each file is cut at fewer places, which is quicker."""
 
     @pytest.fixture
     def _copy(self, sample: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> _Copy:
@@ -47,7 +49,7 @@ class AdapterContract:
     def test_a_cut_file_invents_nothing(self, _copy: _Copy) -> None:
         for file in _copy.files:
             whole = _points_in(_copy.adapter.read(file))
-            for size in _copy.cut(file, _sizes_to_try(file.size)):
+            for size in _copy.cut(file, _sizes_to_try(file.size, self.share_of_cuts)):
                 being_written = replace(file, size=size, modified=time.time(), patient=True, cached_head=None)
                 invented = _points_in(_copy.read(being_written)) - whole
                 assert not invented, f"{_copy.describe(file, size)}, still being written"
@@ -61,7 +63,7 @@ class AdapterContract:
     def test_a_file_that_grew_arrives_once(self, _copy: _Copy) -> None:
         at_once = _steps_on(_synced(_copy.folder))
         for file in _copy.files:
-            for size in _spread(range(file.size), _SYNCED_CUTS):
+            for size in _spread(range(file.size), max(round(_SYNCED_CUTS * self.share_of_cuts), 2)):
                 with _copy.shortened(file, size):
                     tracker = _synced(_copy.folder)
                 report = tracker.sync()
@@ -162,11 +164,12 @@ class _Point(NamedTuple):
     """As text, in which NaN equals NaN."""
 
 
-def _sizes_to_try(whole: int) -> list[int]:
+def _sizes_to_try(whole: int, share: float) -> list[int]:
     """Every size near the file's start and end, and a spread of those between."""
     between = range(_FIRST_BYTES, whole - _LAST_BYTES)
     ends = {*range(min(_FIRST_BYTES, whole)), *range(max(whole - _LAST_BYTES, 0), whole)}
-    return [*ends, *_spread(between, _CUTS_BETWEEN)]
+    sizes = [*ends, *_spread(between, _CUTS_BETWEEN)]
+    return [sizes[at] for at in _spread(range(len(sizes)), round(len(sizes) * share))]
 
 
 def _spread(sizes: range, count: int) -> list[int]:
