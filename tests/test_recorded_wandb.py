@@ -387,7 +387,11 @@ def test_secrets_and_personal_data_in_their_new_places(tmp_path):
     environment |= {"email": email, "username": email, "git": {"remote_url": "git@git.example:lab/vision.git"}}
     table = {"columns": ["who", "cell"], "data": [[email, {"said": other}]]}
     records = [
-        opening(config={"notify": email, "start": "net@best.ckpt"}, notes=f"ask {email}", tags=[SECRET]),
+        opening(
+            config={"notify": email, "start": "net@best.ckpt", "db": "pg://me:hunter2@db.example/x"},
+            notes=f"ask {email}",
+            tags=[SECRET],
+        ),
         record(environment=environment),
     ]
     records += [
@@ -405,6 +409,7 @@ def test_secrets_and_personal_data_in_their_new_places(tmp_path):
     assert [word for word in (SECRET, other, email, serial, "known-only") if word in everything] == []
     assert sorted(one.key for one in run.attachments) == ["[redacted].png", "output.log", "t"]
     assert (run.params["start"], run.tags["git.remote"]) == ("net@best.ckpt", "git@git.example:lab/vision.git")
+    assert run.params["db"] == "pg://me:[redacted]@db.example/x"
     assert run.tags["recorded.arguments"] == "--api-key [redacted] --lr 0.1"
     assert [key for key in run.tags if key.startswith("slurm")] == ["slurm.job_id"]
 

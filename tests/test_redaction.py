@@ -56,6 +56,7 @@ def test_a_token_that_is_not_the_keys_last_part(key):
         *(("key", "encoder.layer.0.weight"), ("cache_key", "0a1b" * 8), ("api_key", "${oc.env:API_KEY}")),
         *(("code", "next_token = logits.argmax(-1)"), ("code", "login(token=args.hub_token, api_key=api_key)")),
         ("code", 'password = getpass("Password: ") or os.environ["DB_PASSWORD"]'),
+        ("code", "Tag(key=mlflow_tags.MLFLOW_MODEL_VERSIONS)"),
         ("note", "Missing key(s) in state_dict: 'fc.weight'; the token is unknown"),
     ],
 )
@@ -87,6 +88,7 @@ def test_not_a_secret(key, value):
         ('{"password": "hunter 2"}', f'{{"password": "{MASK}"}}'),
         ("https://x/y?a=1&token=hunter2&b=2", f"https://x/y?a=1&token={MASK}&b=2"),
         ("curl -H 'Authorization: Basic aHVudGVyMjpodW50ZXIy'", f"curl -H 'Authorization: Basic {MASK}'"),
+        ("- api_keys:\n  - hunter2\n- other", f"- api_keys:\n  - {MASK}\n- other"),
         ("password=p@ss,w0rd! lr=3", f"password={MASK} lr=3"),
         ("docker login -u me -p hunter2 host", f"docker login -u me -p {MASK} host"),
         (f"wandb login --relogin {KEY}", f"wandb login --relogin {MASK}"),

@@ -96,8 +96,6 @@ class LoopRecorder(Recorder):
 
     def _begin_at(self, step: int | None) -> None:
         if record := self._waiting_record:
-            if os.getpid() != self._pid:
-                raise RuntimeError("a forked process cannot log a training's first row; log one before the fork")
             self._waiting_record = None
             model, self._model = self._model, None  # holding a JAX tree would keep its arrays alive
             self._begin(self._folder, record, step if step and self._resumes_at(step) else None, model)
@@ -117,6 +115,8 @@ class LoopRecorder(Recorder):
         """
         if self._rank is None:
             self._enter()
+        if self._rank == 0 and not self._file and os.getpid() != self._pid:
+            raise RuntimeError("only the training's process can log, or one that it forks after its first row")
         given = values.get("step") if step is None else step
         step = self._next_step if given is None else int(given)
         self._next_step = step + 1

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from bridge.model.redaction.judging import NAME_CUE, Certainty, Kind, certainty_of, is_random, kind_of
 from bridge.model.redaction.shapes import Finding
 
-_LONGEST_NAME, _LONGEST_LINE = 80, 4000
+_LONGEST_NAME, _LONGEST_LINE, _MOST_LINES_BELOW, _MOST_COLUMNS = 80, 4000, 80, 8
 _NAME_CHARS = string.ascii_letters + string.digits + "_.-"
 _REST_OF_NAME = re.compile(r"[\w.-]{0,80}", re.ASCII)
 
@@ -28,14 +28,15 @@ _MENTIONS = re.compile(
     rf"{_CLOSED}(?:[,;][ \t]*|[ \t]+)(?:(?:is|was|set|to|->|-[\w-]+(?:=\S+)?)[:\"',]{{0,2}}[ \t]+){{0,3}}"
 )
 
+_IN_A_WORD = r"""[^\x00-\x20,;&(){}\[\]<>"'`|\\]"""
 _VALUE = re.compile(
     r"""(?P<call>[\w.]{1,40}\((?=["']))?(?:[bru]?(?P<quote>["'`])(?![)\],:;}\s]|\.format|%[ (]))?"""
     r"(?:(?:Bearer|Basic|Token) )?"
-    r"""(?P<value>(?(quote)(?:(?!(?P=quote))[^\\\n]|\\.){1,4000}"""
-    r"""|(?:[^\x00-\x20,;&(){}\[\]<>"'`|\\]|\\(?![nrt"'ux0\\])){1,4000}))"""
+    r"(?P<value>(?(quote)(?:(?!(?P=quote))[^\\\n]|\\.){1,4000}"
+    rf"""|{_IN_A_WORD}{{1,4000}}(?:\\(?![nrt"'ux0\\]){_IN_A_WORD}{{0,200}}){{0,8}}))"""
 )
-_UP_TO_A_SPACE = re.compile(r"""[^\x00-\x20"'\\]*[^\x00-\x20"'\\,;)}\]]""")
-_REST_OF_LINE = re.compile(r"[^\x00-\x1f=:|\\\"']*?[^\x00-\x20=:|\\\"'](?=[ \t]*(?: #.*)?(?:[\r\n]|\Z))")
+_UP_TO_A_SPACE = re.compile(r"""[^\x00-\x20"'\\]{0,200}[^\x00-\x20"'\\,;)}\]]""")
+_REST_OF_LINE = re.compile(r"[^\x00-\x1f=:|\\\"']{0,200}?[^\x00-\x20=:|\\\"'](?=[ \t]*(?: #.*)?(?:[\r\n]|\Z))")
 _STARTS_A_LINE = re.compile(r"[ \t]*(?:export |- )?")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
 _IN_BRACKETS = re.compile(r"[\[({]([^\[\](){}]{0,4000})")
@@ -58,7 +59,9 @@ def by_name(text: str) -> Iterator[Finding]:
         name = text[start:at].rstrip(".")
         if (kind := kind_of(name)) and len(name) < _LONGEST_NAME and not is_random(name):
             mention = _Mention(text, start, name, kind)
-            yield from (one for one in mention.values() if one.certainty)
+            for finding in (one for one in mention.values() if one.certainty):
+                yield finding
+                at = finding.end if finding.start - at <= 2 else at  # a name within a secret needs no look
             is_a_cell_of_a_table = start < table_end and mention.line_start != table_line
             for finding in () if is_a_cell_of_a_table else mention.column():
                 table_line, table_end = mention.line_start, finding.end
@@ -102,8 +105,8 @@ class _Mention:
 
     def _lines_below(self, at: int) -> Iterator[Finding]:
         """The items of a list or a section, as YAML has them."""
-        depth = len(self.before) - len(self.before.lstrip())
-        for _ in range(_LONGEST_NAME):
+        depth = len(self.before) - len(self.before.lstrip(" \t-"))
+        for _ in range(_MOST_LINES_BELOW):
             line = _LINE_BELOW.match(self.text, at)
             if not line or len(line["indent"]) < depth + (line["item"] != "- "):
                 return
@@ -132,10 +135,11 @@ class _Mention:
         """Without quotes it may also be code or prose, and a password may go on beyond a comma or a space."""
         text, value = self.text, self.text[start:end]
         after = text[end : end + 3]
-        is_a_command = self.name.startswith("-") or (link == "=" and self.name.isupper())
-        if is_random(value) and not after.startswith("("):
+        is_a_command = (self.name.startswith("-") and "," not in link) or (link == "=" and self.name.isupper())
+        is_a_name = bool(_IDENTIFIER.fullmatch(value.rstrip(":")))
+        is_an_attribute = is_a_name and "." in value and not re.search(r"\d", value)
+        if is_random(value) and not (is_an_attribute or after.startswith("(")):
             return Finding(start, self._whole_end(start, end, link), certainty_of(self.kind, value))
-        is_a_name = bool(_IDENTIFIER.fullmatch(value))
         is_code = is_a_name and (after.startswith(("(", "[")) or "." in value or (kind_of(value) and "_" in value))
         is_prose = self.kind < Kind.PASSWORD and ":" in link and value.isalpha() and re.match(" [a-z]{2}", after)
         if is_code or is_prose or (value.startswith(("#", "$")) and not re.search(r"\d", value)):
@@ -167,6 +171,8 @@ class _Mention:
         if delimiter is None or (self.before.startswith(" ") and delimiter not in _BARS):
             return
         header = self._rest_of_line(self.line_start)
+        if len(header) == _LONGEST_LINE or len(NAME_CUE.findall(self.before.lower())) > _MOST_COLUMNS:
+            return
         cell = re.compile(rf"""(?:"[^"]*"|[^{_BARS if delimiter in _BARS else delimiter}])*""")
         headings = _cells(header, cell)
         inner = headings[1:-1] if delimiter in _BARS else headings  # a logger may print something before each line

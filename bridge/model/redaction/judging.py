@@ -121,6 +121,7 @@ _PATH = re.compile(
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?")
 _HEX = re.compile(r"(?=.*[a-fA-F])[0-9a-fA-F-]{16,}")
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}(?![a-z])")
+_TYPED = re.compile(r"\d+|[A-Z]?[a-z]{1,9}|[A-Z]{1,9}")
 _RANDOM_CHARS, _SHORTEST_KEY, _SHORTEST_NUMBER_AS_A_KEY = 12, 16, 10
 
 
@@ -162,12 +163,12 @@ def is_plain(value: str) -> bool:
 
 def is_random(value: str) -> bool:
     """Whether it has a dozen characters that a machine drew, and no person would type."""
-    return any(_HEX.fullmatch(word) or _random_chars(word) >= _RANDOM_CHARS for word in value.split())
+    return any(_HEX.fullmatch(word) or _random_chars(word) >= _RANDOM_CHARS for word in value[:200].split())
 
 
 def _random_chars(word: str) -> int:
     pieces = re.findall(r"[A-Za-z0-9]{5,}", word)
-    return sum(len(piece) for piece in pieces if not piece.isdigit() and not _is_made_of_words(piece))
+    return sum(len(piece) for piece in pieces if not _TYPED.fullmatch(piece) and not _is_made_of_words(piece))
 
 
 def _is_made_of_words(piece: str) -> bool:
@@ -179,7 +180,7 @@ def _is_made_of_words(piece: str) -> bool:
 
 
 def _can_be_spoken(word: str) -> bool:
-    return 5 * len(re.findall("[aeiouy]", word)) >= len(word) and not re.search("[^aeiouy]{5}|q[^u]", word)
+    return 6 * len(re.findall("[aeiouy]", word)) >= len(word) and not re.search("[^aeiouy]{5}|q[^u]", word)
 
 
 _CREDENTIAL_FILE = re.compile(

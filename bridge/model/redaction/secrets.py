@@ -105,8 +105,11 @@ class Secrets:
         """What is to be masked, in order and without overlaps."""
         spans = []
         for view, findings in _findings(text):
-            personal = personal_data(view.text) if self._hides_personal_data else ()
-            found = chain(((one.start, one.end) for one in chain(findings, personal)), self._known_in(view.text))
+            found = [*((one.start, one.end) for one in findings), *self._known_in(view.text)]
+            ends = {end for _, end in found}
+            for one in personal_data(view.text) if self._hides_personal_data else ():
+                if view.text.find("@", one.start, one.end) not in ends:  # else it is a password before its host
+                    found.append((one.start, one.end))
             spans += [view.in_original(*span) for span in found]
         return _merged(spans)
 

@@ -15,12 +15,24 @@ class Finding(NamedTuple):
     certainty: Certainty
 
 
+# How each kind of key begins, and how it goes on.
+_ISSUED = {
+    "hf_": r"[A-Za-z0-9]{20,}",
+    "sk-|nvapi-": r"[\w-]{20,}",
+    "api_org_|gh[pousr]_|github_pat_|wandb_v1_": r"\w{20,}",
+    "sk_live_|sk_test_|rk_live_|rk_test_": r"\w{16,}",
+    "glpat-": r"[\w-]{16,}",
+    "xox[abeprs]-": r"[\w-]{10,}",
+    "AKIA|ASIA": r"[A-Z0-9]{16}",
+    "AIza": r"[\w-]{30,45}(?![\w+/-])",
+    r"ya29\.": r"[\w.-]{20,}",
+    "dapi": r"[0-9a-f]{32}",
+    "local-": r"[0-9a-f]{40}",
+    "eyJ": r"[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]*",
+}
+_START_OF_A_KEY = re.compile("|".join(_ISSUED))
 _ISSUED_KEY = re.compile(
-    r"hf_[A-Za-z0-9]{20,}|api_org_\w{20,}|sk-[\w-]{20,}|sk_(?:live|test)_\w{16,}|rk_(?:live|test)_\w{16,}"
-    r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|xox[abeprs]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}"
-    r"|AIza[\w-]{30,45}(?![\w+/-])|ya29\.[\w.-]{20,}|dapi[0-9a-f]{32}|wandb_v1_\w{20,}|local-[0-9a-f]{40}"
-    r"|nvapi-[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
-    re.ASCII,
+    "(?<![A-Za-z0-9])(?:" + "|".join(f"(?:{start}){rest}" for start, rest in _ISSUED.items()) + ")", re.ASCII
 )
 _WORD_OF_A_NAME = re.compile(r"([a-z]{1,15}|[A-Z]{1,6})?([A-Z][a-z]{2,14}){0,6}[A-Z]{0,3}(\d{1,14}[a-z]{0,2})?")
 _PRIVATE_KEY = re.compile(
@@ -63,16 +75,13 @@ def by_shape(text: str) -> Iterator[Finding]:
 
 
 def _issued_keys(text: str) -> Iterator[Finding]:
-    """The keys that services issue, each with a beginning of its own."""
+    """Looking for their beginnings first is several times as quick."""
     at = 0
-    while found := _ISSUED_KEY.search(text, at):
-        before = text[max(found.start() - 1, 0) : found.start()]
-        if before.isascii() and before.isalnum():
-            at = found.start() + 1
-            continue
-        at = found.end()
-        if certainty := _certainty_of_key(found[0], is_in_a_path=before == "/"):
-            yield Finding(*found.span(), certainty)
+    while start := _START_OF_A_KEY.search(text, at):
+        found = _ISSUED_KEY.match(text, start.start())
+        at = found.end() if found else start.start() + 1
+        if found and (certainty := _certainty_of_key(found[0], is_in_a_path=text.endswith("/", 0, found.start()))):
+            yield Finding(found.start(), found.end(), certainty)
 
 
 def _certainty_of_key(key: str, is_in_a_path: bool) -> Certainty:

@@ -8,12 +8,14 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-_INVISIBLE = re.compile(r"(?:\x1b|\\{1,8}(?:u001[bB]|x1[bB]|033|e))\[[\d;?]{0,40}[A-Za-z]|\0+")
+# Each alternative begins with a plain character, which lets a search skip ahead.
+_COLOUR = r"\[[\d;?]{0,40}[A-Za-z]"
+_INVISIBLE = re.compile(rf"\x1b{_COLOUR}|\\\\{{0,7}}(?:u001[bB]|x1[bB]|033|e){_COLOUR}|\0\0*")
 # Beyond ASCII, only the lines of a table matter.
 _ESCAPE = re.compile(
-    r"\\{1,8}(?:(?P<escaped>[nrt\"'/])|(?:u00|x)(?P<coded>[0-7][0-9a-fA-F])|u(?P<drawn>25[0-7][0-9a-fA-F]))"
-    r"|(?P<quoted>%(?:25)?[0-7][0-9a-fA-F]|%E2%9[45]%[89AB][0-9A-F])"
-    r"|(?P<entity>&(?:quot|apos|amp|lt|gt|#\d{2,3}|#x[0-9a-fA-F]{2});)"
+    r"\\\\{0,7}(?:(?P<escaped>[nrt\"'/])|(?:u00|x)(?P<coded>[0-7][0-9a-fA-F])|u(?P<drawn>25[0-7][0-9a-fA-F]))"
+    r"|%(?P<quoted>(?:25)?[0-7][0-9a-fA-F]|E2%9[45]%[89AB][0-9A-F])"
+    r"|&(?P<entity>quot|apos|amp|lt|gt|#\d{2,3}|#x[0-9a-fA-F]{2});"
 )
 _EITHER = re.compile(f"{_INVISIBLE.pattern}|{_ESCAPE.pattern}")
 _MARKS = "\x1b\0\\%&"
@@ -71,7 +73,7 @@ def _meaning(kind: str | None, text: str) -> str:
         case "coded" | "drawn":
             return chr(int(text, 16))
         case "quoted":
-            return unquote(unquote(text))
+            return unquote(unquote(f"%{text}"))
         case "entity":
-            return html.unescape(text)
+            return html.unescape(f"&{text};")
     return ""
