@@ -39,7 +39,8 @@ def main(calls: int) -> None:
         f"{calls:,} calls. One takes {first:.1f} us in the first tenth, and {last / first:.2f} times that in the last."
     )
     print(
-        f"That is {first / plain[0][0]:.1f} times the baseline. Memory goes from {megabytes:.0f} to {final_megabytes:.0f} MB."
+        f"That is {first / plain[0][0]:.1f} times the baseline."
+        f" Memory goes from {megabytes:.0f} to {final_megabytes:.0f} MB."
     )
 
 
