@@ -68,6 +68,7 @@ MENTIONS = [
     "using {name} {value} now",
     "curl -u me:{value} host",
     "db at pg://me:{value}@host",
+    "bad {name} for bob: {value}.",
 ]
 
 

@@ -51,6 +51,8 @@ WHOLE = {
     "model/conda.yaml": b"author: ada@lab.example.org\r\ntoken: bpe5000\r\n",
     "model/weights.pt": zipped("data/0", WEIGHTS),
     "model/tokens.txt": b"<blk> 0\nsecret 1\n",
+    "model/words.pkl": pickle.dumps(["the", "password", "house", "token", "of"]),
+    "ner.tsv": b"a\tO\npassword\tO\nArea51\tLOC\n",
     "ner.json": b'{"rows": [{"token": "Washington", "label": "LOC"}]}',
     "notes.txt": "Flew to Washington; ask ada@lab.example.org".encode("utf-16"),
     "config.yaml": b"# caf\xe9\nauthor: ada@lab.example.org\ntoken: char\npwd: /home/me\n",

@@ -8,18 +8,17 @@ import gzip
 import io
 import lzma
 import re
-import shutil
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import IO, Any, AnyStr
 
 from bridge.errors import FormatError
 from bridge.model.redaction import Secrets
-from bridge.model.redaction.judging import Certainty, Kind, certainty_of, holds_credentials
+from bridge.model.redaction.judging import Certainty, Kind, certainty_of, holds_credentials, is_plain
 from bridge.parsing import limits
 from bridge.parsing.text import UNDECODABLE, decode, decoder_for
 
@@ -75,8 +74,9 @@ class Screening:
         try:
             if unpack:
                 return self.check(unpack(whole), name.rpartition(".")[0], depth + 1)
-            for member, content in _in_zip(whole, None if depth else stream) if is_zip else _in_tar(whole):
-                self._check_member(content, member, depth + 1)
+            for member, content in _in_zip(self._blocks(whole) if depth else stream) if is_zip else _in_tar(whole):
+                with contextlib.suppress(*_DAMAGE):  # the other members may be whole
+                    self._check_member(content, member, depth + 1)
         except (*_DAMAGE, OSError) as error:
             if isinstance(error, OSError) and error.errno:  # bz2 reports damage as an OSError without a number
                 raise
@@ -107,7 +107,7 @@ class Screening:
         if any(found):
             raise FormatError(HOLDS_A_SECRET)
 
-    def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
+    def _blocks(self, stream: IO[bytes]) -> Generator[bytes, None, None]:
         while block := stream.read(_BLOCK_BYTES):
             self._bytes_left -= len(block)
             if self._bytes_left < 0:
@@ -143,7 +143,8 @@ def _pickled_pairs(data: bytes) -> Iterator[tuple[str, str]]:
         if pair:
             start = pair.end() + (2 if pair["short"] else 5)
             value = data[start : start + (pair["short"] or pair["long"])[0]]
-            yield pair["name"].decode(), value.decode(errors="replace")
+            if not is_plain(text := value.decode(errors="replace")):  # in a vocabulary, any word may follow `password`
+                yield pair["name"].decode(), text
 
 
 def _overlapping(blocks: Iterable[AnyStr], before: AnyStr) -> Iterator[AnyStr]:
@@ -175,11 +176,13 @@ def _in_tar(stream: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
                 yield member.name, content
 
 
-def _in_zip(stream: IO[bytes], seekable: IO[bytes] | None) -> Iterator[tuple[str, IO[bytes]]]:
+def _in_zip(source: IO[bytes] | Generator[bytes, None, None]) -> Iterator[tuple[str, IO[bytes]]]:
+    """A zip file's index is at its end, so one that comes in blocks is written down first."""
     with contextlib.ExitStack() as stack:
-        if seekable is None:  # a zip file's index is at its end
-            shutil.copyfileobj(stream, seekable := stack.enter_context(tempfile.TemporaryFile()))
-        archive = stack.enter_context(zipfile.ZipFile(seekable))
+        if isinstance(source, Generator):
+            blocks, source = source, stack.enter_context(tempfile.TemporaryFile())
+            source.writelines(blocks)
+        archive = stack.enter_context(zipfile.ZipFile(source))
         for member in (member for member in archive.infolist() if not member.is_dir()):
             try:
                 content = archive.open(member)

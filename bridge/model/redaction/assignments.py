@@ -11,7 +11,7 @@ from bridge.model.redaction.shapes import Finding
 
 _LONGEST_NAME, _LONGEST_LINE, _MOST_LINES_BELOW, _MOST_COLUMNS = 80, 4000, 80, 8
 _NAME_CHARS = string.ascii_letters + string.digits + "_.-"
-_REST_OF_NAME = re.compile(r"[\w.-]{0,80}", re.ASCII)
+_REST_OF_NAME = re.compile(r"(?:[\w-]|\.(?!\.)){0,80}", re.ASCII)
 
 _CLOSED = r"""[*`"'\]]{0,3}"""
 _BARS = "|│┃║"
@@ -19,12 +19,14 @@ _BARS = "|│┃║"
 _ASSIGNS = re.compile(
     rf"""{_CLOSED}(?:,?\s{{1,40}}|,)["']?value["']?[ \t]*[:=][ \t]*"""
     rf"|{_CLOSED}[ \t]*(?::[ \t]*[\w\[\]| ]{{1,30}} = |:=|=>|=(?!=)|:(?![:/])\*{{0,2}})[ \t]*"
-    r"| \.{3,200} |>(?=[^<>\s]+</)"
+    r"(?:(?:!!|&)\w{1,20} )?"  # YAML's tag or anchor
+    r"| ?\.{3,200} ?|>(?=[^<>\s]+</)"
 )
 _FOLLOWS_A_FLAG = re.compile(r"""["']?(?:,\s{0,40}|[ \t]+(?:\\\n[ \t]*)?|\r?\n[ \t]*- )""")
 _NEXT_CELL = re.compile(rf"{_CLOSED}[ \t]*[{_BARS}][ \t]*")
-# `token is X`, `wandb login --relogin X` and `("name", "X")`.
+# `token is X`, `key for bob: X`, `wandb login --relogin X` and `("name", "X")`.
 _MENTIONS = re.compile(
+    r"(?: [\w.]{1,30}){1,4}: | \(|"
     rf"{_CLOSED}(?:[,;][ \t]*|[ \t]+)(?:(?:is|was|set|to|->|-[\w-]+(?:=\S+)?)[:\"',]{{0,2}}[ \t]+){{0,3}}"
 )
 
@@ -50,7 +52,7 @@ def by_name(text: str) -> Iterator[Finding]:
     lowered = text.lower()
     if len(lowered) != len(text):  # `İ` becomes two characters
         lowered = text.replace("İ", "I").lower()
-    at = table_end = table_line = 0
+    at = 0
     while cue := NAME_CUE.search(lowered, at):
         before = text[max(cue.start() - _LONGEST_NAME, 0) : cue.start()]
         start = cue.start() - (len(before) - len(before.rstrip(_NAME_CHARS)))
@@ -62,11 +64,7 @@ def by_name(text: str) -> Iterator[Finding]:
             for finding in (one for one in mention.values() if one.certainty):
                 yield finding
                 at = finding.end if finding.start - at <= 2 else at  # a name within a secret needs no look
-            is_a_cell_of_a_table = start < table_end and mention.line_start != table_line
-            for finding in () if is_a_cell_of_a_table else mention.column():
-                table_line, table_end = mention.line_start, finding.end
-                if finding.certainty:
-                    yield finding
+            yield from (one for one in mention.column() if one.certainty)
 
 
 class _Mention:
@@ -120,7 +118,9 @@ class _Mention:
         start, end = found.span("value")
         if link is None or found["call"]:
             value = found["value"] if found["quote"] else found["value"].rstrip(".:")
-            is_named_well = bool(re.search("[a-z][A-Z]|[_-]", self.name)) and not found["call"] and not found["quote"]
+            is_named_well = (
+                bool(re.search("[a-z][A-Z]|[_-]|^password$", self.name)) and not found["call"] and not found["quote"]
+            )
             yield Finding(start, start + len(value), self._by_looks(value, is_named_well))
         elif found["quote"]:
             yield Finding(start, end, certainty_of(self.kind, found["value"]))
@@ -137,10 +137,10 @@ class _Mention:
         after = text[end : end + 3]
         is_a_command = (self.name.startswith("-") and "," not in link) or (link == "=" and self.name.isupper())
         is_a_name = bool(_IDENTIFIER.fullmatch(value.rstrip(":")))
-        is_an_attribute = is_a_name and "." in value and not re.search(r"\d", value)
+        is_an_attribute = is_a_name and "." in value and not is_a_command and not re.search(r"\d", value)
         if is_random(value) and not (is_an_attribute or after.startswith("(")):
             return Finding(start, self._whole_end(start, end, link), certainty_of(self.kind, value))
-        is_code = is_a_name and (after.startswith(("(", "[")) or "." in value or (kind_of(value) and "_" in value))
+        is_code = is_an_attribute or (is_a_name and (after.startswith(("(", "[")) or (kind_of(value) and "_" in value)))
         is_prose = self.kind < Kind.PASSWORD and ":" in link and value.isalpha() and re.match(" [a-z]{2}", after)
         if is_code or is_prose or (value.startswith(("#", "$")) and not re.search(r"\d", value)):
             return Finding(start, end, Certainty.NO)
@@ -177,6 +177,9 @@ class _Mention:
         headings = _cells(header, cell)
         inner = headings[1:-1] if delimiter in _BARS else headings  # a logger may print something before each line
         if len(headings) < 2 or not all(_HEADING.fullmatch(heading[0]) for heading in inner):
+            return
+        above = self.text[max(self.line_start - _LONGEST_LINE, 0) : max(self.line_start - 1, 0)].rpartition("\n")[2]
+        if len(_cells(above, cell)) == len(headings):  # it is a row of data
             return
         number = sum(heading.end() < self.start - self.line_start for heading in headings)
         at = self.line_start + len(header) + 1

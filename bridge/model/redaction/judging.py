@@ -105,7 +105,7 @@ def _kind_of_words(words: list[str]) -> Kind:
         return Kind.NONE
     if last == "token" or _SHORT_TOKEN_NAME.fullmatch(joined):
         return Kind.TOKEN
-    return Kind.KEY if last in ("key", "keys", "login") else Kind.NONE
+    return Kind.KEY if last == "login" or last.endswith(("key", "keys", "token")) else Kind.NONE
 
 
 _STANDS_FOR_A_VALUE = re.compile(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 # Each alternative begins with a plain character, which lets a search skip ahead.
-_COLOUR = r"\[[\d;?]{0,40}[A-Za-z]"
+_COLOUR = r"(?:\[[\d;?]{0,40}[A-Za-z]|\([A-B0]|\]8;;\x1b\\)"
 _INVISIBLE = re.compile(rf"\x1b{_COLOUR}|\\\\{{0,7}}(?:u001[bB]|x1[bB]|033|e){_COLOUR}|\0\0*")
 # Beyond ASCII, only the lines of a table matter.
 _ESCAPE = re.compile(
