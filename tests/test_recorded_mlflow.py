@@ -1,10 +1,13 @@
 """MLflow's file stores and SQLite databases as sources."""
 
 import contextlib
+import itertools
 import os
 import random
 import shutil
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -109,10 +112,11 @@ def test_only_the_changed_runs_of_a_database_in_use_are_loaded_again(tmp_path, t
         (run_id,) = db.execute("SELECT run_uuid FROM runs WHERE name = 'never-ended'").fetchone()
         query = "INSERT INTO metrics (key, value, timestamp, run_uuid, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
         db.execute(query, ["loss", 0.25, 1798208099000, run_id, 2])
-        before = {path: path.read_bytes() for path in tmp_path.glob("mlflow.db*")}
+        # `-shm` is where SQLite's readers and writers take turns, and holds no data.
+        before = {path: path.name.endswith("-shm") or path.read_bytes() for path in tmp_path.glob("mlflow.db*")}
         assert sum(result.points_sent for result in tracker.sync()) == 1
         assert loaded == [run_id]
-        assert {path: path.read_bytes() for path in tmp_path.glob("mlflow.db*")} == before
+        assert {path: path.name.endswith("-shm") or path.read_bytes() for path in tmp_path.glob("mlflow.db*")} == before
     assert set(tracker.actions(force=True)) == {"unchanged"}
     assert sorted(os.listdir(tmp_path)) == ["mlflow.db", "mlruns"]
 
@@ -261,3 +265,59 @@ def test_a_database_that_runbridge_filled_adds_nothing_to_a_tracker_that_has_its
     shutil.rmtree(tmp_path / "output")
     result = tracker.one(database.removeprefix("sqlite:///"))
     assert (result.run_id, result.points_sent, len(tracker.runs())) == (first.run_id, 0, 1)
+
+
+ADD_POINTS = "INSERT INTO metrics (key, value, timestamp, run_uuid, step, is_nan) VALUES ('more', 1, ?1, ?2, ?1, 0)"
+
+
+def first_run_in(db):
+    return db.execute("SELECT run_uuid FROM runs WHERE lifecycle_stage = 'active' ORDER BY run_uuid").fetchone()[0]
+
+
+def more_points_in(path):
+    return sum(len(run.metrics["more"]) for run in bridge.read(path) if "more" in run.metrics)
+
+
+@pytest.mark.slow
+def test_a_database_in_wal_mode_is_read_whole_while_it_is_written(tmp_path):
+    def write_on():
+        for start in itertools.takewhile(lambda _: not stop.wait(0.002), itertools.count(50_000, 5)):
+            with db:
+                db.executemany(ADD_POINTS, [(step, run_id) for step in range(start, start + 5)])
+
+    path, stop = database_in(tmp_path), threading.Event()
+    with contextlib.closing(sqlite3.connect(path, check_same_thread=False)) as db, ThreadPoolExecutor() as pool:
+        db.executescript("PRAGMA journal_mode = wal; PRAGMA wal_autocheckpoint = 5; PRAGMA synchronous = off")
+        run_id = first_run_in(db)
+        with db:
+            db.executemany(ADD_POINTS, [(step, run_id) for step in range(50_000)])
+        pool.submit(write_on)
+        try:
+            counts = [more_points_in(path) for _ in range(8)]
+        finally:
+            stop.set()
+    assert counts == sorted(counts)
+    assert counts[-1] > counts[0] >= 50_000
+    assert {count % 5 for count in counts} == {0}
+
+
+def test_a_database_whose_writer_was_killed_is_read_as_it_was_before_and_stays_untouched(tmp_path):
+    with contextlib.closing(sqlite3.connect(database_in(tmp_path / "live"))) as db:
+        run_id = first_run_in(db)
+        db.executescript("PRAGMA journal_mode = delete; PRAGMA cache_size = 5")
+        with db:
+            db.executemany(ADD_POINTS, [(step, run_id) for step in range(10)])
+        db.executemany(ADD_POINTS, [(step, run_id) for step in range(10, 9000)])
+        killed = shutil.copytree(tmp_path / "live", tmp_path / "killed")
+    before = {path: path.read_bytes() for path in killed.glob("mlflow.db*")}
+    assert len(before) == 2
+    assert more_points_in(killed) == 10
+    assert {path: path.read_bytes() for path in killed.glob("mlflow.db*")} == before
+
+
+def test_a_run_that_went_on_in_mlruns_beside_its_database_has_all_its_points(tmp_path):
+    with contextlib.closing(sqlite3.connect(database_in(tmp_path))) as db, db:
+        run_id = first_run_in(db)
+        db.executemany(ADD_POINTS, [(step, run_id) for step in range(1, 11)])
+    mlflow_run(tmp_path / "later/mlruns", int(run_id, 16), {"more": "".join(f"{n} 1 {n}\n" for n in range(5, 51))})
+    assert more_points_in(tmp_path) == 50

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import sqlite3
 import sys
@@ -23,7 +24,7 @@ from bridge.model import Ignored
 from bridge.model.recording import DataSet
 from bridge.parsing import limits
 from bridge.parsing.cells import number
-from bridge.parsing.files import File, Folder, check_present, is_url, parent_of
+from bridge.parsing.files import File, Folder, check_present, is_url, local_stamp, parent_of
 from bridge.recorded.base import Contents, Files, names_in_path, stamp_of
 from bridge.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored
 from bridge.support.words import counted
@@ -47,7 +48,7 @@ _copying = threading.Lock()
 def _temporary_copy(path: str, stamp: str) -> tempfile.TemporaryDirectory[str]:
     """A temporary copy of the database. It is removed when it drops out of this cache, or the process ends."""
     copy, (folder, _, name) = tempfile.TemporaryDirectory(prefix="runbridge-"), path.rpartition("/")
-    for suffix in ("", "-wal"):
+    for suffix in ("", "-wal", "-journal"):
         with (
             contextlib.suppress(FileNotFoundError),
             Folder(folder).file(name + suffix).open() as source,
@@ -62,7 +63,6 @@ class _Database:
     path: str
     stamp: str
     is_in_wal_mode: bool
-    has_wal: bool
 
     @classmethod
     def at(cls, file: File) -> _Database:
@@ -70,25 +70,56 @@ class _Database:
         with contextlib.suppress(FileNotFoundError):
             wal = file.folder.file(f"{file.name}-wal")
         is_in_wal_mode = file.head()[_WAL_BYTE : _WAL_BYTE + 1] == _WAL_MODE
-        return cls(
-            file.path, f"{file.stamp} {wal and (wal.size, wal.modified)}", is_in_wal_mode, bool(wal and wal.size)
-        )
+        return cls(file.path, f"{file.stamp} {wal and (wal.size, wal.modified)}", is_in_wal_mode)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """In WAL mode even a reader leaves files beside the database, unless it is promised that nobody writes."""
-        path, options, copy = self.path, "mode=ro&immutable=1" if self.is_in_wal_mode else "mode=ro", None
-        if is_url(path) or self.has_wal:
-            with _copying:
-                copy = _temporary_copy(path, self.stamp)
-            path, options = f"{copy.name}/db", "mode=rw"
         try:
-            with contextlib.closing(sqlite3.connect(f"{Path(path).as_uri()}?{options}", 20, uri=True)) as db:
+            with contextlib.ExitStack() as stack:
+                db = stack.enter_context(contextlib.closing(self._in_place(stack) or self._copy(stack)))
                 db.text_factory = lambda data: data.decode(errors="replace")
-                db.execute("BEGIN")  # so that all the queries see one moment
                 yield db
         except (sqlite3.Error, UnicodeDecodeError) as error:  # a damaged name may be in the message
             raise FormatError(f"{self.path}: {error}") from None
+
+    def _in_place(self, stack: contextlib.ExitStack) -> sqlite3.Connection | None:
+        """None where that would take a write: to undo what a killed writer began, or to index a write-ahead log."""
+        if is_url(self.path):
+            return None
+        # In WAL mode even a reader leaves files beside the database, unless it is promised that nobody writes.
+        is_at_rest = self.is_in_wal_mode and not os.path.exists(f"{self.path}-shm")
+        if is_at_rest and os.path.exists(f"{self.path}-wal"):
+            return None
+        if is_at_rest:
+            stack.callback(self._check_unchanged, local_stamp(os.stat(self.path)))
+        try:
+            return _begun(self.path, "mode=ro&immutable=1" if is_at_rest else "mode=ro")
+        except sqlite3.OperationalError as error:
+            if "readonly" in str(error) or "unable to open" in str(error):
+                return None
+            raise
+
+    def _check_unchanged(self, stamp: str) -> None:
+        if local_stamp(os.stat(self.path)) != stamp:
+            raise FormatError(f"{self.path}: a writer began while it was being read; the next sync takes it")
+
+    def _copy(self, stack: contextlib.ExitStack) -> sqlite3.Connection:
+        with _copying:
+            copy = _temporary_copy(self.path, self.stamp)
+        stack.callback(lambda: copy)  # keeps it from being removed meanwhile
+        return _begun(f"{copy.name}/db", "mode=rw")
+
+
+def _begun(path: str, options: str) -> sqlite3.Connection:
+    """In a transaction, so that all the queries see one moment."""
+    db = sqlite3.connect(f"{Path(path).as_uri()}?{options}", 20, uri=True)
+    try:
+        db.execute("BEGIN")
+        db.execute("SELECT count(*) FROM sqlite_master")
+    except BaseException:
+        db.close()
+        raise
+    return db
 
 
 def _tables(db: sqlite3.Connection) -> set[str]:

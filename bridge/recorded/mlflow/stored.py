@@ -59,6 +59,21 @@ class Stored:
     is_growing: bool = False
     """A last line was held back."""
 
+    @property
+    def last_time(self) -> float:
+        return max((float(np.nanmax(rows[:, 1], initial=0)) for rows in self.points.values()), default=0.0)
+
+    def add_what_it_lacks(self, copy: Stored) -> None:
+        """From the same run in another store."""
+        if copy.last_time > self.last_time:
+            self.status, self.ended = copy.status, copy.ended
+        self.params = copy.params | self.params
+        self.is_growing |= copy.is_growing
+        for key, theirs in copy.points.items():
+            ours = self.points.get(key, theirs[:0])
+            is_there = np.isin(theirs[:, 0] + 1j * theirs[:, 1], ours[:, 0] + 1j * ours[:, 1])  # by step and time
+            self.points[key] = np.concatenate([ours, theirs[~is_there]])
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -73,6 +88,8 @@ class ListedRun(Listed):
     """Those of LISTED_TAGS."""
     artifacts: Files
     parent: tuple[Group, Parent | None] | None = field(default=None, init=False)
+    copies: list[ListedRun] = field(default_factory=list, init=False)
+    """The same run in other stores."""
 
     @abstractmethod
     def stored(self, most_rows: int | None) -> Stored: ...
@@ -96,6 +113,9 @@ class ListedRun(Listed):
 
     def load(self, most_rows: int | None = None) -> list[Loaded]:
         stored = self.stored(most_rows)
+        for copy in () if most_rows else self.copies:
+            with contextlib.suppress(FormatError):  # a damaged backup takes nothing from the run
+                stored.add_what_it_lacks(copy.stored(None))
         tags, name = stored.tags, stored.tags.get(NAME_TAG) or stored.name
         run = Run(name=name or self.id, path=self.path, formats=[TRACKER], warnings=stored.warnings, notes=stored.notes)
         run.recording = Recording(

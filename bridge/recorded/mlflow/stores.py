@@ -43,11 +43,12 @@ def list_runs(
 
 
 def _each_once(runs: list[ListedRun], contents: Contents) -> dict[str, ListedRun]:
-    """A store may lie beside its backup, or beside the database that it was migrated to, where its runs go on."""
+    """A store may lie beside its backup, or beside the database that it was migrated to. A run may go on in either."""
     by_id: dict[str, ListedRun] = {}
     for run in sorted(runs, key=lambda run: (run.size > 0, -run.size, -run.modified, run.path)):
         if (kept := by_id.setdefault(run.id, run)) is not run:
             kept.artifacts, kept.stamp = run.artifacts | kept.artifacts, digest(kept.stamp, run.stamp)
+            kept.copies.append(run)
             contents.ignored.append(Ignored(run.path, "another store has the same run"))
     return by_id
 
