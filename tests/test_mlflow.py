@@ -271,3 +271,12 @@ def test_an_old_mlflow_without_pkg_resources_says_what_to_install(tmp_path, monk
     monkeypatch.setattr("bridge.sinks.mlflow.library.find_spec", lambda name: None)
     (result,) = bridge.sync(Training(tmp_path).train(1).folder)
     assert result.error.endswith("MLflow 2.9.0 needs pkg_resources: pip install 'setuptools<80', or upgrade MLflow")
+
+
+def test_a_runs_source_follows_its_folder(tmp_path, database):
+    training = Training(tmp_path / "before").train(2)
+    bridge.sync(tmp_path, tracking_uri=database)
+    training.move(tmp_path / "after")
+    bridge.sync(tmp_path, tracking_uri=database)
+    (run,) = mlflow_runs(database).values()
+    assert run.data.tags["mlflow.source.name"] == str(tmp_path / "after")

@@ -163,3 +163,14 @@ def test_a_migration_that_is_interrupted(tmp_path, tracker, release, call):
     assert tracker.one().run_id == before["run_id"]
     assert tracker.points(before["run_id"]) == training.losses
     tracker.assert_settled()
+
+
+def test_an_edit_of_any_of_many_tags_stays(tmp_path, tracker):
+    training, tags = Training(tmp_path).train(2), {f"tag_{number}": "ours" for number in range(300)}
+    run_id = tracker.one(tags=tags).run_id
+    tracker.add(run_id, [], tags=dict.fromkeys(tags, "theirs"))
+    training.train(1)
+    tracker.one(tags=tags | {"tag_299": "newer"})
+    stored = tracker.run(run_id).tags
+    assert {key: stored[key] for key in tags} == dict.fromkeys(tags, "theirs") | {"tag_299": "newer"}
+    assert max(len(str(value)) for value in stored.values()) <= 1000

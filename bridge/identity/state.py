@@ -21,10 +21,11 @@ from bridge.support.digests import digest, short
 
 FORMAT = "3"
 _PAGE_IN_FORMAT_1 = "sharding/report.html"
-_SENT_FIELDS = {"derived", "tags", "name", "recorded_name", "files", "page", "limits"}
+_SENT_FIELDS = {"derived", "tags", "further", "name", "recorded_name", "files", "page", "limits"}
 _SENT_FIELDS |= {"media", "more_media", "attached", "described", "group", "lineage"}
 _DERIVED_CHARS = 300
-_MOST_TAGS, _TAG_DIGITS = 42, 6
+_TAG_DIGITS = 6
+_TAGS_IN_SENT, _TAGS_IN_EACH_FURTHER, _MOST_FURTHER = 42, OWN_TAG_CHARS // _TAG_DIGITS, 6
 
 
 class State(BaseModel):
@@ -89,6 +90,8 @@ class State(BaseModel):
     """Digests of the params that were sent as resolved, or as the user chose. Ask with `is_among`."""
     tags: list[str] = []
     """Digests of the tags as they were sent, so that a person's later edit is not undone. Ask with `is_among`."""
+    further: int = 0
+    """How many further tags hold those of `tags` for which SENT_TAG has no room."""
     name: str | None = None
     recorded_name: str | None = None
     """A digest of the name that the other tracker last had."""
@@ -110,16 +113,17 @@ class State(BaseModel):
     lineage: str = ""
 
     def as_tags(self) -> dict[str, str]:
-        sent = self.model_copy(update={"derived": _shortened(self.derived), "tags": self._tags_to_keep()})
+        tags, length = [one[:_TAG_DIGITS] for one in self.tags], _TAGS_IN_EACH_FURTHER
+        rest = ["".join(tags[at : at + length]) for at in range(_TAGS_IN_SENT, len(tags), length)][:_MOST_FURTHER]
+        kept = {"derived": _shortened(self.derived), "tags": tags[:_TAGS_IN_SENT], "further": len(rest)}
+        sent = self.model_copy(update=kept)
         for state in self._ever_shorter():
             text = state.model_dump_json(exclude_defaults=True, exclude=_SENT_FIELDS)
             if len(text) <= OWN_TAG_CHARS:
                 break
         sent_text = sent.model_dump_json(exclude_defaults=True, include=_SENT_FIELDS)
-        return {FORMAT_TAG: FORMAT, SENT_TAG: sent_text, STATE_TAG: text}
-
-    def _tags_to_keep(self) -> list[str]:
-        return [one[:_TAG_DIGITS] for one in self.tags[:_MOST_TAGS]]
+        further = {f"{SENT_TAG}_{number}": digests for number, digests in enumerate(rest, 2)}
+        return further | {FORMAT_TAG: FORMAT, SENT_TAG: sent_text, STATE_TAG: text}
 
     def _ever_shorter(self) -> Iterator[State]:
         """Gives up the least needed first. Without them a sync reads back more, or knows less of a run's past."""
@@ -157,7 +161,10 @@ def state_of(run: RemoteRun) -> State | None:
         raise TerminalError(f"the run {run.id} was sent by a newer runbridge; upgrade this one")
     try:
         fields = json.loads(run.tags.get(SENT_TAG, "{}")) | json.loads(run.tags[STATE_TAG])
-        return State.model_validate(_from_format_1(fields))
+        state = State.model_validate(_from_format_1(fields))
+        rest = "".join(str(run.tags.get(f"{SENT_TAG}_{number + 2}", "")) for number in range(state.further))
+        state.tags += [rest[at : at + _TAG_DIGITS] for at in range(0, len(rest), _TAG_DIGITS)]
+        return state
     except (ValidationError, ValueError, TypeError):
         raise TerminalError(f"the tag {STATE_TAG} of the run {run.id} is damaged; remove it and use --run-id") from None
 

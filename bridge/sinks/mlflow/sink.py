@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from bridge.errors import LimitLearntError, SinkError, TerminalError, TransientError
 from bridge.model import Attachment, Series
+from bridge.model.own_tags import PATH_TAG
 from bridge.model.redaction import redacted_text
 from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Lack, Lineage, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.mlflow import attachments as attached
@@ -30,7 +31,7 @@ from bridge.sinks.names import cut
 
 _log = logging.getLogger("runbridge")
 _NAME_CHARS = 250
-_COMMIT_TAG = "mlflow.source.git.commit"
+_SOURCE_TAG, _COMMIT_TAG = "mlflow.source.name", "mlflow.source.git.commit"
 _WHO_AM_I = "/api/2.0/preview/scim/v2/Me"
 
 
@@ -203,7 +204,7 @@ class MlflowSink(Sink):
         return self._store.writing_one_run(more_may_follow)
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:
-        tags = new.tags | {"mlflow.source.name": cut(new.source, 1000), "mlflow.source.type": "LOCAL"}
+        tags = new.tags | {_SOURCE_TAG: cut(new.source, 1000), "mlflow.source.type": "LOCAL"}
         if new.user:
             tags["mlflow.user"] = new.user
         if collection in self._not_to_be_shared and self._service.experiment_folder:
@@ -256,6 +257,8 @@ class MlflowSink(Sink):
             _log.debug("%s has no field for a data set or a model, which its tags name: %s", self._service.name, error)
 
     def set_tags(self, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
+        if tags.get(PATH_TAG) and run.tags.get(_SOURCE_TAG) == run.tags.get(PATH_TAG, ""):  # its folder has moved
+            tags = {_SOURCE_TAG: tags[PATH_TAG], **tags}
         with self._refusals(run.collection, Keys((), (), {*run.tags, *tags})):
             self._store.set_tags(run.id, {key: value for key, value in tags.items() if value is not None})
             for key in (key for key, value in tags.items() if value is None):
