@@ -213,3 +213,17 @@ def test_watch_follows_a_run_through_an_outage_and_stops_cleanly(tmp_path, stand
         process.send_signal(stop)
         assert process.wait(30) == 0
     assert "Traceback" not in said.read_text()
+
+
+def test_a_standing_failure_is_said_once_a_day_and_fails_each_time(tmp_path, capsys, to, monkeypatch):
+    def errors():
+        ran = call(capsys, "sync", tmp_path, *to, "--quiet")
+        assert ran.status == 1
+        return ran.err.count("error: ")
+
+    age(write(tmp_path / "a/trainer_state.json", "{]").parent)
+    assert [errors(), errors()] == [1, 0]
+    age(write(tmp_path / "b/trainer_state.json", "{]").parent)
+    assert [errors(), errors()] == [1, 0]
+    monkeypatch.setattr("bridge.syncing.engine._DAY_SECONDS", 0)
+    assert errors() == 2

@@ -279,3 +279,17 @@ class TestAPattern:
         write(Path("output/job.out"), "nothing 1\n")
         configure(self.PATTERNS)
         assert [one.reason for one in bridge.read(tree).ignored] == ["no line of it fits the pattern"]
+
+
+def test_with_a_root_one_file_serves_the_tree_a_subfolder_and_a_callback(tree, database, capsys):
+    configure(f'to = "mlflow"\ntracking_uri = "{database}"\nroot = "output"\nexperiment = "{{1}}"')
+    assert "a  in vision  finished" in call(capsys, "sync", tree, "--dry-run").out
+    with bridge.record("output/nlp/d") as recorder:
+        recorder.log({"loss": 0.5})
+    assert [result.experiment for result in bridge.sync("output/vision")] == ["vision"] * 2
+    assert bridge.read("output/nlp/c").ok
+    assert [(result.experiment, result.action) for result in bridge.sync(tree)] == [
+        ("nlp", "created"),
+        ("nlp", "unchanged"),
+        *[("vision", "unchanged")] * 2,
+    ]

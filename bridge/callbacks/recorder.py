@@ -7,6 +7,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -221,7 +222,9 @@ def _default_destination(options: Options) -> dict[str, str]:
 
 
 def _chosen_destination(options: Options) -> dict[str, str]:
-    return {option: value for option, _ in _COLLECTION_OPTIONS.values() if (value := getattr(options, option))}
+    """A name such as `{1}` is left to each sync, which fills it in."""
+    chosen = {option: getattr(options, option) for option, _ in _COLLECTION_OPTIONS.values()}
+    return {option: value for option, value in chosen.items() if value and not re.search(r"\{\d+\}", value)}
 
 
 def _folders_of(folder: Path, record: TrainingRecord | None) -> list[Path]:

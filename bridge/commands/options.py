@@ -140,6 +140,7 @@ class Options(BaseModel):
         in_files=False,
     )
 
+    root: str | None = _option(None, "Count {1} and {2} from this folder. By default from PATH.", "FOLDER", shapes=True)
     name: str | None = _shaping(None, "Call the run this, and not after its folder.", "NAME")
     tags: Mapping[str, str] = _shaping({}, "Add a tag to each run.", "KEY=VALUE", spelling="tag")
     params: Mapping[str, Any] = _shaping({}, "Add a param to each run.", "KEY=VALUE", spelling="param")

@@ -29,6 +29,8 @@ class Result(BaseModel):
 class SyncResult(Result):
     action: Action = "failed"
     url: str | None = None
+    experiment: str | None = None
+    """Or the project: where the run lives."""
     points_sent: int = 0
 
 
@@ -56,6 +58,8 @@ class Report(Generic[R]):
     """With `explain`: every other file that no run uses."""
     losses: list[str] = field(default_factory=list)
     """The warnings about data on disk that reaches no tracker, which even `--quiet` prints."""
+    said_today: set[str] = field(default_factory=set)
+    """The errors that `--quiet` has printed within a day, and does not print again."""
 
     def add_losses(self, name: str, warnings: list[str]) -> None:
         self.losses += [f"{name}: {warning}" for warning in warnings]

@@ -176,11 +176,11 @@ def applied(options: Options, root: Root, reading: Reading, names: RecordedNames
             run.attachments = [one for one in run.attachments if one.kind == "file"]
         try:
             destination_of(options, root, {}, secrets)
-            given = _filled(secrets.text(options.name or ""), root)
+            given = _filled(secrets.text(options.name or ""), root, options)
             is_a_trackers = run.recording and run.recording.is_alone  # there, names need not differ
             run.name = secrets.path(given or (run.name if is_a_trackers else names.own(run.name, root)))
-            run.tags |= secrets.params({key: _filled(value, root) for key, value in options.tags.items()})
-            if group := _filled(secrets.text(options.group or ""), root):
+            run.tags |= secrets.params({key: _filled(value, root, options) for key, value in options.tags.items()})
+            if group := _filled(secrets.text(options.group or ""), root, options):
                 run.group = Group(secrets.path(group))
         except UsageError as error:
             run.error = run.error or secrets.text(str(error))
@@ -192,7 +192,9 @@ def applied(options: Options, root: Root, reading: Reading, names: RecordedNames
 def destination_of(options: Options, root: Root, recorded: Mapping[str, str], secrets: Secrets) -> Destination:
     """What a callback recorded is the default, so that a later sync finds the same run."""
     options = options.at(root.home)
-    experiment, project = (secrets.key(_filled(name, root) or "") for name in (options.experiment, options.project))
+    experiment, project = (
+        secrets.key(_filled(name, root, options) or "") for name in (options.experiment, options.project)
+    )
     return replace(
         options.destination,
         experiment=experiment or recorded.get("experiment"),
@@ -204,12 +206,14 @@ def _is_empty(run: Run) -> bool:
     return not run.history and not (run.sharding and run.sharding.arrays)
 
 
-def _filled(template: str | None, root: Root) -> str | None:
+def _filled(template: str | None, root: Root, options: Options) -> str | None:
     def folder(match: re.Match[str]) -> str:
-        if not 0 < int(match[1]) <= len(root.folders):
+        folders = root.folders_below(resolved(options.root)) if options.root else root.folders
+        if not 0 < int(match[1]) <= len(folders):
+            top = options.root or "PATH"
             raise UsageError(
-                f"{root.path}: {match[0]} in {template!r} needs a run that lies {match[1]} folder(s) below PATH"
+                f"{root.path}: {match[0]} in {template!r} needs a run that lies {match[1]} folder(s) below {top}"
             )
-        return root.folders[int(match[1]) - 1]
+        return folders[int(match[1]) - 1]
 
     return template and re.sub(r"\{(\d+)\}", folder, template)

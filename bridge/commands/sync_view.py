@@ -26,7 +26,7 @@ def sync_view(report: Report[SyncResult], dry_run: bool) -> Iterator[list[Text]]
     names_tracker = len({run.to for run in report}) > 1
     prints_links = sum(actions[action] for action in _CHANGES) <= _MOST_LINKS
     shown = [run for run in report if run.action != "unchanged" or actions["unchanged"] <= _MOST_UNCHANGED]
-    for run, cells in zip(shown, _aligned([_cells(run, names_tracker) for run in shown]), strict=True):
+    for run, cells in zip(shown, _aligned([_cells(run, names_tracker, dry_run) for run in shown]), strict=True):
         yield cells
         if prints_links and run.url and run.action in _CHANGES:
             yield [Text(" " * len(cells[0])), plain(run.url, "dim")]
@@ -35,11 +35,12 @@ def sync_view(report: Report[SyncResult], dry_run: bool) -> Iterator[list[Text]]
     yield [Text(f"Dry run: {done}; {points} to send." if dry_run else f"{done}; {points} sent.", "bold")]
 
 
-def _cells(run: SyncResult, names_tracker: bool) -> list[Text]:
+def _cells(run: SyncResult, names_tracker: bool, names_experiment: bool) -> list[Text]:
     return [
         Text(run.action, _ACTION_STYLES[run.action]),
         plain(run.name, Style(link=plain(run.url).plain) if run.url else ""),
         *([plain(run.to, "dim")] if names_tracker else []),
+        *([plain(f"in {run.experiment}" if run.experiment else "", "dim")] if names_experiment else []),
         Text(run.status or "unreadable", "dim"),
         Text(counted(run.points_sent, "point") if run.points_sent else "", "dim"),
     ]

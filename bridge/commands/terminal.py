@@ -80,7 +80,8 @@ class Terminal:
         for warning in self._warnings(report) if warnings is None else warnings:
             self._err.print(Text("warning: ", "yellow") + plain(warning), soft_wrap=True)
         # A tracker's failure is said once, however many runs it kept back.
-        for error, number in Counter(run.error for run in report.runs if run.error).items():
+        errors = Counter(run.error for run in report.runs if run.error and run.error not in report.said_today)
+        for error, number in errors.items():
             first = next(run for run in report.runs if run.error == error)
             about = "" if first.path in error else f"{first.name}: " if number == 1 else f"{counted(number, 'run')}: "
             self.error(about + error)

@@ -69,6 +69,10 @@ class Root:
         parts = self.relative.split("/") if self.relative else []
         return parts[:-1] if self.is_file else parts
 
+    def folders_below(self, top: str) -> list[str]:
+        """Like `folders`, from a resolved folder other than PATH. Empty for a run that lies elsewhere."""
+        return self.folder[len(top) + 1 :].split("/") if self.folder.startswith(f"{top}/") else []
+
     @property
     def histories(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.claim.role is Role.HISTORY]

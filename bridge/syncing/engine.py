@@ -36,6 +36,8 @@ from bridge.syncing.connection import Connection
 from bridge.syncing.folder import FolderSync, Outcome
 from bridge.syncing.unchanged import Brief, Settled, Unchanged
 
+_DAY_SECONDS = 86400
+
 
 def one_pass(options: Options, progress: Progress | None = None) -> Report[Any]:
     return _Pass(options, load_sinks(options.to, options.destination), progress or Progress()).run()
@@ -256,6 +258,7 @@ class _Pass:
             report.directions += directions
         if self.options.quiet and self.writes:
             report.losses = self._not_said_before(report.losses)
+            report.said_today = set() if self.options.watch else self._said_today(report)
         return report
 
     def _result(self, connection: Connection, brief: Brief, outcome: Outcome) -> SyncResult | VerifyResult:
@@ -272,13 +275,28 @@ class _Pass:
         if self.options.command == "verify":
             return VerifyResult(**common, differences=outcome.differences)
         points = 0 if outcome.error else outcome.points
-        return SyncResult(**common, action=outcome.action, url=outcome.url, points_sent=points)
+        return SyncResult(
+            **common, action=outcome.action, url=outcome.url, experiment=outcome.collection, points_sent=points
+        )
+
+    def _key_of_command(self, what: str) -> str:
+        options, trackers = self.options, [(sink.name, sink.address) for sink in self.sinks]
+        where = [getattr(options, name) for name in ("tracking_uri", "experiment", "project", "entity")]
+        return digest(what, list(map(os.path.abspath, options.paths)), options.shard, trackers, where)
 
     def _not_said_before(self, losses: list[str]) -> list[str]:
         """cron mails whatever is printed, so the same command says a thing once for as long as it holds."""
-        options, trackers = self.options, [(sink.name, sink.address) for sink in self.sinks]
-        key = digest("said", list(map(os.path.abspath, options.paths)), options.shard, trackers, options.destination)
+        key = self._key_of_command("said")
         before, now = set(self.cache.get(key) or ()), list(map(digest, losses))
         if before != set(now):
             self.cache.put(key, now)
         return [loss for loss in losses if digest(loss) not in before]
+
+    def _said_today(self, report: Report[Any]) -> set[str]:
+        """A failure needs someone, so unlike a loss it is said again each day."""
+        key, errors = self._key_of_command("failed"), {run.error for run in report.runs if run.error}
+        before: dict[str, float] = self.cache.get(key) or {}
+        recent = {name: said for name, said in before.items() if 0 <= self.began - said < _DAY_SECONDS}
+        if (now := {digest(error): recent.get(digest(error), self.began) for error in errors}) != before:
+            self.cache.put(key, now)
+        return {error for error in errors if digest(error) in recent}
