@@ -213,3 +213,15 @@ def test_a_large_file_is_streamed(tmp_path, request, monkeypatch, unique, to, is
 
         copy = MlflowClient(place).download_artifacts(reports[0][0].run_id, "model/model.pt", str(Path.cwd()))
         assert hashlib.md5(Path(copy).read_bytes()).digest() == hashlib.md5(model.read_bytes()).digest()
+
+
+def test_files_in_a_bucket_are_screened_and_streamed_alike(tmp_path, database, s3):
+    large = WEIGHTS * 50
+    store_with(tmp_path, {"model.bin": large, "clean.zip": zipped("a", WEIGHTS), "code.zip": zipped("a.py", SCRIPT)})
+    s3[0].put(str(tmp_path / "mlruns"), "bucket/mlruns", recursive=True)
+    (result,) = bridge.sync("s3://bucket/mlruns", tracking_uri=database)
+    assert result.warnings == ["left out code.zip: it is an archive with a.py: it holds a secret"]
+    (run,) = mlflow_runs(database, "vision").values()
+    top = Path(urlsplit(run.info.artifact_uri).path)
+    assert sorted(os.listdir(top)) == ["clean.zip", "model.bin"]
+    assert (top / "model.bin").read_bytes() == large

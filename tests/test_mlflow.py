@@ -267,6 +267,10 @@ def test_mysql_is_reached_with_the_users_certificates(tmp_path, monkeypatch):
 
 
 def test_an_old_mlflow_without_pkg_resources_says_what_to_install(tmp_path, monkeypatch):
+    def import_as_it_would(name):
+        raise ModuleNotFoundError(name="pkg_resources")
+
+    monkeypatch.setattr("bridge.sinks.mlflow.library.import_module", import_as_it_would)
     monkeypatch.setattr("bridge.sinks.mlflow.library.version", lambda: "2.9.0")
     monkeypatch.setattr("bridge.sinks.mlflow.library.find_spec", lambda name: None)
     (result,) = bridge.sync(Training(tmp_path).train(1).folder)

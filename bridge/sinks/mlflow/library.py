@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 
 from bridge.errors import TerminalError
@@ -52,9 +53,17 @@ def version() -> str:
 
 
 def check_importable() -> None:
-    """Up to 2.11, MLflow needs `pkg_resources` without saying so, and setuptools has dropped that."""
-    if minor(version()) < (2, 12) and not find_spec("pkg_resources"):
-        raise TerminalError(f"MLflow {version()} needs pkg_resources: pip install 'setuptools<80', or upgrade MLflow")
+    """Up to 2.15, MLflow needs `pkg_resources` without saying so, and setuptools has dropped that."""
+    if minor(version()) >= (2, 16) or find_spec("pkg_resources"):
+        return
+    try:
+        import_module("mlflow")
+    except ModuleNotFoundError as error:
+        if error.name != "pkg_resources":
+            raise
+        raise TerminalError(
+            f"MLflow {version()} needs pkg_resources: pip install 'setuptools<80', or upgrade MLflow"
+        ) from None
 
 
 def is_tested() -> bool:
