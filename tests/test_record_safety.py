@@ -245,3 +245,12 @@ def test_a_record_of_format_1_is_resumed_in_format_2(tracker):
     assert json.loads((tracker.folder / "runbridge.json").read_text())["format"] == 2
     assert tracker.one().run_id == run_id
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.parametrize("line_break", [b"\n", b"\r\n", b"\r"])
+def test_rows_that_an_editor_saved_read_the_same(tmp_path, line_break):
+    record(tmp_path, range(1, 6))
+    (rows,) = tmp_path.glob("*.rows")
+    write(rows, b"\xef\xbb\xbf" + line_break.join(rows.read_bytes().splitlines()[:5]))
+    run = read_one(tmp_path)
+    assert (points(run, "loss"), run.warnings) == (LOGGED, [])

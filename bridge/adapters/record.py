@@ -188,9 +188,11 @@ def _inline_rows(record: TrainingRecord) -> record_rows.Rows:
 
 def _rows_of(record: File, part: Part) -> record_rows.Rows:
     try:
-        return fed(record.sibling(part.file), record_rows.Rows, "record")
+        rows = fed(record.sibling(part.file), record_rows.Rows, "record")
     except FileNotFoundError:
         raise CutShortError(f"its rows are missing: {part.file} belongs beside it") from None
+    rows.take_last_line()
+    return rows
 
 
 def _live_names(record: TrainingRecord) -> LiveNames | None:

@@ -67,17 +67,17 @@ class Rows:
         self.last_sample = -1
         self.damaged = self.too_far = 0
         self._unended = b""
-        """A line without its break is being written, or was cut by a kill."""
 
     def feed(self, block: bytes) -> None:
-        lines, _, self._unended = (self._unended + block).rpartition(b"\n")
-        for line in lines.decode(errors="replace").split("\n"):
-            if line := line.strip(jsons.PADDING):
-                try:
-                    row = jsons.parse(line)
-                except FormatError:
-                    row = None
-                self.add(row)
+        *lines, self._unended = (self._unended + block).replace(b"\r", b"\n").split(b"\n")
+        for line in lines:
+            if text := line.decode(errors="replace").strip(jsons.PADDING):
+                self.add(_parsed(text))
+
+    def take_last_line(self) -> None:
+        """One without its break counts if it is whole. Else it is being written, or was cut by a kill."""
+        if row := _parsed(self._unended.decode(errors="replace").strip(jsons.PADDING)):
+            self.add(row)
 
     def add(self, row: Any) -> None:
         try:
@@ -99,3 +99,10 @@ class Rows:
             self.logged.add(step, row.get("time"), row["values"])
             self.first = self.first or row
             self.last_step = step if self.last_step is None else max(self.last_step, step)
+
+
+def _parsed(line: str) -> Any:
+    try:
+        return jsons.parse(line)
+    except FormatError:
+        return None
