@@ -35,7 +35,7 @@ def test_json_has_the_documented_fields(tmp_path, capsys, to):
     )
     assert inspected.keys() == COMMON | {"params", "tags", "metrics"}
     assert inspected["metrics"] == {"loss": {"points": 2, "first_step": 1, "last_step": 2, "last_value": "NaN"}}
-    assert synced.keys() == COMMON | {"to", "action", "run_id", "url", "points_sent"}
+    assert synced.keys() == COMMON | {"to", "action", "run_id", "url", "experiment", "points_sent"}
     assert verified.keys() == COMMON | {"to", "run_id", "differences"}
     assert (synced["points_sent"], verified["run_id"], verified["differences"]) == (2, synced["run_id"], [])
 
