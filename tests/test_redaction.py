@@ -229,3 +229,8 @@ def test_a_secret_that_an_earlier_sync_sent_is_named_and_not_repeated(tracker):
     assert again.warnings == [
         "an earlier sync sent the secret in the param note; revoke it, as the tracker may keep it"
     ]
+
+
+@pytest.mark.parametrize("text", [f"['{KEY}']", f'{{"openai": "{KEY}"}}'])
+def test_a_list_or_section_of_secrets_that_is_stored_as_text(text):
+    assert redacted_params({"secrets": text, "note": f"was {KEY}"}) == {"secrets": MASK, "note": f"was {MASK}"}

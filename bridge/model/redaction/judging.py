@@ -109,8 +109,10 @@ def _kind_of_words(words: list[str]) -> Kind:
 
 
 _STANDS_FOR_A_VALUE = re.compile(
-    r"(?i:none|null|nil|true|false|n/a|(?:your|insert|enter)[-_ ].*|.*[-_]here)|\W*|\w{0,12}[-_]?(?:[xX*]{6,}|\.{3})"
-    r"|--.*|\[redacted\]?|\$\{.*|\$\(.*|\$[A-Z_]+|\{.*\}|%\(\w+\)s|%s|<[^<>]{1,60}>|\[[A-Z_]{1,20}\]",
+    r"(?i:none|null|nil|true|false|n/a|(?:your|insert|enter)[-_ ].*|.*[-_]here)|\W{0,7}|(\W)\1+"
+    r"|\w{0,12}[-_]?(?:[xX*]{6,}|\.{3})"
+    r"|--[a-z][a-z\d_.-]*(?:=.*)?|\[redacted\]?|\$\{.*|\$\(.*|\$[A-Z_]+|\{[^:]*\}"
+    r"|%\(\w+\)s|%s|<[^<>]{1,60}>|\[[A-Z_]{1,20}\]",
     re.DOTALL,
 )
 _PATH = re.compile(
@@ -145,9 +147,7 @@ def certainty_of(kind: Kind, value: str) -> Certainty:
 def is_placeholder(value: str) -> bool:
     """Also the name of a variable that holds the secret, as in `api_key: OPENAI_API_KEY`."""
     is_a_variable = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value) and kind_of(value)
-    return bool(
-        is_a_variable or (_STANDS_FOR_A_VALUE.fullmatch(value) and not re.fullmatch(r"(?!(.)\1+$)\W{8,}", value))
-    )
+    return bool(is_a_variable or _STANDS_FOR_A_VALUE.fullmatch(value))
 
 
 def _calls_itself_secret(value: str) -> bool:

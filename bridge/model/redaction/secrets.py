@@ -12,7 +12,7 @@ from itertools import chain
 from bridge.model.ending import MESSAGE_CHARS, MESSAGE_TAG
 from bridge.model.recording import DataSet, Recording
 from bridge.model.redaction.assignments import by_name
-from bridge.model.redaction.judging import MASK, Certainty, Kind, certainty_of, kind_of
+from bridge.model.redaction.judging import MASK, Certainty, Kind, certainty_of, is_random, kind_of
 from bridge.model.redaction.shapes import Finding, by_shape, personal_data
 from bridge.model.redaction.unwrapping import View, views_of
 from bridge.model.run import Param, Run
@@ -80,6 +80,8 @@ class Secrets:
             return
         if _certainty_of_param(kind, value) is Certainty.SURE:
             self.learn([str(value)])
+            if str(value).startswith(("[", "{")):  # a tracker without types has a list or a section as text
+                self.learn(word for word in re.findall(r"[\w+/=.~-]+", value) if is_random(word))
         if isinstance(value, str):
             self.learn_from_text(value)
 
