@@ -4,9 +4,9 @@ What this module exports is public, with `bridge.callbacks` and `bridge.testing`
 """
 
 from bridge.adapters import Adapter, Claim, Refusal, Role
-from bridge.api import read, sync, verify
+from bridge.api import read, resend, retract, status, sync, verify
 from bridge.callbacks.loop import record
-from bridge.commands.results import Report, SyncResult, VerifyResult
+from bridge.commands.results import Report, Standing, SyncResult, VerifyResult
 from bridge.errors import (
     CutShortError,
     FileStoreError,
@@ -20,7 +20,7 @@ from bridge.errors import (
 )
 from bridge.model import Array, Attachment, Exit, Facts, Hardware, Ignored, Precision, Run, Series, Sharding
 from bridge.parsing.files import File
-from bridge.sinks import Destination, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks import Destination, Handover, Limits, NewRun, RemoteRun, Sink, Update
 
 __all__ = [
     "Adapter",
@@ -34,6 +34,7 @@ __all__ = [
     "File",
     "FileStoreError",
     "FormatError",
+    "Handover",
     "Hardware",
     "Ignored",
     "KeyDeletedError",
@@ -50,6 +51,7 @@ __all__ = [
     "Series",
     "Sharding",
     "Sink",
+    "Standing",
     "SyncResult",
     "TerminalError",
     "TransientError",
@@ -58,6 +60,9 @@ __all__ = [
     "VerifyResult",
     "read",
     "record",
+    "resend",
+    "retract",
+    "status",
     "sync",
     "verify",
 ]

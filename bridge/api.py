@@ -1,4 +1,4 @@
-"""The three commands as functions. docs/commands.md describes them; the options are those of the command line."""
+"""The commands as functions. docs/commands.md describes them; the options are those of the command line."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from bridge.commands import config
 from bridge.commands.options import Command, Options
-from bridge.commands.results import Report, SyncResult, VerifyResult
+from bridge.commands.results import Report, Standing, SyncResult, VerifyResult
 from bridge.commands.survey import inspect
 from bridge.errors import UsageError
 from bridge.model import Run
@@ -35,6 +35,21 @@ def sync(path: Paths, to: Trackers | None = None, **options: Any) -> Report[Sync
 def verify(path: Paths, to: Trackers | None = None, **options: Any) -> Report[VerifyResult]:
     """Reads everything back, and names what is missing, changed or doubled."""
     return one_pass(_options("verify", path, options | {"to": to}))
+
+
+def status(path: Paths, to: Trackers | None = None, **options: Any) -> Standing:
+    """Says which runs are pending, failing, newly dead, or without their folders. It changes nothing."""
+    return Standing.of(one_pass(_options("status", path, options | {"to": to})))
+
+
+def resend(path: Paths, to: Trackers | None = None, **options: Any) -> Report[SyncResult]:
+    """Sends the runs clean, and retires the old ones. Raises UsageError where that needs `yes=True`."""
+    return one_pass(_options("resend", path, options | {"to": to}))
+
+
+def retract(path: Paths, to: Trackers | None = None, **options: Any) -> Report[SyncResult]:
+    """Deletes the runs from the tracker, and keeps them away. Raises UsageError where that needs `yes=True`."""
+    return one_pass(_options("retract", path, options | {"to": to}))
 
 
 def _options(command: Command, path: Paths, given: dict[str, Any]) -> Options:

@@ -18,7 +18,7 @@ from bridge.commands import config, survey
 from bridge.commands.comparison import Comparison
 from bridge.commands.help_texts import EXAMPLES, OVERVIEW
 from bridge.commands.options import Command, Options
-from bridge.commands.results import Report
+from bridge.commands.results import Report, Standing
 from bridge.commands.terminal import Terminal
 from bridge.errors import UsageError
 from bridge.model import Run
@@ -77,7 +77,8 @@ def _subcommand(name: Command) -> Callable[[Action], None]:
 def _sync(options: Options, terminal: Terminal) -> int:
     """Send the runs below PATH to a tracker.
 
-    Only what the tracker lacks is sent, so it is safe to run at any time, and again and again.
+    Only what the tracker lacks is sent, and what the files now show as wrong is taken back. So it is safe to run at any
+    time, and again and again.
     """
     if options.watch:
         with contextlib.suppress(KeyboardInterrupt):
@@ -98,6 +99,39 @@ def _verify(options: Options, terminal: Terminal) -> int:
     with terminal.progress() as progress:
         report = one_pass(options, progress)
     return terminal.verified(report)
+
+
+@_subcommand("status")
+def _status(options: Options, terminal: Terminal) -> int:
+    """Say which runs wait for a sync, fail, have died, or have lost their folders.
+
+    It changes nothing, and exits with 1 if a run is pending or failing. Give it the options that the sync has.
+    """
+    with terminal.progress() as progress:
+        report = one_pass(options, progress)
+    return terminal.standing(Standing.of(report))
+
+
+@_subcommand("resend")
+def _resend(options: Options, terminal: Terminal) -> int:
+    """Send the runs below PATH clean, with this call's options, and retire the old ones.
+
+    What people added goes along. It also moves a run to another --experiment, and brings a deleted one back.
+    """
+    with terminal.progress() as progress:
+        report = one_pass(options, progress)
+    return terminal.synced(report)
+
+
+@_subcommand("retract")
+def _retract(options: Options, terminal: Terminal) -> int:
+    """Delete the runs below PATH from the tracker, and keep them away.
+
+    No file is touched. Only `runbridge resend` sends them again.
+    """
+    with terminal.progress() as progress:
+        report = one_pass(options, progress)
+    return terminal.synced(report)
 
 
 @_subcommand("inspect")

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,9 +24,19 @@ LIKE_MLFLOW = Limits(
     knows_failed=True,
     attachments=KINDS - {"histogram"},
     groups="parent",
+    removes_points=True,
+    replaces_runs=True,
 )
+LIKE_A_SERVER = replace(LIKE_MLFLOW, removes_points=False)
 LIKE_WANDB = Limits(
-    tags_are_params=True, chart_names=True, key_is_id=True, knows_failed=True, attachments=KINDS, groups="label"
+    tags_are_params=True,
+    chart_names=True,
+    key_is_id=True,
+    knows_failed=True,
+    attachments=KINDS,
+    groups="label",
+    replaces_runs=True,
+    keeps_ledger=True,
 )
 
 

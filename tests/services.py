@@ -109,7 +109,12 @@ class StandIn:
         self.url = url
 
     def runs(self, project=None):
-        return [run for run in requests.get(f"{self.url}/_runs").json() if project in (None, run["project"])]
+        """Without the ledger, and the runs that were replaced."""
+        runs = (run for run in self.every_run() if project in (None, run["project"]))
+        return [run for run in runs if run["jobType"] != "runbridge" and "runbridge.retired" not in run["config"]]
+
+    def every_run(self):
+        return requests.get(f"{self.url}/_runs").json()
 
     def requests(self):
         return requests.get(f"{self.url}/_requests").json()

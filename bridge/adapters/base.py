@@ -36,7 +36,7 @@ class Claim:
     """The folder of the checkpoint that the file is part of."""
     step: int | None = None
     within: str | None = None
-    """A folder above `root` that holds the whole run. To widen a released claim, set this: ids derive from `root`."""
+    """A folder above `root` that holds the whole run. Every other file that is claimed for `root` goes there too."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from bridge.errors import FormatError
 from bridge.parsing import hints
 from bridge.parsing.files import Beginning, File, Folder
 
-_SPLITS_IN_RELEASE_1 = ("train", "validation", "eval")
+_USUAL_SPLITS = ("train", "validation", "eval")
 _LOG_FOLDERS = frozenset({"logs", "runs", "tensorboard", "tb", "tb_logs"}) | frameworks.LOG_FOLDERS
 _HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")
 _LATER_WRITER = re.compile(r".*\.\d+\.[1-9]\d*")  # PyTorch numbers the writers of a process
@@ -32,8 +32,9 @@ class Placing(NamedTuple):
     """These go before and after each of its tags."""
 
 
-def placing_as_released(folder: Folder) -> Placing:
-    if folder.name in _SPLITS_IN_RELEASE_1 and not _is_a_run_folder(folder):
+def placing_by_name(folder: Folder) -> Placing:
+    """What the folder's name says by itself, whatever lies beside it."""
+    if folder.name in _USUAL_SPLITS and not _is_a_run_folder(folder):
         return Placing(folder.parent, prefix=f"{folder.name}/")
     return Placing(folder.parent if holds_hparams(folder) else folder)
 
@@ -46,14 +47,14 @@ def placing(file: File) -> Placing:
         plain = hints.split_in(folder.name) == hints.TRAIN and not _is_a_frameworks_split(folder)
         return Placing(folder.parent, prefix="" if plain and folder.name != "train" else f"{folder.name}/")
     is_rank = hints.without_rank(folder.name, folder.parent.names) == ""
-    return Placing(folder.parent) if is_rank else placing_as_released(folder)
+    return Placing(folder.parent) if is_rank else placing_by_name(folder)
 
 
 def claim_of(file: File) -> Claim:
-    """The root stays what release 1 made it, and `within` names the run's folder where that lies higher."""
-    root = _above_logs(placing_as_released(file.folder).session)
+    """The root goes by the folder's name. Where its neighbours show a run further up, `within` names that."""
+    root = _above_logs(placing_by_name(file.folder).session)
     session = placing(file).session
-    whole = _above_logs(session if session == file.folder else placing_as_released(session).session)
+    whole = _above_logs(session if session == file.folder else placing_by_name(session).session)
     while _is_named_for_events(whole):
         whole = _above_logs(whole.parent)
     return Claim(root.path, within=whole.path if len(whole.path) < len(root.path) else None)

@@ -48,8 +48,6 @@ class Table:
     search: Callable[[File], str | None] = field(default=lambda file: None)
     """See `Facts.search`."""
     finished: Callable[[Frame], bool | None] = field(default=lambda rows: None)
-    in_release_1: bool = False
-    """Release 1 knew this table, so run ids derive from it. Never set it on a new one."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,8 @@ class SettingsFile:
     place: Placer | None = None
     marker: str = ""
     """A regular expression that identifies the file by its first few kilobytes, whatever its name."""
-    in_release_1: bool = False
+    makes_run: bool = False
+    """The file may be evidence of a run. Otherwise it only adds to one."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from bridge.parsing import jsons, limits, pickles
 from bridge.parsing.cells import number, whole
 from bridge.parsing.columns import not_numbers_warnings, to_columns
 from bridge.parsing.files import File
-from bridge.parsing.flatten import flatten, with_released_numpy
+from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
 
 FORMAT = "huggingface"
@@ -51,7 +51,7 @@ class HuggingFace(Adapter):
         if _RESULTS.fullmatch(file.name):
             results = jsons.load(file)
             if log := log_documents.read_log(file, results):  # a script's own history, under one of these names
-                return log.model_copy(update={"as_released": _results(results)})
+                return log
             return _results(results)
         facts = _state(jsons.load_object(file, limits.LOG_BYTES))
         if facts.params:
@@ -125,13 +125,10 @@ def _best(state: dict[str, Any]) -> tuple[Series | None, dict[str, Tag]]:
 
 def _arguments(file: File) -> Facts:
     limit = limits.ARGUMENTS_PICKLE_BYTES
-    arguments = fields_of(pickles.load(data := file.read(limit), limit))
+    arguments = fields_of(pickles.load(file.read(limit), limit))
     if not arguments:
         raise FormatError("the pickle holds no training arguments")
-    facts = trainer.argument_facts(arguments, FORMAT, rank=3).model_copy(update={"saved_with_model": True})
-    if b"numpy" not in data:
-        return facts
-    return with_released_numpy(facts, {key: value for key, value in arguments.items() if key != "distributed_state"})
+    return trainer.argument_facts(arguments, FORMAT, rank=3).model_copy(update={"saved_with_model": True})
 
 
 def _config(config: dict[str, Any]) -> Facts:

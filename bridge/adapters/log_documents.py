@@ -21,10 +21,9 @@ from bridge.parsing.nested_tables import NestedTable, tables_in
 _POSITION_COLUMNS = ("index", "wall_time", "timestamp")
 
 
-def table_of(file: File, columns: list[str], released: bool = False) -> Table:
-    """The framework whose table this is, or GENERIC. With `released`, of those that release 1 knew."""
-    known = (table for table in frameworks.TABLES if table.in_release_1 or not released)
-    return next((table for table in known if table.fits(file, columns)), GENERIC)
+def table_of(file: File, columns: list[str]) -> Table:
+    """The framework whose table this is, or GENERIC."""
+    return next((table for table in frameworks.TABLES if table.fits(file, columns)), GENERIC)
 
 
 def logs_in(file: File, document: Any) -> list[NestedTable]:

@@ -9,13 +9,16 @@ from itertools import pairwise
 
 from bridge.adapters import log_labels, log_steps
 from bridge.adapters.base import Refusal
-from bridge.adapters.log_rows import columns_of
-from bridge.adapters.released_logs import DATA_SET_FIELDS, column_name
+from bridge.adapters.log_rows import column_name, columns_of
 from bridge.parsing import hints
 from bridge.parsing.cells import Row, leaves, number
 from bridge.parsing.frames import Frame
 
 JUDGED_ROWS = 200
+_DATA_SET_FIELDS = frozenset(
+    {"text", "prompt", "completion", "response", "question", "answer", "instruction", "messages", "conversations"}
+    | {"input_ids", "sentence", "label", "chosen", "rejected", "input", "output", "id", "image"}
+)
 _HOW_TO_READ = "if it is a log, name it with --include"
 _RESULTS = Refusal("taken for a table of results, as each row is another training")
 _WEAK_MEASURES = frozenset({"score", "scores", "error", "errors", "cost", "success", "map", "return", "returns"})
@@ -174,7 +177,7 @@ class Evidence:
     def _objection(self) -> Refusal | None:
         """What speaks for a data set or a table of results, despite any signs of a log."""
         fields = [
-            name for name in self.columns if column_name(name) in DATA_SET_FIELDS and name not in self._label_columns
+            name for name in self.columns if column_name(name) in _DATA_SET_FIELDS and name not in self._label_columns
         ]
         fields = [name for name in fields if self._varies(name) or len(self.rows) == 1]
         like_a_log = bool(self.counter and self.measured) and len(set(self.steps)) * 3 > len(self.steps) + 1

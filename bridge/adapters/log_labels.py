@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bridge.adapters.log_rows import columns_named, columns_of
+from bridge.adapters.log_rows import column_name, columns_named, columns_of
 from bridge.adapters.log_steps import is_counter
-from bridge.adapters.released_logs import column_name
 from bridge.parsing import hints
 from bridge.parsing.cells import Row, number
 from bridge.parsing.frames import Frame, Label

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from bridge.adapters.framework import Table
-from bridge.adapters.released_logs import column_name
 from bridge.errors import FormatError
 from bridge.model import Facts, Series
 from bridge.model.points import Mask
@@ -28,10 +27,15 @@ _MAYBE_TIME = re.compile(r"(.*[^a-z])?(time|timestamp|datetime|date|ts)(_m?s)?")
 _BOOKKEEPING = {"_step", "_runtime"}
 
 
-def time_column_of(rows: Frame, by_values: bool = True) -> str | None:
-    """`by_values`: a column that is only named like a time counts if it holds wall times."""
+def column_name(name: str) -> str:
+    """`global_step` for `Global Step`."""
+    return "_".join(name.lower().split())
+
+
+def time_column_of(rows: Frame) -> str | None:
+    """A column that is only named like a time counts if it holds wall times."""
     names = {column_name(key): key for key in rows.names}
-    clocks = (key for name, key in names.items() if by_values and _MAYBE_TIME.fullmatch(name) and _is_clock(rows, key))
+    clocks = (key for name, key in names.items() if _MAYBE_TIME.fullmatch(name) and _is_clock(rows, key))
     return next((names[name] for name in _TIME_COLUMNS if name in names), None) or next(clocks, None)
 
 

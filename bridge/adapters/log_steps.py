@@ -7,19 +7,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from bridge.adapters.log_rows import columns_named, wall_time
-from bridge.adapters.released_logs import STEP_COLUMNS, column_name
+from bridge.adapters.log_rows import column_name, columns_named, wall_time
 from bridge.parsing import hints
 from bridge.parsing.cells import Row, number, whole
 from bridge.parsing.frames import SAMPLE_ROWS, Frame
 
+_STEP_COLUMNS = (
+    *("global_step", "train/global_step", "trainer/global_step", "global_step/max_steps", "current_steps"),
+    *("training_iteration", "step", "steps", "_step", "train_step", "iteration", "iter", "epoch", "epochs"),
+)
 _EPOCH_RANK = 2
 _END_OF_EPOCH = -1
 _NOT_MEASUREMENTS = hints.TRIALS | {"time", "timestamp", "lr", "index", "process"}
 
 
 def is_counter(name: str) -> bool:
-    return column_name(name) in STEP_COLUMNS or hints.counter_rank(name) is not None
+    return column_name(name) in _STEP_COLUMNS or hints.counter_rank(name) is not None
 
 
 def numbers_in(rows: list[Row], column: str) -> list[float]:
@@ -49,7 +52,7 @@ def step_columns(rows: list[Row], columns: list[str]) -> list[str]:
     `rows` are the log's first, and `columns` all that it has.
     """
     sample = main_rows(rows)
-    common = columns_named(STEP_COLUMNS, columns)
+    common = columns_named(_STEP_COLUMNS, columns)
     others = [
         name for name in columns if is_counter(name) and name not in common and numbers_in(rows[:SAMPLE_ROWS], name)
     ]

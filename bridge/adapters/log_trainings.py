@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from itertools import pairwise
 from typing import Any
 
@@ -11,8 +10,6 @@ import numpy as np
 from bridge.adapters import log_labels, log_steps, starting_over
 from bridge.adapters.framework import Table
 from bridge.adapters.log_rows import are_distinct, columns_named, facts_from_rows, time_column_of
-from bridge.adapters.released_logs import LABEL_COLUMNS, STEP_COLUMNS
-from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.parsing import hints
 from bridge.parsing.cells import Row
@@ -20,7 +17,7 @@ from bridge.parsing.columns import to_columns
 from bridge.parsing.frames import SAMPLE_ROWS, Column, Frame, Indexes
 from bridge.parsing.nested_tables import INDEX
 
-GENERIC = Table("table", in_release_1=True)
+GENERIC = Table("table")
 _EPOCH_SPAN = 1 << 32
 _MOST_EPOCHS = 1 << 30
 
@@ -167,26 +164,3 @@ def _without_lone_evaluations(rows: Frame, step: str) -> tuple[Frame, list[Row]]
     evaluations = [row for index, row in found.items() if index in (0, len(rows) - 1)]
     gone = [index for index, row in found.items() if row in evaluations]
     return rows.where(~np.isin(np.arange(len(rows)), gone)), evaluations
-
-
-def as_released(rows: Frame, table: Table) -> Facts:
-    """As release 1 read the rows: as one training, by the names of the columns alone."""
-    steps, time_column = columns_named(table.steps or STEP_COLUMNS, rows.names), time_column_of(rows, by_values=False)
-    labels = [] if table.steps else columns_named(LABEL_COLUMNS, rows.names)
-    with contextlib.suppress(FormatError):
-        return facts_from_rows(log_labels.labelled(rows, labels, {*steps, time_column}), steps, time_column, table)
-    return Facts.unread()
-
-
-def is_read_as_released(facts: Facts, rows: Frame, table: Table) -> bool:
-    """Whether release 1 read the same series. It compares only the first rows, to save reading a long log twice."""
-    if facts.earlier or facts.steps_counted or facts.trial or facts.abandoned:
-        return False
-    first = rows.take(slice(SAMPLE_ROWS // 10))
-    with contextlib.suppress(FormatError):
-        now, then = (
-            [(one.key, one.steps.tolist()) for one in version.series]
-            for version in (read_trainings(first, table), as_released(first, table))
-        )
-        return now == then
-    return False

@@ -7,7 +7,7 @@ import fnmatch
 import posixpath
 import re
 
-from bridge.adapters import frameworks, log_documents, log_labels, log_trainings, released_logs
+from bridge.adapters import frameworks, log_documents, log_labels, log_trainings
 from bridge.adapters.base import Adapter, Claim, Refusal
 from bridge.adapters.folders import in_trainer_folder
 from bridge.adapters.log_documents import table_of
@@ -15,7 +15,6 @@ from bridge.adapters.log_evidence import JUDGED_ROWS, Evidence, flattened
 from bridge.adapters.log_files import header_in, rows_in
 from bridge.adapters.log_rows import columns_of
 from bridge.adapters.log_steps import is_counter
-from bridge.adapters.released_logs import A_FOLDERS_LOG
 from bridge.errors import FormatError
 from bridge.model import Facts
 from bridge.model.points import last_step
@@ -30,6 +29,7 @@ _PRINTED_METRIC = re.compile(r"(loss|reward|acc\w*)\W{1,4}-?\d+\.\d", re.IGNOREC
 _LIST_OF_LOSSES = re.compile(r'loss\w*"\s*:\s*\[\s*-?\d+\.\d[^\]]*,', re.IGNORECASE)
 _NESTED_KEY = re.compile(r'"([^"\\\n]{1,60})"\s*:\s*[\[{]')
 _ARCHIVES = [f"*.{table}.{ending}" for table in ("csv", "jsonl") for ending in ("gz", "[0-9]")]
+_A_FOLDERS_LOG = re.compile(r"(metrics|results?|progress|history|logs?|logging)\.\w+")
 _IS_ARCHIVE = re.compile("|".join(map(fnmatch.translate, _ARCHIVES)), re.IGNORECASE).match
 _TABLES_BY_FILE_NAME = [
     (re.compile("|".join(map(fnmatch.translate, one.names))).match, one) for one in frameworks.TABLES if one.names
@@ -48,7 +48,7 @@ class Logs(Adapter):
         if refusal := self.claim(file):
             return refusal
         if _IS_ARCHIVE(file.name) and not file.included:
-            return Refusal("packed and rotated logs are not read", lost=bool(A_FOLDERS_LOG.match(file.name)))
+            return Refusal("packed and rotated logs are not read", lost=bool(_A_FOLDERS_LOG.match(file.name)))
         head = _head(file)
         if _is_one_document(file, head):
             return _claim(file, []) if _holds_logs(file, head) else _refusal_by_looks(file, head)
@@ -67,7 +67,6 @@ class Logs(Adapter):
             facts = log_documents.read_log(file, jsons.parse(jsons.unwrapped(_text(file.read(limits.LOG_BYTES)))))
             if facts is None:
                 raise FormatError("found no lists of measurements")
-            facts.as_released = Facts.unread()
         else:
             facts = _read_rows(file, head)
         for training in (*facts.earlier, facts):
@@ -96,7 +95,7 @@ def _claim_by_name(file: File) -> Claim | Refusal | None:
 def _claim(file: File, columns: list[str]) -> Claim:
     """A file with a general name, such as `train_loss.csv`, is its folder's log. Any other is its own root."""
     folder = Claim(file.folder.parent.path) if file.folder.name == "logs" else in_trainer_folder(file)
-    if A_FOLDERS_LOG.fullmatch(file.name):
+    if _A_FOLDERS_LOG.fullmatch(file.name):
         return folder
     stem = posixpath.splitext(hints.without_rank(file.name, file.folder.names))[0]
     has_own_name = hints.own_words(stem, (word for column in columns for word in hints.words(column)))
@@ -115,14 +114,6 @@ def _read_rows(file: File, head: str) -> Facts:
     facts = log_trainings.read_trainings(prepared, table)
     facts.finished, facts.part = table.finished(rows) if rows else None, table.part(file)
     facts.search = table.search(file)
-
-    released = table_of(file, columns, released=True)
-    by_name = any(fits(file.name) and one.in_release_1 and one.place(file) for fits, one in _TABLES_BY_FILE_NAME)
-    if not (by_name or released_logs.was_taken(flattened(rows.head(JUDGED_ROWS)), file.included)):
-        facts.as_released = Facts.unread()
-    elif found.as_released or released is not table or not log_trainings.is_read_as_released(facts, prepared, table):
-        facts.as_released = log_trainings.as_released(released.prepare(file, found.as_released or rows), released)
-
     facts.warnings[:0], facts.growing = found.warnings, held_back
     if found.ends_open and not held_back:
         facts.open_step = last_step(facts.series)
@@ -209,7 +200,7 @@ def _refusal_by_looks(file: File, head: str) -> Refusal | None:
         printed = file.suffix != ".json" and _PRINTED_METRIC.search(head)
         return Refusal("it mentions a measurement, but has no rows with a step and named values") if printed else None
     garbled_lines = "json" in file.suffix and not jsons.holds_objects(head) and _PRINTED_METRIC.search(head)
-    if file.size and (A_FOLDERS_LOG.fullmatch(file.name) or garbled_lines):
+    if file.size and (_A_FOLDERS_LOG.fullmatch(file.name) or garbled_lines):
         # A table of results has a row for each training, and so no steps.
         lost = "result" not in file.name
         return Refusal("it looks like a log, but no step or epoch column was found at its start", lost)

@@ -76,8 +76,7 @@ class Orbax(Adapter):
         if file.name in ("_ROOT_METADATA", "_strings.json", *_JSON_ITEMS):
             return _json_item(file)
         facts = orbax_arrays.read_tree(file) if file.name == "_METADATA" else orbax_arrays.read_sharding(file)
-        for version in filter(None, (facts, facts.as_released)):
-            version.item = file.folder.name
+        facts.item = file.folder.name
         return facts
 
 
@@ -109,11 +108,7 @@ def _json_item(file: File) -> Facts:
     except FormatError:
         if not pax.wrote(document):  # Pax's tree of arrays may be past the limits on params
             raise
-    if not pax.is_beside_state(file):
-        return as_params
-    facts = pax.read_metadata(document) if pax.wrote(document) else as_params.model_copy()
-    facts.as_released = as_params if _STEP_METADATA in file.folder.parent.names else Facts.unread()
-    return facts
+    return pax.read_metadata(document) if pax.is_beside_state(file) and pax.wrote(document) else as_params
 
 
 def _seconds(metadata: dict[str, Any], event: str) -> float | None:
@@ -162,5 +157,4 @@ def _metrics(file: File) -> Facts:
         stream=checkpoint.parent.path,
         started=saved or _commit_time_before(checkpoint),
         warnings=not_numbers_warnings(columns.not_numbers),
-        as_released=Facts.unread() if step_in(checkpoint.name) is None else None,
     )

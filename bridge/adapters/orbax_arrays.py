@@ -120,8 +120,6 @@ def read_tree(file: File) -> Facts:
         arrays = [Array(name=name) for name in names]
     for array in arrays[len(on_devices) :]:
         array.on_host, array.splits = True, ()
-    if on_host:
-        facts.as_released = facts.model_copy(update={"sharding": Sharding(arrays=arrays[: len(on_devices)])})
     facts.sharding = Sharding(arrays=arrays)
     return facts
 

@@ -50,7 +50,7 @@ class Safetensors(Adapter):
             return facts
         names = sorted(filter(_RANKS_FILE.fullmatch, file.folder.names))
         whole = _sharding_from_rank_files(list(map(file.sibling, names))) if file.name == names[0] else None
-        return Facts(format=FORMAT, sharding=whole, item=f"{file.folder.name}/model", as_released=facts)
+        return Facts(format=FORMAT, sharding=whole, item=f"{file.folder.name}/model")
 
 
 class _Header(NamedTuple):

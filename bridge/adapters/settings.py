@@ -11,13 +11,11 @@ from bridge.adapters.framework import Document, Placer, SettingsFile
 from bridge.model import Facts
 from bridge.parsing import jsons, yamls
 from bridge.parsing.files import File
-from bridge.parsing.flatten import flatten, with_released_numpy
+from bridge.parsing.flatten import flatten
 from bridge.parsing.text import decode
 
 FORMAT = "settings"
 _PLAIN_NAMES = re.compile(r"(args|params|hparams|hyperparameters)\.(json|ya?ml)|config\.ya?ml")
-_LIST_OF_PAIRS = b"!!python/object/apply:collections.OrderedDict\n-"
-"""Release 1 found no params in it."""
 _MARKERS = re.compile("|".join(one.marker for one in frameworks.SETTINGS if one.marker), re.MULTILINE)
 _PLACERS: list[Placer] = [one.place for one in frameworks.SETTINGS if one.place]
 
@@ -38,12 +36,8 @@ class Settings(Adapter):
         settings = jsons.load_object(file) if file.suffix == ".json" else yamls.load_mapping(file)
         known = framework_of(file, settings)
         facts = known.read(file, settings) if known else Facts(format=FORMAT, params=flatten(settings), makes_run=False)
-        if known and not known.in_release_1:
-            facts.makes_run = False
-            facts.as_released = None if facts.params else Facts.unread()
-        if file.head().startswith(_LIST_OF_PAIRS):
-            return facts.model_copy(update={"as_released": Facts(format=FORMAT, makes_run=False)})
-        return facts if file.suffix == ".json" else with_released_numpy(facts, settings)
+        facts.makes_run &= bool(known and known.makes_run)
+        return facts
 
 
 def framework_of(file: File, settings: Document) -> SettingsFile | None:

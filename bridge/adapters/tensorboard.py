@@ -33,13 +33,9 @@ class TensorBoard(Adapter):
 
     def read(self, file: File) -> Facts:
         events = read_events(file)
-        placing, as_released = event_folders.placing(file), event_folders.placing_as_released(file.folder)
+        placing = event_folders.placing(file)
         *earlier, facts = (_with_relations(_facts(file, one, placing), file) for one in trainings_in(events))
         facts.earlier = earlier
-        if file.name.endswith(".tfevents"):
-            facts.as_released = Facts.unread()
-        elif earlier or placing != as_released or facts.part or facts.trial or _has_printed_settings(facts, events):
-            facts.as_released = _facts(file, events, as_released, texts_are_settings=False)
         for training in (*earlier, facts):
             training.gauges = frameworks.GAUGES
             if training.params:
@@ -52,13 +48,9 @@ def _refusal(file: File) -> Refusal | None:
     return next(filter(None, (one.refuse(file) for one in frameworks.EVENTS)), None)
 
 
-def _has_printed_settings(facts: Facts, events: Events) -> bool:
-    return bool(facts.params) and facts.finished is None and bool(events.texts)
-
-
-def _facts(file: File, events: Events, placing: Placing, texts_are_settings: bool = True) -> Facts:
-    # Release 1 put `train`, `validation` and `eval` before any tag.
-    prefixes_once = placing != event_folders.placing_as_released(file.folder)
+def _facts(file: File, events: Events, placing: Placing) -> Facts:
+    # As in TensorBoard's own view of Keras' folders, their names go before any tag.
+    prefixes_once = placing != event_folders.placing_by_name(file.folder)
 
     def placed(tag: str) -> str:
         return ("" if prefixes_once and tag.startswith(placing.prefix) else placing.prefix) + tag + placing.suffix
@@ -69,7 +61,7 @@ def _facts(file: File, events: Events, placing: Placing, texts_are_settings: boo
     facts = Facts(format=FORMAT, series=list(map(named, events.scalars)), abandoned=list(map(named, events.purged)))
     events = replace(events)  # a copy, as its settings and texts are replaced below
     text_tags = set(events.texts)
-    taken = take_settings(events) if texts_are_settings else set()
+    taken = take_settings(events)
     if framework := next((one for one in frameworks.EVENTS if one.fits(file, events)), None):
         facts = framework.adapt(facts, events)
     in_params = text_tags - events.texts.keys()  # a framework takes out the texts that it has read

@@ -15,7 +15,7 @@ from bridge.adapters.frameworks import transformers
 from bridge.adapters.frameworks.megatron import checkpoints as megatron
 from bridge.adapters.pieces import UNKNOWN_WRITER, Pieces, Shape, Tensor
 from bridge.errors import FormatError
-from bridge.model import Array, Facts, Sharding
+from bridge.model import Facts, Sharding
 from bridge.parsing import limits, pickles
 from bridge.parsing.files import File, Folder
 from bridge.parsing.inert import Inert, Slim, field_of, fields_of
@@ -46,7 +46,7 @@ class TorchDcp(Adapter):
     def read(self, file: File) -> Facts:
         if file.name != _METADATA:
             sharding = _sharding_from_rank_files(file) if file.name == _FIRST_RANKS_METADATA else None
-            return Facts(format=FORMAT, item=file.folder.name, sharding=sharding, as_released=Facts.unread())
+            return Facts(format=FORMAT, item=file.folder.name, sharding=sharding)
         metadata = while_unchanged(file, _load)
         if megatron.wrote(file.folder, metadata.objects):
             facts = megatron.read_distributed(file.folder, metadata.tensors, metadata.objects, metadata.writers)
@@ -57,8 +57,6 @@ class TorchDcp(Adapter):
             )
             transformers.add_fsdp_layout(facts, file.folder)
         facts.format, facts.item = FORMAT, file.folder.name
-        as_saved = [Array(name=tensor.name, splits=tensor.splits) for tensor in metadata.tensors]
-        facts.as_released = Facts(format=FORMAT, item=facts.item, sharding=Sharding(arrays=as_saved))
         return facts
 
 

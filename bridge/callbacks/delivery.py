@@ -114,7 +114,12 @@ def _flags(options: Options, given: Options) -> list[str]:
         flags["--config"] = (str(options.config),)
         flags |= {Options.spelled(name): (value,) for name in _COLLECTIONS if (value := getattr(given, name))}
     words = [word for flag, values in flags.items() for value in values for word in (flag, value)]
-    return words + ["--no-media"] * given.no_media + ["--without-login"] * options.without_login
+    return (
+        words
+        + ["--no-media"] * given.no_media
+        + ["--keep-ids"] * given.keep_ids
+        + ["--without-login"] * options.without_login
+    )
 
 
 def _overruled_flags(given: Options) -> list[str]:

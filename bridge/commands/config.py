@@ -47,9 +47,9 @@ def file_for(given: Options) -> tuple[Path | None, tuple[str, ...]]:
 
 def configured(given: Options, is_a_terminal: bool) -> Options:
     path, warnings = file_for(given)
-    if path is None:
-        return given.model_copy(update={"warnings": warnings})
-    return from_file(path, given, is_a_terminal)
+    options = from_file(path, given, is_a_terminal) if path else given
+    names = tuple(filter(None, (given.experiment, given.project)))
+    return options.model_copy(update={"warnings": warnings, "spelt_out": names})
 
 
 def from_file(path: Path, given: Options, is_a_terminal: bool) -> Options:

@@ -29,6 +29,23 @@ Examples:
   runbridge verify ./output --to mlflow
   runbridge verify ./output --to wandb --project vision --json
 """,
+    "status": """\b
+Examples:
+  runbridge status ./output --to mlflow
+  runbridge status /scratch/runs --json
+""",
+    "resend": f"""{_FOLDERS}
+
+\b
+Examples:
+  runbridge resend ./output --to mlflow --drop 'grad/*'
+  runbridge resend ./sweep --to mlflow --experiment vision --dry-run
+""",
+    "retract": """\b
+Examples:
+  runbridge retract ./output/debug --to mlflow
+  runbridge retract ./sweep --to wandb --dry-run
+""",
     "inspect": """\b
 Examples:
   runbridge inspect ./output

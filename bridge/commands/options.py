@@ -22,9 +22,10 @@ from bridge.reading.patterns import path_matcher
 from bridge.sinks.base import Destination
 from bridge.support.digests import digest
 
-Command = Literal["sync", "verify", "inspect"]
+Command = Literal["sync", "verify", "inspect", "resend", "retract", "status"]
 _LONGEST_INTERVAL = as_seconds("52w")
-_SYNC, _TRACKER, _INSPECT = ("sync",), ("sync", "verify"), ("inspect",)
+_SYNC, _INSPECT, _WRITING = ("sync",), ("inspect",), ("sync", "resend", "retract")
+_TRACKER = (*_WRITING, "verify", "status")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Flag:
     help: str | None
     """None hides it."""
     metavar: str | None = None
-    only: tuple[str, ...] = ("sync", "verify", "inspect")
+    only: tuple[str, ...] = (*_TRACKER, *_INSPECT)
     """The commands that take it."""
     spelling: str | None = None
     """On the command line, where that is not its name."""
@@ -106,6 +107,8 @@ class Options(BaseModel):
     tables: tuple[PathTable, ...] = ()
     warnings: tuple[str, ...] = ()
     """About the settings file."""
+    spelt_out: tuple[str, ...] = ()
+    """The experiment and the project, where the call itself names them."""
 
     to: Several = _option(
         (), "Where the runs go. Give it twice for both trackers.", "mlflow|wandb", _TRACKER, callbacks=True
@@ -129,7 +132,7 @@ class Options(BaseModel):
         None,
         "Use this run on the tracker, such as one that was logged live and has gaps.",
         "ID",
-        _TRACKER,
+        ("sync", "verify"),
         in_files=False,
     )
     config: Path | None = _option(
@@ -173,9 +176,21 @@ class Options(BaseModel):
     scheduler: str | None = _option(None, "Parse the files on this Dask cluster.", "URL")
     strict: bool = _option(False, "Exit with status 1 on any warning.")
 
-    dry_run: bool = _option(False, "Say what would be sent, and send nothing.", only=_SYNC)
+    dry_run: bool = _option(False, "Say what would be done, and change nothing.", only=_WRITING)
+    yes: bool = _option(
+        False,
+        "Go ahead where many runs would change, or points that the files lack would go.",
+        only=_WRITING,
+        in_files=False,
+    )
+    keep_ids: bool = _option(
+        False,
+        "Never replace a run. Where only that can mend one, warn.",
+        only=("sync", "verify", "status"),
+        callbacks=True,
+    )
     force: bool = _option(
-        False, "Compare every point with the tracker, and send what is missing, deleted runs too.", only=_SYNC
+        False, "Compare every point with the tracker, mend what is wrong, and send deleted runs again.", only=_SYNC
     )
     watch: bool = _terminal(False, "Sync again and again, until Ctrl-C.", only=_SYNC)
     interval: Seconds = _terminal(30, "Wait this long between the syncs of --watch. By default 30s.", "30s", _SYNC)

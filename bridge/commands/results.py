@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bridge.model import Ignored, Run, Status
 
-Action = Literal["created", "updated", "unchanged", "skipped", "failed"]
+Action = Literal["created", "updated", "unchanged", "skipped", "retracted", "failed"]
 
 
 class Result(BaseModel):
@@ -32,10 +32,38 @@ class SyncResult(Result):
     experiment: str | None = None
     """Or the project: where the run lives."""
     points_sent: int = 0
+    points_taken_back: int = 0
+    replaces: str | None = None
+    """The id of the run that was retired for this one."""
+    remarks: list[str] = Field(default=[], exclude=True)
+    """Those of `notes` that are about this sync."""
+    is_due: bool = Field(default=False, exclude=True)
+    """Wrong points wait for a mend."""
+    status_before: Status | None = Field(default=None, exclude=True)
 
 
 class VerifyResult(Result):
     differences: list[str] = []
+
+
+class Failure(BaseModel):
+    name: str
+    path: str
+    to: str
+    error: str
+    since: str | None = None
+    """When the first of the syncs began that have failed for it. None where none has yet."""
+
+
+class Orphan(BaseModel):
+    """A run on the tracker whose folder is gone."""
+
+    name: str
+    path: str
+    status: Status
+    to: str
+    run_id: str
+    url: str | None
 
 
 R = TypeVar("R", Run, SyncResult, VerifyResult)
@@ -60,6 +88,12 @@ class Report(Generic[R]):
     """The warnings about data on disk that reaches no tracker, which even `--quiet` prints."""
     said_today: set[str] = field(default_factory=set)
     """The errors that `--quiet` has printed within a day, and does not print again."""
+    needs_yes: str | None = None
+    """Why `resend` or `retract` would not go ahead unasked."""
+    orphans: list[Orphan] = field(default_factory=list)
+    last_sync: str | None = None
+    failures: list[Failure] = field(default_factory=list)
+    """For `status`: those of earlier syncs."""
 
     def add_losses(self, name: str, warnings: list[str]) -> None:
         self.losses += [f"{name}: {warning}" for warning in warnings]
@@ -78,6 +112,50 @@ class Report(Generic[R]):
 
     def __getitem__(self, index: int) -> R:
         return self.runs[index]
+
+
+class Standing(BaseModel):
+    """What `status` returns."""
+
+    last_sync: str | None
+    """When this machine last synced PATH, if its cache knows."""
+    runs: int
+    pending: list[SyncResult]
+    """What a sync would create, update or mend."""
+    failing: list[Failure]
+    dead: list[SyncResult]
+    """They have failed or were killed, and the tracker does not know yet."""
+    orphans: list[Orphan]
+
+    @classmethod
+    def of(cls, report: Report[SyncResult]) -> Standing:
+        """From a pass that has written nothing."""
+        pending = [run for run in report if run.action in ("created", "updated") or run.is_due]
+        earlier = {(one.path, one.to): one for one in report.failures}
+        failing = []
+        for run in report:
+            before = earlier.get((run.path, run.to))
+            # A failure to write does not show in a pass that only reads. It stands until the run has arrived.
+            if error := run.error or (before and run.action in ("created", "updated") and before.error):
+                failing.append(
+                    Failure(
+                        name=run.name, path=run.path, to=run.to, error=error, since=before.since if before else None
+                    )
+                )
+        dead = [run for run in pending if run.status in ("killed", "failed") and run.status_before in (None, "running")]
+        return cls(
+            last_sync=report.last_sync,
+            runs=len(report),
+            pending=pending,
+            failing=failing,
+            dead=dead,
+            orphans=report.orphans,
+        )
+
+    @property
+    def ok(self) -> bool:
+        """Whether the command would exit with status 0."""
+        return not (self.pending or self.failing)
 
 
 class Progress:

@@ -50,7 +50,9 @@ class Survey:
         self._options, for_tracker = options, options.command != "inspect"
         # `verify` reads all again, so that it also checks what a sync took from the cache.
         version = registry.installed().version
-        self.parsed_cache = ParsedCache(version, cache.read_only) if cache and options.command == "sync" else None
+        self.parsed_cache = (
+            ParsedCache(version, cache.read_only) if cache and options.command in ("sync", "status") else None
+        )
         scope = Scope(_included(options), _exclusion(options), _patterns(options), _pattern_globs(options))
         self.found = discover(
             options.paths, scope, cache, for_tracker, options.explain, destinations, parsed_cache=self.parsed_cache
@@ -84,7 +86,7 @@ class Survey:
         report.warnings += [f"{one.path}: {one.reason}" for one in report.ignored if one.lost]
         report.losses = list(report.warnings)
         looked_everywhere = not found.roots or len(self.roots) == len(found.roots)
-        if looked_everywhere and not saw_run:
+        if looked_everywhere and not saw_run and options.command != "status":  # there, all runs may be orphans
             raise NoRunError(secrets.text(self._why_no_run(report)), report)
         unused = [f"`{table.glob}`" for table in options.tables if not _is_used(table, found.roots)]
         if unused and not options.own_root_only:  # no warning, since one settings file may serve many trees

@@ -1,4 +1,4 @@
-"""What a sync did: a line for each run, and a summary."""
+"""What a sync did, or has yet to do: a line for each run, and a summary."""
 
 from __future__ import annotations
 
@@ -8,11 +8,18 @@ from collections.abc import Iterator
 from rich.style import Style
 from rich.text import Text
 
-from bridge.commands.results import Report, SyncResult
+from bridge.commands.results import Failure, Orphan, Report, Standing, SyncResult
 from bridge.commands.widgets import plain
 from bridge.support.words import counted
 
-_ACTION_STYLES = {"created": "green", "updated": "cyan", "unchanged": "dim", "skipped": "yellow", "failed": "red"}
+_ACTION_STYLES = {
+    "created": "green",
+    "updated": "cyan",
+    "unchanged": "dim",
+    "skipped": "yellow",
+    "retracted": "magenta",
+    "failed": "red",
+}
 _CHANGES = ("created", "updated")
 _MOST_UNCHANGED = 20
 _MOST_LINKS = 3
@@ -28,11 +35,54 @@ def sync_view(report: Report[SyncResult], dry_run: bool) -> Iterator[list[Text]]
     shown = [run for run in report if run.action != "unchanged" or actions["unchanged"] <= _MOST_UNCHANGED]
     for run, cells in zip(shown, _aligned([_cells(run, names_tracker, dry_run) for run in shown]), strict=True):
         yield cells
+        for remark in run.remarks:
+            yield [Text(" " * len(cells[0])), plain(remark)]
         if prints_links and run.url and run.action in _CHANGES:
             yield [Text(" " * len(cells[0])), plain(run.url, "dim")]
     done = ", ".join(f"{actions[action]:,} {action}" for action in _ACTION_STYLES if actions[action]) or "No runs"
     points = counted(sum(run.points_sent for run in report), "point")
-    yield [Text(f"Dry run: {done}; {points} to send." if dry_run else f"{done}; {points} sent.", "bold")]
+    sent = f"{points} to send" if dry_run else f"{points} sent"
+    if taken_back := sum(run.points_taken_back for run in report):
+        sent += f", {taken_back:,} to take back" if dry_run else f", {taken_back:,} taken back"
+    summary = done if actions["retracted"] else f"{done}; {sent}"
+    yield [Text(f"Dry run: {summary}." if dry_run else f"{summary}.", "bold")]
+    if report.needs_yes and dry_run:
+        yield [plain(f"That takes --yes, as {report.needs_yes}.")]
+
+
+def status_view(standing: Standing) -> Iterator[list[Text]]:
+    """Yields the cells of each line."""
+    failing = {(one.path, one.to) for one in standing.failing}
+    pending = [run for run in standing.pending if (run.path, run.to) not in failing]
+    lines: list[tuple[str, str, Failure | SyncResult | Orphan, str]] = [
+        *(("failing", "red", one, f"since {one.since}: " * bool(one.since) + one.error) for one in standing.failing),
+        *(("pending", "cyan", run, _what_is_pending(run)) for run in pending),
+        *(("dead", "yellow", run, str(run.status)) for run in standing.dead),
+        *(("orphan", "yellow", one, f"{one.status}; {one.path} is gone") for one in standing.orphans),
+    ]
+    names_tracker = len({run.to for _, _, run, _ in lines}) > 1
+    width = min(max((len(run.name) for _, _, run, _ in lines), default=0), _WIDEST_COLUMN)
+    for word, style, run, detail in lines:
+        yield [
+            Text(f"{word:7}", style),
+            plain(run.name.ljust(width)),
+            *[plain(run.to, "dim")] * names_tracker,
+            plain(detail, "dim"),
+        ]
+    orphans = counted(len(standing.orphans), "orphan")
+    counts = f"{len(standing.pending):,} pending, {len(standing.failing):,} failing, {orphans}"
+    last = f"Last sync: {standing.last_sync}." if standing.last_sync else "This machine knows of no sync."
+    yield [Text(f"{counted(standing.runs, 'run')}: {counts}. {last}", "bold")]
+
+
+def _what_is_pending(run: SyncResult) -> str:
+    parts = {
+        "a new run": run.action == "created",
+        f"{counted(run.points_sent, 'point')} to send": run.points_sent,
+        f"{counted(run.points_taken_back, 'point')} to take back": run.points_taken_back,
+        "a mend is due": run.is_due,
+    }
+    return ", ".join(text for text, holds in parts.items() if holds) or "its status, params, tags or files"
 
 
 def _cells(run: SyncResult, names_tracker: bool, names_experiment: bool) -> list[Text]:

@@ -18,10 +18,10 @@ from bridge.commands import documents
 from bridge.commands.comparison import Comparison
 from bridge.commands.options import Options
 from bridge.commands.progress_bar import progress_bar
-from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
+from bridge.commands.results import Progress, Report, Standing, SyncResult, VerifyResult
 from bridge.commands.run_view import run_view
 from bridge.commands.streams import LossyStream, debug_log_to
-from bridge.commands.sync_view import sync_view
+from bridge.commands.sync_view import status_view, sync_view
 from bridge.commands.widgets import file_table, plain
 from bridge.model import Run
 from bridge.support.words import counted
@@ -139,6 +139,13 @@ class Terminal:
         self._list_results(report)
         return self._conclude(report)
 
+    def standing(self, standing: Standing) -> int:
+        for line in status_view(standing):
+            self._say(*line)
+        if self._options.as_json:
+            self._stdout.write(standing.model_dump_json(indent=2) + "\n")
+        return 0 if standing.ok else 1
+
     def watched(self, report: Report[SyncResult]) -> None:
         """Prints only what is news since the last pass."""
         first, before, warnings = self._said is None, self._said or set(), self._warnings(report)
@@ -167,7 +174,7 @@ class Terminal:
             elif not run.error and (gaps or len(report) <= _MOST_MATCHES):
                 self._say(Text("matches", "green"), name, *gaps)
         matching = sum(not run.error and not run.differences for run in report)
-        hint = " `runbridge sync --force` sends what is missing." * any(run.differences for run in report)
+        hint = " `runbridge sync --force` sends what is missing, and mends." * any(run.differences for run in report)
         self._say(Text(f"{matching:,} of {counted(len(report), 'run')} match.{hint}", "bold"))
         unread = "the data that the warnings name, " * bool(report.losses)
         self._say(Text(f"Not covered: {unread}times, run names, and runs that only the tracker has."))

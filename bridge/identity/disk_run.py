@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, reduce
 
@@ -12,9 +14,8 @@ from bridge.identity.state import State
 from bridge.model import Param, Precision, Run, Series
 from bridge.model.kinship import is_schedule
 from bridge.model.origin import run_key
-from bridge.model.own_tags import location_of
-from bridge.model.points import coarse, first_step, is_curve, last_step
-from bridge.model.redaction.release_1 import without_password
+from bridge.model.own_tags import location_of, without_password
+from bridge.model.points import coarse, comparable, first_step, is_curve, last_step, same_values
 from bridge.model.series import EXACT
 from bridge.model.settings import canonical, settings_of
 from bridge.parsing.files import marks_on_disk
@@ -32,6 +33,9 @@ class DiskRun:
         self.run, self.root = run, root
         self.recorded = [one.key for one in run.recording.every] if run.recording else []
         """The keys of the records that trackers left of this run."""
+        earlier_key = run.recording.earlier_key if run.recording else None
+        self.recorded_keys = self.recorded + ([earlier_key] if earlier_key else [])
+        """With the one that it may have been sent under before its project was known."""
         self.is_only_recorded = bool(run.recording and run.recording.is_alone)
         self.location = self.recorded[0] if self.is_only_recorded else location_of(root.path)
         self.losses: list[str] = []
@@ -44,11 +48,6 @@ class DiskRun:
         """The furthest step that the files show."""
 
     @cached_property
-    def former(self) -> list[DiskRun]:
-        """What release 1 made of this run's files, where that was something else."""
-        return [DiskRun(run, self.root) for run in self.run.former]
-
-    @cached_property
     def edits_digest(self) -> str:
         return self.run.edits.digest_of_effect(self.run)
 
@@ -58,9 +57,8 @@ class DiskRun:
 
     @cached_property
     def key_of(self) -> dict[str, str]:
-        """Each key by its digest, and by that of its cp1252 misreading: release 1 read a torn log that way."""
-        spellings = ((key, {key, key.encode().decode("cp1252", errors="replace")}) for key in self.run.metrics)
-        return {short(spelling): key for key, both in spellings for spelling in both}
+        """Each key by its digest."""
+        return {short(key): key for key in self.run.metrics}
 
     @cached_property
     def sampled_key_of(self) -> dict[str, str]:
@@ -88,6 +86,36 @@ class DiskRun:
         return {key: series for key, series in self.identifying.items() if not is_schedule(key)} or self.identifying
 
     @cached_property
+    def every_curve(self) -> list[Series]:
+        """All that a sync of some of these files may have sent as a curve."""
+        run = self.run
+        return [*self.history.values(), *run.set_aside.values(), *run.printed.values()]
+
+    @cached_property
+    def first_values(self) -> np.ndarray:
+        """Of `every_curve`."""
+        return comparable(np.array([series.values[0] for series in self.every_curve]))
+
+    def curves_beginning_with(self, value: float, precision: Precision) -> list[Series]:
+        sought = comparable(np.full(len(self.first_values), value))
+        same = same_values(self.first_values, sought, precision.coarser(self.precision))
+        return [self.every_curve[at] for at in np.flatnonzero(same)]
+
+    @cached_property
+    def beginnings(self) -> list[str]:
+        return beginnings_of(self.run.first_logged)
+
+    @cached_property
+    def changed(self) -> float:
+        """When one of its files, or their place, last changed, whatever date they were given. Infinite for a URL."""
+        try:
+            return max(
+                os.stat(path).st_ctime for path in (self.root.path, *(one.file.path for one in self.root.entries))
+            )
+        except (OSError, ValueError):
+            return math.inf
+
+    @cached_property
     def sample(self) -> list[tuple[str, int, float, bool]]:
         # A loss differs between trainings, where a learning rate or an epoch need not.
         keys = sorted(self.identifying, key=lambda key: ("loss" not in key.lower(), -len(self.identifying[key]), key))
@@ -96,6 +124,14 @@ class DiskRun:
             for key in keys[:_SAMPLED_KEYS]
             for series in [self.identifying[key]]
             for end in (0, -1)[: len(series)]
+        ]
+
+    @property
+    def second_points(self) -> list[tuple[str, int, float, bool]]:
+        """Of the curves in `sample`, in the same form."""
+        curves = ((name, self.identifying[self.key_of[name]]) for name, _, _, is_first in self.sample if is_first)
+        return [
+            (name, int(series.steps[1]), float(series.values[1]), False) for name, series in curves if len(series) > 2
         ]
 
     @cached_property
@@ -107,6 +143,12 @@ class DiskRun:
         return settings_of(self.run.params)
 
     @cached_property
+    def given_settings(self) -> dict[str, Param]:
+        """Without those that the training resolved."""
+        derived = set(self.run.derived_params)
+        return {key: value for key, value in self.settings.items() if key not in derived}
+
+    @cached_property
     def settings_digest(self) -> str:
         return short({key: canonical(value) for key, value in self.settings.items()})
 
@@ -116,7 +158,7 @@ class DiskRun:
         arrays = self.run.sharding.arrays if self.run.sharding else []
         given = len(self.run.params) - len(self.run.derived_params)
         of_arrays = len(arrays) + sum(array.bytes is not None for array in arrays)
-        return given + len(self.run.formats) + max(of_arrays, 2 * self.run.former_arrays)
+        return given + len(self.run.formats) + of_arrays
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -172,6 +214,11 @@ class DiskRun:
     def possible_keys(self) -> Iterator[str]:
         """A new run takes the first that is free."""
         return map(self.key, range(_MOST_KEYS))
+
+
+def beginnings_of(first_logged: Mapping[str, tuple[int, float]]) -> list[str]:
+    """Digests of the wall times of a run's first points, which only a copy of it shares."""
+    return sorted(short(format, round(moment, 3)) for format, (_, moment) in first_logged.items())
 
 
 def _points_until(series: Series, step: int, number: int) -> int:

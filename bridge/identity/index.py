@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import State
+from bridge.identity.state import Reader, State, value_digest
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Series
+from bridge.model.kinship import is_measured
 from bridge.model.points import Mask, held
 from bridge.model.series import EXACT, Precision
+from bridge.support.digests import short
 
 _FEW_CANDIDATES = 3
 _POINTS_READ_BACK = 16
@@ -48,12 +50,21 @@ class Index:
         self._tracker_run, self._lock = tracker_run, threading.Lock()
         self._ids: list[str] = []
         self._without_history: dict[str, list[str]] = defaultdict(list)
+        self._by_first_value: dict[float, list[tuple[str, tuple[str, int] | None]]] = defaultdict(list)
+        """By the value's digest: a run's id, and the key's digest and the step, if the rest of the index has them."""
         samples: dict[str, list[Point]] = defaultdict(list)
         settings: dict[str, list[int]] = defaultdict(list)
         bounds, self._precision = [], EXACT
         for run_id, state in states.items():
             if state.first_step is None or state.last_step is None:
                 self._without_history[state.facts].append(run_id)
+                continue
+            for name, step, value, _ in (point for point in state.sample if point[3]):
+                if state.hashed_settings is not None:
+                    self._by_first_value[value].append((run_id, None))
+                elif Reader.of(state) is not Reader.SAME:
+                    self._by_first_value[value_digest(value)].append((run_id, (name, step)))
+            if state.hashed_settings is not None:
                 continue
             for name, step, value, first in state.sample:
                 samples[name].append((step, value, len(self._ids), first))
@@ -74,6 +85,16 @@ class Index:
     def candidates(self, disk: DiskRun) -> list[str]:
         if disk.first_step is None or disk.last_step is None:
             return self._without_history.get(disk.run.origin.facts, [])
+        return list(dict.fromkeys([*self._by_keys_and_steps(disk), *self._by_value_alone(disk)]))
+
+    def _by_value_alone(self, disk: DiskRun) -> Iterator[str]:
+        """Another reader may have sent a curve under another key, or from another step."""
+        for curve in filter(is_measured, disk.every_curve) if self._by_first_value else ():
+            place = (short(curve.key), int(curve.steps[0])) if curve is disk.history.get(curve.key) else ("", 0)
+            found = self._by_first_value.get(value_digest(curve.values[0]), ())
+            yield from (run_id for run_id, sent_at in found if sent_at != place)
+
+    def _by_keys_and_steps(self, disk: DiskRun) -> list[str]:
         if not self._ids:
             return []
         keys = {name: key for name, key in disk.sampled_key_of.items() if name in self._samples}
@@ -89,9 +110,11 @@ class Index:
             possible[points.owners[points.are_first & differs]] = False
         # Rotated checkpoints can leave a history that has neither end of the sample.
         alike = np.zeros(len(self._ids), dtype=bool)
-        for known in (disk.settings_digest, disk.run.origin.settings):  # as today, or as release 1 stored it
+        for known in (disk.settings_digest, disk.run.origin.settings):  # as format 2 or format 1 stores it
             alike[self._settings.get(known, [])] = True
-        possible &= shares | (alike & has_key & (self._first <= disk.last_step) & (self._last >= disk.first_step))
+        possible &= shares | (
+            alike & has_key & (self._first <= (disk.last_step or 0)) & (self._last >= (disk.first_step or 0))
+        )
         if possible.sum() > _FEW_CANDIDATES:
             self._look_closer(possible, disk, keys)
         return [self._ids[index] for index in np.flatnonzero(possible)]
@@ -102,7 +125,7 @@ class Index:
         differs: Mask = np.isin(series.steps, mine.steps) & (series.steps <= self._certain[owners])
         if saved is not None:  # the folder may be a copy from before a resume
             differs &= (series.steps <= saved) | (self._saved[owners] <= saved)
-        for known in (mine, disk.run.abandoned.get(key), disk.run.misread.get(key)):
+        for known in (mine, disk.run.abandoned.get(key), disk.run.set_aside.get(key)):
             differs &= ~held(series, known)
         return owners[differs]
 

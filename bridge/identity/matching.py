@@ -28,6 +28,16 @@ class Match(IntEnum):
 
 
 def match(disk: DiskRun, tracker: TrackerRun) -> Match:
+    found = _match_by_keys(disk, tracker)
+    if found >= Match.AGREES:
+        return found
+    is_older = not rules.began_at_another_time(disk, tracker) and rules.holds_what_was_taken_back(disk, tracker)
+    if is_older or (rules.has_its_values_elsewhere(disk, tracker) and not rules.a_setting_differs(disk, tracker)):
+        return Match.AGREES
+    return found
+
+
+def _match_by_keys(disk: DiskRun, tracker: TrackerRun) -> Match:
     if rules.began_at_another_time(disk, tracker) or rules.began_with_another_value(disk, tracker):
         return Match.NONE
     if rules.holds_all_that_was_sent(disk, tracker) or rules.has_the_same_facts(disk, tracker):
@@ -36,7 +46,8 @@ def match(disk: DiskRun, tracker: TrackerRun) -> Match:
     if not disk.history or tracker.state.last_step is None:
         fits = same_machine or rules.shares_a_fact(disk, tracker)
     elif rules.lies_wholly_later(disk, tracker):
-        fits = same_machine and rules.shares_a_key(disk, tracker)
+        is_akin = same_machine or rules.follows_on(disk, tracker) or rules.shares_a_fact(disk, tracker)
+        fits = is_akin and rules.shares_a_key(disk, tracker)
     elif _histories_agree(disk, tracker):
         return Match.AGREES
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import glob
 import re
@@ -19,7 +20,7 @@ from bridge.identity.state import former_paths
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model.own_tags import PATH_TAG, location_of
 from bridge.model.redaction import MASK, redacted_path
-from bridge.parsing.files import is_url
+from bridge.parsing.files import is_url, parent_of
 from bridge.reading.assembly import read_root
 from bridge.reading.discovery import discover
 from bridge.reading.roots import Root
@@ -28,6 +29,7 @@ from bridge.reading.walk import resolved
 Offer = tuple[Merit, tuple[str, int], str]
 """Its merit, a location with the number of a run there, and the id of a run on the tracker."""
 _MANY_CANDIDATES = 3
+_NEAREST = 5
 
 
 class _Holder(NamedTuple):
@@ -55,6 +57,14 @@ class Folders:
 
     def __contains__(self, location: object) -> bool:
         return location in self._roots
+
+    def runs_near(self, disk: DiskRun) -> list[DiskRun]:
+        """The runs of the tree's folders that lie beside or within this one's, of a few that are nearest by name."""
+        own = disk.root.path
+        near = sorted(root.path for root in self._roots.values() if root.path.startswith(f"{parent_of(own)}/"))
+        at = bisect.bisect_left(near, own)
+        roots = [self._roots[location_of(path)] for path in near[max(at - _NEAREST, 0) : at + _NEAREST] if path != own]
+        return [DiskRun(run, root) for root in roots for run in read_root(root).runs if not run.error]
 
     def has_recorded(self, tracker: TrackerRun) -> bool:
         """Whether the run was sent from a store in this tree. Then the tree has shown which folder is its output."""
@@ -93,17 +103,17 @@ def offers(disks: Sequence[DiskRun], candidates: Iterable[str], listing: Listing
     """The ways in which one folder's runs could continue runs that have left their own."""
     trackers = list(map(listing.listed, sorted(candidates)))
     if len(trackers) > _MANY_CANDIDATES:  # cheaper than comparing each, and cached for the other folders
-        trackers = [tracker for tracker in trackers if not all(_stays(tracker, disk, folders) for disk in disks)]
+        trackers = [tracker for tracker in trackers if not all(stays(tracker, disk, folders) for disk in disks)]
     for tracker in trackers:
         paths = [str(tracker.listed.tags.get(PATH_TAG, "")), *former_paths(tracker.listed)]
         for number, disk in enumerate(disks):
             merit = merit_of(disk, tracker, is_here=False)
-            if merit and not _stays(tracker, disk, folders):
+            if merit and not stays(tracker, disk, folders):
                 alike = max(rules.likeness(disk.run.path, path) for path in paths)
                 yield (not tracker.deleted, alike, merit), (disk.location, number), tracker.id
 
 
-def _stays(tracker: TrackerRun, disk: DiskRun, folders: Folders) -> bool:
+def stays(tracker: TrackerRun, disk: DiskRun, folders: Folders) -> bool:
     """Two folders that both hold a history are two trainings, unless they are one folder or parts of one run."""
     return folders.has_recorded(tracker) or any(
         holder.marks.isdisjoint(disk.marks) and not _is_part(disk, holder, tracker)

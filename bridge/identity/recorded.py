@@ -12,18 +12,13 @@ from bridge.identity.tracker_run import TrackerRun
 from bridge.model.own_tags import SUPERSEDED_TAG
 
 
-def keys_of(disk: DiskRun) -> list[str]:
-    recording = disk.run.recording
-    return [*disk.recorded, *filter(None, [recording.earlier_key])] if recording else []
-
-
 def sent_under_its_id(disk: DiskRun, listing: Listing, at_hand: list[TrackerRun]) -> list[TrackerRun]:
     """The runs that were sent from this recorded run. The one to continue comes first."""
-    ids = {run_id for key in keys_of(disk) for run_id in listing.ids_recorded_as(key)}
+    ids = {run_id for key in disk.recorded_keys for run_id in listing.ids_recorded_as(key)}
     known = {run.id: run for run in at_hand}
     ids |= {run.id for run in at_hand if not set(run.state.recorded).isdisjoint(disk.recorded)}
     found = (known.get(run_id) or listing.current(run_id) for run_id in sorted(ids))
-    runs = [run for run in found if run and run.stored_state]
+    runs = {run.id: run for run in found if run and run.stored_state}.values()
     return sorted(runs, key=lambda run: (run.deleted, SUPERSEDED_TAG in run.listed.tags, run.state.created))
 
 
@@ -31,7 +26,8 @@ def sent_from_its_output(disk: DiskRun, listing: Listing, roots: Container[str])
     """A run that was sent from the training's output folder. Folders in this pass have been compared already."""
     if disk.run.recording and disk.run.recording.copied_from:
         location, key = disk.run.recording.copied_from
-        if same := next((run for run in listing.at(location) if run.state.key == key), None):
+        there = listing.at(location) + listing.newly_at(location)
+        if same := next((run for run in there if run.state.key == key), None):
             return same
     offers = []
     for run in map(listing.listed, sorted(listing.resembling(disk) if disk.history else ())):
@@ -44,9 +40,14 @@ def sent_from_its_output(disk: DiskRun, listing: Listing, roots: Container[str])
 
 def there_under_its_own_id(disk: DiskRun, listing: Listing) -> TrackerRun | None:
     """The run with the recorded id: it was logged online, or sent by the tracker's own tool."""
+    return next(filter(None, map(listing.current, own_ids(disk, listing.sink.name))), None)
+
+
+def own_ids(disk: DiskRun, tracker: str | None) -> list[str]:
+    """The ids that such a tracker, or any, has given the run: where it was read from, and where that had it from."""
     recordings = disk.run.recording.every if disk.run.recording else []
-    ids = (one.id for one in recordings if one.tracker == listing.sink.name)
-    return next(filter(None, map(listing.current, ids)), None)
+    pairs = (pair for one in recordings for pair in ((one.tracker, one.id), one.original) if pair)
+    return [run_id for name, run_id in pairs if tracker in (name, None)]
 
 
 def parent_there(disk: DiskRun, listing: Listing) -> str | None:
@@ -60,5 +61,5 @@ def parent_there(disk: DiskRun, listing: Listing) -> str | None:
 
 def has_sent(disk: DiskRun, listing: Listing) -> bool:
     """Whether this experiment or project has a run of these files."""
-    by_id = any(map(listing.ids_recorded_as, keys_of(disk)))
+    by_id = any(map(listing.ids_recorded_as, disk.recorded_keys))
     return by_id or bool(listing.ids_at(disk.location)) or listing.has_run_from(disk.run.path)

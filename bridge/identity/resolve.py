@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -12,9 +12,10 @@ from bridge.identity import recorded, rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.matching import Match, Merit, match, merit_of, one_to_one
-from bridge.identity.moves import Moves
+from bridge.identity.moves import Folders, Moves, stays
+from bridge.identity.state import Reader
 from bridge.identity.tracker_run import TrackerRun
-from bridge.model.own_tags import SUPERSEDED_TAG, location_of
+from bridge.model.own_tags import PATH_TAG, RETRACTED_TAG, SUPERSEDED_TAG, location_of
 from bridge.model.points import overlap
 
 
@@ -30,11 +31,21 @@ class New:
 @dataclass(frozen=True)
 class Continues:
     run: TrackerRun
+    """It may lie in another experiment or project."""
     moved: bool = False
     """It was last sent from another folder."""
     supersedes: Sequence[TrackerRun] = ()
     twins: Sequence[TrackerRun] = ()
     """Other runs of this folder with the same history, which should not exist."""
+    is_a_copy: bool = False
+    """The run's own folder is another, which still has it."""
+
+
+@dataclass(frozen=True)
+class ReadOtherwise:
+    """The run was sent from these very files, in which today's reader finds other values. One of the two is wrong."""
+
+    run: TrackerRun
 
 
 @dataclass(frozen=True)
@@ -56,20 +67,22 @@ class Wait:
     candidates: frozenset[str]
 
 
-Verdict = New | Continues | Deleted | LoggedLive | Wait
+Verdict = New | Continues | ReadOtherwise | Deleted | LoggedLive | Wait
 
 
 @dataclass(frozen=True)
 class Request:
     began: float
     """When this sync began."""
-    roots: Container[str] = ()
-    """The locations of all the roots in the tree."""
+    folders: Folders
+    """All the roots in the tree."""
     moves: Moves | None = None
     """None until the whole tree has been seen."""
     force: bool = False
     """Send a run again that was deleted or logged live."""
     run_id: str | None = None
+    others: Callable[[DiskRun], Iterable[Listing]] | None = None
+    """Gives the other collections that may have a run. None where the user asks for a copy in this one."""
 
 
 def resolve(disks: Sequence[DiskRun], listing: Listing, request: Request) -> list[Verdict]:
@@ -100,16 +113,22 @@ def _named_by_user(disk: DiskRun, run_id: str, listing: Listing, force: bool) ->
 def _of_recorded(disk: DiskRun, listing: Listing, request: Request) -> Verdict:
     """A recorded run without an output folder is known by its id, so it never moves and never waits."""
     found = recorded.sent_under_its_id(disk, listing, listing.at(disk.location))
+    if not found or found[0].deleted:
+        found = recorded.sent_under_its_id(disk, listing, found + listing.newly_at(disk.location))
     found = found or list(listing.under_its_keys(disk))
     if found and not found[0].deleted:
         twins = [run for run in found[1:] if rules.can_be_superseded(run) and run.state.key == found[0].state.key]
         return Continues(found[0], twins=twins)
-    if found and not request.force:
-        return Deleted(found[0])
-    sent = recorded.sent_from_its_output(disk, listing, request.roots)
-    if sent and not (sent.deleted and request.force):
+    if found and _stays_away(found[-1], request):
+        return Deleted(found[-1])
+    sent = recorded.sent_from_its_output(disk, listing, request.folders)
+    if sent and (not sent.deleted or _stays_away(sent, request)):
         return Deleted(sent) if sent.deleted else Continues(sent)
-    return _already_there(disk, listing, request) or New()
+    return _already_there(disk, listing, request) or _in_another_collection(disk, request) or New()
+
+
+def _stays_away(deleted: TrackerRun, request: Request) -> bool:
+    return not request.force or RETRACTED_TAG in deleted.listed.tags
 
 
 def _already_there(disk: DiskRun, listing: Listing, request: Request) -> Deleted | LoggedLive | None:
@@ -123,6 +142,49 @@ def _logged_live(disk: DiskRun, strangers: list[TrackerRun]) -> TrackerRun | Non
     return next((one for one in strangers if rules.was_logged_live(disk, one)), None)
 
 
+def _as_a_copy(disk: DiskRun, listing: Listing, request: Request) -> Continues | Deleted | None:
+    runs = [run for run in map(listing.current, sorted(listing.ids_begun_like(disk))) if run]
+    for run in sorted(runs, key=lambda run: run.deleted):
+        is_of_another_folder = run.state.locations[-1] != disk.location
+        if is_of_another_folder and not rules.has_another_recorded_id(disk, run) and rules.is_a_copy(disk, run):
+            if not run.deleted:
+                return Continues(run, is_a_copy=True)
+            if _stays_away(run, request):
+                return Deleted(run)
+    return None
+
+
+def _in_another_collection(disk: DiskRun, request: Request) -> Continues | Deleted | None:
+    """There only a recorded id or agreeing values count, never the path alone."""
+    verdicts: list[Continues | Deleted] = []
+    for listing in request.others(disk) if request.others else ():
+        run = next(iter(recorded.sent_under_its_id(disk, listing, [])), None)
+        if disk.is_only_recorded:
+            run = run or recorded.sent_from_its_output(disk, listing, request.folders)
+        else:
+            run = run or _agreeing_in(listing, disk, request)
+        if run and not run.deleted:
+            return Continues(run, moved=not disk.is_only_recorded)
+        if verdict := Deleted(run) if run and _stays_away(run, request) else _as_a_copy(disk, listing, request):
+            verdicts.append(verdict)
+    return min(verdicts, key=lambda verdict: verdict.run.deleted, default=None)
+
+
+def _agreeing_in(listing: Listing, disk: DiskRun, request: Request) -> TrackerRun | None:
+    offers = []
+    for run in map(
+        listing.listed, sorted((listing.ids_at(disk.location) | listing.resembling(disk)) & listing.by_id.keys())
+    ):
+        is_from_here = run.state.locations[-1] == disk.location
+        merit = merit_of(disk, run, is_here=False)
+        if merit and (is_from_here or not stays(run, disk, request.folders)):
+            alike = rules.likeness(disk.run.path, str(run.listed.tags.get(PATH_TAG, "")))
+            offers.append(((not run.deleted, is_from_here, alike, merit), run.id))
+    claimant = f"{disk.location} {disk.run.name}"
+    taken = (run_id for _, run_id in sorted(offers, reverse=True) if listing.claim(run_id, claimant))
+    return next(map(listing.current, taken), None)
+
+
 class _Folder:
     """The tracker's runs that one folder may continue, paired with the folder's runs."""
 
@@ -134,13 +196,16 @@ class _Folder:
         self.own = listing.at(self.location)
         """Sent from this folder."""
         inner = {location_of(path) for path in disks[0].root.inner_paths}
-        self.parts = self.fetch({one for place in inner if place not in request.roots for one in listing.ids_at(place)})
+        self.parts = self.fetch(
+            {one for place in inner if place not in request.folders for one in listing.ids_at(place)}
+        )
         """Sent from folders that now count as part of this one."""
-        self.by_recorded_id = {one: recorded.sent_under_its_id(one, listing, self.own) for one in disks if one.recorded}
+        self.by_recorded_id: dict[DiskRun, list[TrackerRun]] = {}
         """Sent under the ids that a tracker gave this folder's runs."""
         self.pairs = self.paired(self.own + self.parts)
         if unsure := self.unsure():
-            unlisted = {run.id: run for disk in unsure for run in listing.under_its_keys(disk)}
+            found = listing.newly_at(self.location) + [run for disk in unsure for run in listing.under_its_keys(disk)]
+            unlisted = {run.id: run for run in found}
             self.own += [unlisted[run_id] for run_id in sorted(unlisted.keys() - {run.id for run in self.own})]
             self.own += self.fetch(listing.under_other_mounts(disks[0]))
             moved_here = self.fetch(set(moves.into.get(self.location, ())))
@@ -151,10 +216,14 @@ class _Folder:
 
     def fetch(self, ids: set[str]) -> list[TrackerRun]:
         """Reads those runs anew, except the ones in `own`."""
-        return list(filter(None, map(self.listing.current, sorted(ids - {run.id for run in self.own}))))
+        known = {run.id for run in self.own}
+        return [run for run in map(self.listing.current, sorted(ids - known)) if run and run.id not in known]
 
     def paired(self, trackers: list[TrackerRun]) -> dict[DiskRun, TrackerRun]:
         """Digests settle most runs. Only the rest are read back."""
+        self.by_recorded_id = {
+            one: recorded.sent_under_its_id(one, self.listing, trackers) for one in self.disks if one.recorded
+        }
         pairs = {disk: runs[0] for disk, runs in self.by_recorded_id.items() if runs and not runs[0].deleted}
         for by_digest in (True, False):
             pairs |= one_to_one(
@@ -163,12 +232,7 @@ class _Folder:
                 if not by_digest or (not tracker.deleted and rules.holds_all_that_was_sent(disk, tracker))
                 if (merit := self.merit(disk, tracker)) and not self.has_given_way(disk, tracker, trackers)
             )
-        return pairs | one_to_one(
-            (merit, disk, tracker)
-            for disk, tracker in self.open_pairs(pairs, trackers)
-            if tracker.id not in self.moved
-            if (merit := self.merit_as_released(disk, tracker)) and not self.has_given_way(disk, tracker, trackers)
-        )
+        return pairs
 
     def open_pairs(
         self, pairs: dict[DiskRun, TrackerRun], trackers: list[TrackerRun]
@@ -182,11 +246,6 @@ class _Folder:
         """Whether `tracker` was superseded by a run that `disk` continues, even a deleted one."""
         successors = (one for one in trackers if one.id == tracker.listed.tags.get(SUPERSEDED_TAG))
         return any(disk.reach >= one.state.reach and match(disk, one) >= Match.AGREES for one in successors)
-
-    def merit_as_released(self, disk: DiskRun, tracker: TrackerRun) -> Merit | None:
-        """Release 1 may have sent these files under other keys, at other steps, or from another rank."""
-        merits = (self.merit(former, tracker) for former in disk.former if match(former, tracker) >= Match.AGREES)
-        return max(filter(None, merits), default=None)
 
     def merit(self, disk: DiskRun, tracker: TrackerRun) -> Merit | None:
         # Deleting a part that had no curves does not delete the whole training.
@@ -214,24 +273,37 @@ class _Folder:
         return Wait(candidates) if candidates or fitting else None
 
     def verdict(self, disk: DiskRun) -> Verdict:
-        tracker, force = self.pairs.get(disk) or next(iter(self.by_recorded_id.get(disk, ())), None), self.request.force
+        listing, request = self.listing, self.request
+        tracker = self.pairs.get(disk) or next(iter(self.by_recorded_id.get(disk, ())), None)
         if tracker and self.is_known_by_id(disk):
-            had_no_folder = tracker.state.locations[-1] in recorded.keys_of(disk)
+            had_no_folder = tracker.state.locations[-1] in disk.recorded_keys
             return Continues(tracker, had_no_folder, self.other_halves(disk))
         if tracker and not tracker.deleted:
             superseded = self.superseded_by(disk, tracker.state.created)
             return Continues(tracker, tracker not in self.own, superseded, self.twins_of(disk))
-        if tracker and not force:
+        if tracker and _stays_away(tracker, request):
             return Deleted(tracker)
-        if there := _already_there(disk, self.listing, self.request):
-            return there
+        found = self.from_the_same_files(disk) or _already_there(disk, listing, request)
+        if found := found or _as_a_copy(disk, listing, request) or _in_another_collection(disk, request):
+            return found
         elsewhere = None
-        if not force and self.listing.sink.name in disk.run.logged_to and (params := tuple(disk.run.logged_under)):
-            if live := _logged_live(disk, self.listing.strangers(params)):
+        if not request.force and listing.sink.name in disk.run.logged_to and (params := tuple(disk.run.logged_under)):
+            if live := _logged_live(disk, listing.strangers(params)):
                 return LoggedLive(live)
             with contextlib.suppress(SinkError):  # other people's experiments may be closed to this login
-                elsewhere = _logged_live(disk, self.listing.strangers_elsewhere(params))
-        return New(self.superseded_by(disk, self.request.began), elsewhere)
+                elsewhere = _logged_live(disk, listing.strangers_elsewhere(params))
+        if elsewhere and request.others:
+            return LoggedLive(elsewhere)
+        return New(self.superseded_by(disk, request.began), elsewhere)
+
+    def from_the_same_files(self, disk: DiskRun) -> Verdict | None:
+        """For a folder's only run, which suits none on the tracker."""
+        runs = [run for run in self.spare if len(self.disks) == 1 and rules.was_sent_from_these_very_files(disk, run)]
+        run = max(runs, key=lambda run: (not run.deleted, run.state.points), default=None)
+        if run is None or run.deleted:
+            return Deleted(run) if run and _stays_away(run, self.request) else None
+        only_settings_differ = not disk.history or not run.state.points or rules.has_its_values_elsewhere(disk, run)
+        return Continues(run) if only_settings_differ else ReadOtherwise(run)
 
     def other_halves(self, disk: DiskRun) -> list[TrackerRun]:
         """Runs that were sent from the output folder or the record alone, before the two were seen to be one."""
@@ -257,7 +329,10 @@ class _Folder:
         return [run for run in dict.fromkeys(overwritten + parts) if rules.can_be_superseded(run)]
 
     def was_split_off(self, disk: DiskRun, tracker: TrackerRun) -> bool:
-        return (len(disk.former) > 1 or tracker in self.parts) and bool(self.merit_as_released(disk, tracker))
+        """Another reader made a run of some of this one's files."""
+        if tracker.reader is Reader.SAME or tracker.id in self.moved:
+            return False
+        return match(disk, tracker) >= Match.AGREES
 
     def twins_of(self, disk: DiskRun) -> list[TrackerRun]:
         spare = (run for run in self.spare if run in self.own and rules.can_be_superseded(run))

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
 
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import State, is_among, this_machine
+from bridge.identity.state import Reader, State, is_among, settings_digests, this_machine
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model import Series
 from bridge.model.job import JOB_TAG
-from bridge.model.own_tags import SUPERSEDED_TAG, location_of
-from bridge.model.points import count, held, overlap
-from bridge.model.redaction.release_1 import ReleasedMasks
+from bridge.model.kinship import found_by_value, is_measured, same_in_order, stride
+from bridge.model.own_tags import PATH_TAG, SUPERSEDED_TAG, location_of
+from bridge.model.points import count, exactly_in, held, overlap
+from bridge.model.redaction import MASK
 from bridge.model.settings import canonical, is_same_setting
 from bridge.sinks.names import is_stored
 from bridge.support.digests import short
 
 _SAME_MOMENT_SECONDS = 0.01
 _SAME_TRAINING_SECONDS = 60
+_MOST_ROWS_BETWEEN = 3
 
 
 # What the state alone shows, at no request.
@@ -31,13 +38,31 @@ def _starts_apart(disk: DiskRun, state: State) -> list[float]:
     for format, (step, moment) in disk.run.first_logged.items():
         sent_step, sent_moment = state.first_logged.get(format, (None, 0.0))
         if sent_step == step:
-            firsts = (float(series.times[0]) for series in disk.history.values() if series.steps[0] == step)
-            apart.append(min(abs(one - sent_moment) for one in (moment, *filter(math.isfinite, firsts))))
+            firsts = (series for series in disk.every_curve if series.steps[0] == step)
+            apart.append(_seconds_from(sent_moment, moment, firsts))
     return apart
+
+
+def _seconds_from(sent_moment: float, moment: float, curves: Iterable[Series]) -> float:
+    firsts = (float(series.times[0]) for series in curves)
+    return min(abs(one - sent_moment) for one in (moment, *filter(math.isfinite, firsts)))
 
 
 def began_at_another_time(disk: DiskRun, tracker: TrackerRun) -> bool:
     return any(seconds > _SAME_MOMENT_SECONDS for seconds in _starts_apart(disk, tracker.state))
+
+
+def is_a_copy(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """No two trainings log the same values at the same wall times."""
+    if not _starts_apart(disk, tracker.state) or began_at_another_time(disk, tracker):
+        return False
+    has_two_steps = disk.first_step != disk.last_step and tracker.state.first_step != tracker.state.last_step
+    if not has_two_steps or a_setting_differs(disk, tracker):
+        return False
+    if holds_all_that_was_sent(disk, tracker):
+        return True
+    both = overlap(disk.measured, tracker.known_points(disk))
+    return both.agrees and len(both.shared) > 1
 
 
 def began_with_another_value(disk: DiskRun, tracker: TrackerRun) -> bool:
@@ -80,6 +105,21 @@ def is_copy_from_before_a_resume(conflict: int, disk: DiskRun, tracker: TrackerR
     return saved is not None and saved < (tracker.state.saved_step or 0) and conflict > saved
 
 
+def holds_what_was_taken_back(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """A copy from before a mend: where it first parts from the tracker, it has the points that were taken back."""
+    state = tracker.state
+    if not (state.taken_back or state.due) or (disk.run.saved_step or 0) > (state.saved_step or 0):
+        return False
+    taken = tracker.taken_back_of(disk)
+    found = overlap(disk.measured, taken).shared
+    if not len(found):
+        return False
+    known = tracker.known_points(disk)
+    standing = {key: series.take(~exactly_in(series, taken.get(key))) for key, series in known.items()}
+    # A second resume may repeat the values of the first attempt. Its files then show the tracker's as trained over.
+    return bool(np.isin(overlap(disk.measured, standing, disk.run.abandoned).conflicts[:1], found).any())
+
+
 def completes_a_cut_number(conflict: int, disk: DiskRun, tracker: TrackerRun) -> bool:
     """A last row that was read as `2,0.2` has become `2,0.25`."""
     if conflict != tracker.state.open_step:
@@ -111,6 +151,12 @@ def lies_wholly_later(disk: DiskRun, tracker: TrackerRun) -> bool:
     return (disk.first_step or 0) > (tracker.state.last_step or 0)
 
 
+def follows_on(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """Its first step is about the one that comes after the tracker's last."""
+    pace = max(stride(series.steps) for series in disk.measured.values())
+    return (disk.first_step or 0) - (tracker.state.last_step or 0) <= _MOST_ROWS_BETWEEN * pace
+
+
 def shares_a_key(disk: DiskRun, tracker: TrackerRun) -> bool:
     return not disk.measured.keys().isdisjoint(tracker.sample(disk))
 
@@ -138,11 +184,94 @@ def shares_a_fact(disk: DiskRun, tracker: TrackerRun) -> bool:
     return same_model or bool(_compared_settings(disk, tracker))
 
 
+# Where keys and steps are not what they were: a reader has changed, or files have arrived that put them right.
+
+
+def has_its_values_elsewhere(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """A measured curve that was sent is in the files, whatever its key and its steps are now."""
+    state, is_read_anew = tracker.state, tracker.reader is not Reader.SAME
+    begun = [(point, tracker.curves_beginning_with(point[2], disk)) for point in state.sample if point[3]]
+    # With the same reader, files that lack one of the curves are a part of the run, or another run.
+    if not (is_read_anew or all(curves for _, curves in begun)):
+        return False
+    telling = [
+        curve
+        for (name, step, _, _), curves in begun
+        for curve in curves
+        if is_measured(curve) and (is_read_anew or _lies_elsewhere(curve, name, step, disk, state))
+    ]
+    if not telling or _began_apart_at_any_step(disk, state):
+        return False
+    stored = [series for series in tracker.every_curve(disk).values() if len(series)]
+    if not stored:  # it was deleted, or its first sync was killed
+        return True
+    return any(
+        _is_the_same_curve(sent, curve, disk, tracker)
+        for curve in telling
+        for sent in stored
+        if held(curve.take(slice(1)).but(steps=sent.steps[:1]), sent)[0]
+    )
+
+
+def _lies_elsewhere(curve: Series, name: str, step: int, disk: DiskRun, state: State) -> bool:
+    """`curve` begins with the first value that was sent of the key whose digest is `name`."""
+    if curve is not disk.history.get(disk.key_of.get(name, "")) or curve.steps[0] != step:
+        return True
+    lasts = (Series.of("", [at], [value]) for one, at, value, is_first in state.sample if one == name and not is_first)
+    return any(last.values[0] in curve.values and not held(last, curve)[0] for last in lasts)
+
+
+def _began_apart_at_any_step(disk: DiskRun, state: State) -> bool:
+    both = disk.run.first_logged.keys() & state.first_logged.keys()
+    moments = ((state.first_logged[format][1], disk.run.first_logged[format][1]) for format in both)
+    return any(_seconds_from(sent, mine, disk.every_curve) > _SAME_MOMENT_SECONDS for sent, mine in moments)
+
+
+def _is_the_same_curve(sent: Series, curve: Series, disk: DiskRun, tracker: TrackerRun) -> bool:
+    """A rerun with the same seed begins alike, and so does a fork. So each step that was sent must be accounted for."""
+    state, is_read_anew = tracker.state, tracker.reader is not Reader.SAME
+    sent = sent.take(sent.steps <= (state.last_step or 0))
+    found = same_in_order(sent, curve)
+    if is_read_anew and 1 < len(curve) == found.sum():  # an older copy, or the first of two that were sent as one
+        return True
+    trained_over = (one.take(one.steps > (state.saved_step or 0)) for one in disk.run.abandoned.values())
+    for other in (curve, *disk.every_curve, *trained_over):
+        if found.all():
+            return True
+        found |= held(sent, other) | (is_read_anew & found_by_value(sent, other))
+    unknown, known = np.setdiff1d(sent.steps, sent.steps[found]), np.unique(sent.steps[found])
+    if len(unknown) == 1 and len(known) > 1 and is_read_anew:  # a row that a kill had spoilt lies far from the others
+        return bool(np.abs(known - unknown[0]).min() > _MOST_ROWS_BETWEEN * stride(known))
+    return not len(unknown)
+
+
+def has_all_its_values_at_other_steps(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """Then a lower last step does not mean an older copy."""
+    return any(
+        same_in_order(sent, curve).all() and not np.array_equal(sent.steps, curve.steps[: len(sent)])
+        for sent in tracker.every_curve(disk).values()
+        if len(sent) > 1 and is_measured(sent)
+        for curve in disk.curves_beginning_with(sent.values[0], sent.precision)
+    )
+
+
+def was_sent_from_these_very_files(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """None of them has changed since another reader made the run of them."""
+    is_its_place = tracker.state.locations[-1] == disk.location and SUPERSEDED_TAG not in tracker.listed.tags
+    if not is_its_place or tracker.reader is Reader.SAME:
+        return False
+    # Every container may have a `/workspace/output`.
+    return disk.changed < tracker.state.created and was_sent_from_this_machine(tracker)
+
+
 # Settings.
 
 
 def _compared_settings(disk: DiskRun, tracker: TrackerRun) -> list[bool]:
     """For each setting that both have, whether it is or was the same."""
+    if (hashed := tracker.state.hashed_settings) is not None:
+        theirs = dict(pair.split("=") for pair in hashed.split())
+        return [theirs[key] == value for key, value in settings_digests(disk.given_settings).items() if key in theirs]
     names, derived = tracker.param_names(disk.run.params).of, set(disk.run.derived_params)
     chosen = tracker.with_its_edits(disk).run.edits.chosen_params(disk.run)
     return [
@@ -162,9 +291,10 @@ def a_setting_differs(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 
 def has_been_here(disk: DiskRun, tracker: TrackerRun) -> bool:
-    """Release 1 took a location from the redacted path."""
-    redacted = location_of(ReleasedMasks({}).key(disk.root.path))
-    return disk.location in tracker.state.locations or redacted in tracker.state.locations
+    """In format 1, a location is the digest of the path as it was redacted."""
+    path, locations = str(tracker.listed.tags.get(PATH_TAG, "")), tracker.state.locations
+    is_redacted_here = MASK in path and re.fullmatch("[^/]+".join(map(re.escape, path.split(MASK))), disk.root.path)
+    return disk.location in locations or bool(is_redacted_here and location_of(path) in locations)
 
 
 def shares_enough_to_have_moved(disk: DiskRun, tracker: TrackerRun) -> bool:
@@ -175,7 +305,9 @@ def shares_enough_to_have_moved(disk: DiskRun, tracker: TrackerRun) -> bool:
     if tracker.state.first_step == tracker.state.last_step:  # there is no more
         return count(sample.values()) > 1 and (disk.run.name == tracker.run.name or shares_a_fact(disk, tracker))
     by_sample = overlap(disk.measured, sample).shared
-    return len(by_sample) > 1 or len(overlap(disk.measured, tracker.known_points(disk)).shared) > 1
+    if len(by_sample) > 1 or len(overlap(disk.measured, tracker.known_points(disk)).shared) > 1:
+        return True
+    return disk.first_step != disk.last_step and has_its_values_elsewhere(disk, tracker)
 
 
 def likeness(path: str, other: str) -> tuple[int, int]:

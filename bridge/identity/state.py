@@ -5,26 +5,42 @@ from __future__ import annotations
 import itertools
 import json
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from enum import Enum
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from bridge.adapters.registry import reader_digest
 from bridge.errors import TerminalError
-from bridge.model import Precision, Status
+from bridge.model import Param, Precision, Status
 from bridge.model.edits import Edits
-from bridge.model.own_tags import EDITS_TAG, FORMAT_TAG, FORMER_PATHS_TAG, SENT_TAG, STATE_TAG
+from bridge.model.own_tags import (
+    EDITS_TAG,
+    FORMAT_TAG,
+    FORMER_PATHS_TAG,
+    RETIRED_TAG,
+    SENT_TAG,
+    STATE_TAG,
+    UNFINISHED_TAG,
+    WRITER_PREFIX,
+)
+from bridge.model.points import coarse
 from bridge.model.series import EXACT
+from bridge.model.settings import canonical
 from bridge.sinks import RemoteRun
 from bridge.sinks.base import OWN_TAG_CHARS
 from bridge.support.digests import digest, short
+from bridge.support.versions import numbers_of, own_version
 
 FORMAT = "3"
 _PAGE_IN_FORMAT_1 = "sharding/report.html"
 _SENT_FIELDS = {"derived", "tags", "further", "name", "recorded_name", "files", "page", "limits"}
-_SENT_FIELDS |= {"media", "more_media", "attached", "described", "group", "lineage"}
+_SENT_FIELDS |= {"media", "more_media", "attached", "described", "group", "lineage", "above"}
 _DERIVED_CHARS = 300
 _TAG_DIGITS = 6
+_MOST_READERS = 4
 _TAGS_IN_SENT, _TAGS_IN_EACH_FURTHER, _MOST_FURTHER = 42, OWN_TAG_CHARS // _TAG_DIGITS, 6
 
 
@@ -69,7 +85,16 @@ class State(BaseModel):
     edits: str = ""
     """`Edits.digest_of_effect`. Under other edits, `history` does not say what the tracker holds."""
     extras_until: int | None = None
-    """The tracker may hold points that `history` does not cover, up to this step."""
+    """Up to this step, the tracker may hold or have taken back points that `history` does not cover."""
+    own: tuple[int, int] | None = None
+    """`points.checksum` of the curves and of the totals that syncs have sent, as the tracker holds them."""
+    taken_back: int = 0
+    """How many entries of the file of taken-back points have been carried out."""
+    due: int = 0
+    """How many points its further entries name. They are still on the run."""
+    version: str = ""
+    readers: list[str] = []
+    """The release that last read the files, and digests of the readers so far, the current one last."""
 
     first_step: int | None = None
     last_step: int | None = None
@@ -111,6 +136,11 @@ class State(BaseModel):
     group: str | None = None
     """`groups.mark_of` the group that the run was put into."""
     lineage: str = ""
+    above: str = ""
+    """For a running run, `orphans.mark_of_folders_above` its root."""
+
+    hashed_settings: str | None = None
+    """Only in a ledger: a digest of each setting. The values in `sample` are digests there too."""
 
     def as_tags(self) -> dict[str, str]:
         tags, length = [one[:_TAG_DIGITS] for one in self.tags], _TAGS_IN_EACH_FURTHER
@@ -133,7 +163,7 @@ class State(BaseModel):
             {"anchor": self.anchor[:1] + self.anchor[1:][-2:]},
             {"locations": self.locations[-6:], "settings": self.settings[-6:]},
             {"sample": [point for point in self.sample if point[0] in sampled[:2]]},
-            {"locations": self.locations[-2:], "settings": self.settings[-2:]},
+            {"locations": self.locations[-2:], "settings": self.settings[-2:], "readers": self.readers[-2:]},
             {"sample": [point for point in self.sample if point[0] in sampled[:1]]},
             {"ends": [], "history": "", "first_logged": dict(list(self.first_logged.items())[:1])},
             {"anchor": self.anchor[:1] + self.anchor[1:][-1:], "first_logged": {}},
@@ -163,6 +193,7 @@ def state_of(run: RemoteRun) -> State | None:
         fields = json.loads(run.tags.get(SENT_TAG, "{}")) | json.loads(run.tags[STATE_TAG])
         state = State.model_validate(_from_format_1(fields))
         rest = "".join(str(run.tags.get(f"{SENT_TAG}_{number + 2}", "")) for number in range(state.further))
+        state.pending |= writes_overlapped(run)
         state.tags += [rest[at : at + _TAG_DIGITS] for at in range(0, len(rest), _TAG_DIGITS)]
         return state
     except (ValidationError, ValueError, TypeError):
@@ -179,7 +210,46 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
 
 def seal_of(run: RemoteRun) -> str:
     """Changes with every write by any sync, and when the run is deleted."""
-    return digest(run.tags.get(STATE_TAG), run.tags.get(SENT_TAG), run.deleted)
+    flags = [tag in run.tags for tag in (RETIRED_TAG, UNFINISHED_TAG)]
+    return digest(run.tags.get(STATE_TAG), run.tags.get(SENT_TAG), run.deleted, flags, writes_overlapped(run))
+
+
+def writers_of(run: RemoteRun) -> dict[str, str]:
+    return {key: str(value) for key, value in run.tags.items() if key.startswith(WRITER_PREFIX)}
+
+
+def writes_overlapped(run: RemoteRun) -> bool:
+    """A machine that writes removes the marks of the others. So two marks show that they may have written at once."""
+    return len(writers_of(run)) > 1
+
+
+class Reader(Enum):
+    """The code that read a run's files when its state was written, compared with today's."""
+
+    SAME = "same"
+    EARLIER = "earlier"
+    LATER = "later"
+
+    @classmethod
+    def of(cls, state: State) -> Reader:
+        if state.readers[-1:] == [reader_digest()]:
+            return cls.SAME
+        theirs, mine = numbers_of(state.version), numbers_of(own_version())
+        # A plugin, or an install from git, changes the reader and not the version. Then who came later counts.
+        return cls.LATER if theirs > mine or (theirs == mine and reader_digest() in state.readers) else cls.EARLIER
+
+
+def with_this_reader(state: State) -> None:
+    others = [one for one in state.readers if one != reader_digest()]
+    state.version, state.readers = own_version(), [*others, reader_digest()][-_MOST_READERS:]
+
+
+def value_digest(value: float) -> float:
+    return float(int(short(float(coarse(np.array([value]))[0])), 16))
+
+
+def settings_digests(settings: Mapping[str, Param]) -> dict[str, str]:
+    return {digest(key, length=5): digest(canonical(value), length=3) for key, value in settings.items()}
 
 
 def edits_of(run: RemoteRun) -> Edits:

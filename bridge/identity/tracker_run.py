@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from bridge.errors import TransientError
+from bridge.errors import FileStoreError, TransientError
+from bridge.identity import taken_back
 from bridge.identity.disk_run import DiskRun
-from bridge.identity.state import State, edits_of, state_of
+from bridge.identity.state import Reader, State, edits_of, state_of, value_digest
+from bridge.identity.taken_back import TakenBack
 from bridge.model import Param, Series
 from bridge.model.own_tags import CHANGED_PREFIX, OWN_PREFIX
 from bridge.model.points import by_key, held
@@ -18,6 +22,7 @@ from bridge.support.properties import cached_property
 
 SIZE_LIMITS = ("param_chars", "tag_chars", "most_params", "most_tags")
 _RENAMED_PREFIX = "runbridge.renamed."
+_NO_FILES_VALUE = -1.2345e301
 
 
 class TrackerRun:
@@ -29,6 +34,8 @@ class TrackerRun:
         self.id, self.deleted = listed.id, listed.deleted
         self._whole = whole or remembered
         self._points: dict[str, Series | None] = {}
+        self._other_points: dict[str, Series | None] = {}
+        """Of the names that the files lack."""
         self._metric_names: dict[DiskRun, Names] = {}
         self._edited: dict[DiskRun, DiskRun] = {}
 
@@ -97,8 +104,9 @@ class TrackerRun:
             wanted |= self._names_from_the_other_record(disk, wanted)
         chosen = {key: name for key, series in metrics.items() if (name := disk.run.edits.new_name(series))}
         chosen = {key: name for key, name in chosen.items() if name != wanted[key]}
-        wanted |= chosen
-        return Names(
+        respelt = self._names_in_an_earlier_spelling(wanted | chosen)
+        wanted |= respelt | chosen
+        names = Names(
             {key: wanted[key] for key in self._rivals(disk, wanted)} | wanted,
             self.sink.legal_key,
             self.limits,
@@ -108,6 +116,19 @@ class TrackerRun:
             reserved=axes,
             chosen=chosen,
         )
+        names.new_tags |= {_RENAMED_PREFIX + name: key for key, name in respelt.items() if names.of[key] == name}
+        return names
+
+    def _names_in_an_earlier_spelling(self, wanted: dict[str, str]) -> dict[str, str]:
+        """A reader that only spells a key otherwise is no reason to replace a run, so the chart keeps its name."""
+        if self.limits.removes_points or self.reader is Reader.SAME:
+            return {}
+        stored, recorded = self.run.metric_keys, self.run.tags
+        spare = {
+            _letters(name): name for name in stored - set(wanted.values()) if _RENAMED_PREFIX + name not in recorded
+        }
+        lacking = ((key, _letters(name)) for key, name in wanted.items() if self.sink.legal_key(name) not in stored)
+        return {key: spare.pop(letters) for key, letters in lacking if letters in spare}
 
     def _chart_names(self, metrics: Mapping[str, Series]) -> dict[str, str]:
         """A chart that was sent under its plain key stays there, even if a later file gives a framework's name."""
@@ -181,24 +202,79 @@ class TrackerRun:
         metrics = disk.run.metrics
         keys = [key for key in keys if not (metrics[key].summary and self.sink.limits.chart_names)]
         if unread := {names[key]: metrics[key].step_key for key in keys if names[key] not in self._points}:
+            others: dict[str, str] = {}
             if self.sink.limits.chart_names:  # a history of rows is read whole, whatever is asked for
                 unread |= {names[key]: series.step_key for key, series in disk.curves.items() if key in names}
-            self._points |= dict.fromkeys(unread) | self.sink.read_points(self.run, unread)
+                others = self._names_beyond(unread)
+            found = self._read(unread | others)
+            self._points |= {name: found.get(name) for name in unread}
+            self._other_points |= {name: found.get(name) for name in others}
+        return {key: series.but(key=key) for key in keys if (series := self._points[names[key]]) is not None}
+
+    def _read(self, step_keys: Mapping[str, str]) -> dict[str, Series]:
+        found = self.sink.read_points(self.run, step_keys)
         precision = {"precision": self.stored_state.precision} if self.stored_state else {}
-        found = {key: self._points[names[key]] for key in keys}
-        return {key: series.but(key=key, **precision) for key, series in found.items() if series is not None}
+        return {name: series.but(**precision) for name, series in found.items()}
+
+    def _names_beyond(self, known: Collection[str]) -> dict[str, str]:
+        """The run's other metrics, whose steps have no known name. A history of rows has columns of its own too."""
+        is_a_column = self.sink.limits.chart_names
+        return {
+            name: "" for name in self.run.metric_keys if name not in known and not (is_a_column and name[:1] == "_")
+        }
+
+    def every_curve(self, disk: DiskRun) -> dict[str, Series]:
+        """All the points that the tracker holds, under its own names."""
+        names = self.metric_names(disk).of
+        found = self.points_under(names, disk, (key for key in names if names[key] in self.run.metric_keys))
+        curves = {names[key]: series.but(key=names[key]) for key, series in found.items()}
+        others = self._names_beyond({names[key] for key in names if key in found or not self.limits.chart_names})
+        if unread := {name: "" for name in others if name not in self._other_points and not self.remembered}:
+            self._other_points |= dict.fromkeys(unread) | self._read(unread)
+        return curves | {name: series for name in sorted(others) if (series := self._other_points.get(name))}
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader.of(self.stored_state) if self.stored_state and not self.stored_state.adopted else Reader.SAME
+
+    @cached_property
+    def taken_back(self) -> list[TakenBack]:
+        """Raises FileStoreError."""
+        has_the_file = self.stored_state and (self.state.taken_back or self.state.due) and not self.remembered
+        return taken_back.from_file(self.sink.read_file(self.run, taken_back.FILE_NAME)) if has_the_file else []
+
+    def taken_back_of(self, disk: DiskRun) -> dict[str, Series]:
+        """The points that were taken back or are due to be, under their names on disk."""
+        with contextlib.suppress(FileStoreError):
+            if points := taken_back.points_in(self.taken_back):
+                names, precision = self.metric_names(disk).of, self.state.precision
+                return {
+                    key: points[name].but(key=key, precision=precision) for key, name in names.items() if name in points
+                }
+        return {}
 
     def sample(self, disk: DiskRun) -> dict[str, Series]:
         """The first and last points that the state records of the disk run's curves. Costs no request."""
         key_of = disk.sampled_key_of if disk.recorded or self.state.recorded else disk.key_of
-        return _without_misread(
-            [
-                Series.of(key_of[name], [step], [value], precision=self.state.precision)
-                for name, step, value, _ in self.state.sample
-                if key_of.get(name) in disk.identifying
-            ],
-            disk,
+        return by_key(
+            Series.of(key, [step], [self._unhashed(value, disk, key, step)], precision=self.state.precision)
+            for name, step, value, _ in self.state.sample
+            if (key := key_of.get(name, "")) in disk.identifying
         )
+
+    def _unhashed(self, value: float, disk: DiskRun, key: str, step: int) -> float:
+        """A ledger has only a value's digest. If the files have no such value, any other stands for it."""
+        if self.state.hashed_settings is None:
+            return value
+        curves = filter(None, (disk.identifying[key], disk.run.abandoned.get(key)))
+        there = (one for series in curves for one in series.values[series.steps == step].tolist())
+        return next((one for one in there if value_digest(one) == value), _NO_FILES_VALUE)
+
+    def curves_beginning_with(self, sampled: float, disk: DiskRun) -> list[Series]:
+        """The disk run's curves whose first value is that one of the state's sample."""
+        if self.state.hashed_settings is None:
+            return disk.curves_beginning_with(sampled, self.state.precision)
+        return [series for series in disk.every_curve if value_digest(series.values[0]) == sampled]
 
     def known_points(self, disk: DiskRun) -> dict[str, Series]:
         """The stored points plus the state's sample, which covers a sync that was interrupted before its points."""
@@ -209,9 +285,8 @@ class TrackerRun:
             series if key in up_to_date else series.take(held(series, disk.identifying[key]))
             for key, series in self.points(disk, disk.identifying).items()
         ]
-        return _without_misread([*stored, *self.sample(disk).values()], disk)
+        return by_key([*stored, *self.sample(disk).values()])
 
 
-def _without_misread(history: list[Series], disk: DiskRun) -> dict[str, Series]:
-    """What an earlier release got wrong from these very files does not speak against them."""
-    return by_key(series.take(~held(series, disk.run.misread.get(series.key))) for series in history)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())

@@ -8,7 +8,7 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import NDArray
 
-from bridge.model.points import Column, History, comparable, is_curve, same_values
+from bridge.model.points import Column, History, Mask, as_float32, comparable, is_curve, same_values
 from bridge.model.series import EXACT, Precision, Series
 
 Steps = NDArray[np.int64]
@@ -18,6 +18,7 @@ TELLING_POINTS = 6
 COARSEST_ROUNDING = 0.006
 """The most that rounding may have moved a value, as a share of it. A value below 0.1 counts as 0.1."""
 _SCHEDULE = re.compile(r"(?<![a-z])(lr|learning[_ ]rate)(?![a-z])", re.IGNORECASE)
+_TELLING_DIGITS = 6
 _SAMPLE_SIZE = 100
 _FEWEST_DECIMALS = 2
 _EARLY_POINTS = 5
@@ -81,13 +82,28 @@ def is_copy(left: Series, right: Series) -> bool:
     return bool(is_telling and same_values(comparable(coarse), comparable(fine), precision).all())
 
 
+def same_in_order(left: Series, right: Series) -> Mask:
+    """For each of `left`'s points, whether `right` has that value at the same position, whatever its key and step."""
+    length, same = min(len(left), len(right)), np.zeros(len(left), dtype=bool)
+    values = comparable(left.values[:length]), comparable(right.values[:length])
+    same[:length] = same_values(*values, left.precision.coarser(right.precision))
+    return same
+
+
+def found_by_value(series: Series, within: Series) -> Mask:
+    """Which values `within` has at any step. None, unless they have so many digits that chance is ruled out."""
+    if digits_of(series.values) < _TELLING_DIGITS:
+        return np.zeros(len(series), dtype=bool)
+    return np.isin(as_float32(series.values), as_float32(within.values))
+
+
 def main_key(earlier: History, later: History) -> str | None:
     """Of the curves that both have, the one that the earlier logged most often."""
     shared = [key for key in earlier if key in later and is_curve(key)]
     return max(shared, key=lambda key: len(earlier[key]), default=None)
 
 
-def _stride(steps: Steps) -> int:
+def stride(steps: Steps) -> int:
     """The usual distance between two steps; 0 where there is only one."""
     distances = np.diff(np.unique(steps[:_SAMPLE_SIZE]))
     return int(np.sort(distances)[len(distances) // 2]) if len(distances) else 0
@@ -108,7 +124,7 @@ def is_at_the_start(later_steps: Steps, earlier_steps: Steps) -> bool:
 
 
 def _begins_midway(steps: Steps) -> bool:
-    return bool(steps[0] > max(1.5 * _stride(steps), 1))
+    return bool(steps[0] > max(1.5 * stride(steps), 1))
 
 
 def begins_midway(series: Series) -> bool:
@@ -118,7 +134,7 @@ def begins_midway(series: Series) -> bool:
 def share_kept(earlier: Series, later: Series) -> float | None:
     """The share of `earlier`'s step range that lies before the resume. None unless `later` is a resume of it."""
     first, last, resumed = int(earlier.steps[0]), int(earlier.steps[-1]), int(later.steps[0])
-    pace = max(_stride(earlier.steps), _stride(later.steps)) or max(first, 1)
+    pace = max(stride(earlier.steps), stride(later.steps)) or max(first, 1)
     if is_at_the_start(later.steps, earlier.steps) or not begins_midway(later) or resumed > last + 3 * pace:
         return None
     if later.times[0] < earlier.times[-1]:  # false where either time is unknown

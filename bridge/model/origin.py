@@ -1,16 +1,14 @@
-"""What a run's id derives from. FROZEN: it must give what release 1 gave, for good.
+"""What a run's id derives from, on a tracker that lets the sender choose it.
 
-W&B cannot list deleted runs, and only refuses their ids. So an id that changes brings a deleted run back. A reader that
-learns more says in `Facts.as_released` what it gave before, and only that gets here.
+W&B cannot list deleted runs, and only refuses their ids. So for one that no ledger knows, the same id keeps it away.
 """
 
 from __future__ import annotations
 
-import posixpath
 import re
 
 from bridge.model.points import coarse, first_step
-from bridge.model.redaction.release_1 import ReleasedMasks
+from bridge.model.redaction import Secrets
 from bridge.model.run import Origin, Run
 from bridge.model.settings import canonical
 from bridge.support.digests import digest, short
@@ -26,7 +24,8 @@ _ABSOLUTE_PATH = re.compile(r"/|~/|\.\.?/|[A-Za-z]:[\\/]")
 
 def origin_of(run: Run) -> Origin:
     """`run` is not redacted yet."""
-    masks = ReleasedMasks(run.params)
+    masks = Secrets()
+    masks.learn_from_params(run.params)
     params = masks.params(run.params)
     settings = {
         key: canonical(value)
@@ -48,6 +47,4 @@ def origin_of(run: Run) -> Origin:
 
 def run_key(path: str, origin: Origin, counter: int) -> str:
     """The same on every machine. `counter` tells apart runs that are otherwise alike."""
-    for part in filter(None, origin.place.split("/")):
-        path = posixpath.dirname(path) if part == ".." else posixpath.join(path, part)
     return digest(path, origin.first_step, origin.first_points, origin.settings, counter, length=20)

@@ -1,6 +1,7 @@
 """The tags that runbridge keeps on a tracker's run. docs/stored-formats.md describes them."""
 
-from bridge.model.redaction.release_1 import without_password
+import re
+
 from bridge.support.digests import digest
 
 OWN_PREFIX = "runbridge."
@@ -13,13 +14,28 @@ STATUS_TAG = "runbridge.status"
 PATH_TAG = "runbridge.path"
 FORMER_PATHS_TAG = "runbridge.former_paths"
 SUPERSEDED_TAG = "runbridge.superseded_by"
+RETIRED_TAG = "runbridge.retired"
+"""On a run that another has replaced: the experiment or project of that one, which SUPERSEDED_TAG names."""
+REPLACES_TAG = "runbridge.replaces"
+UNFINISHED_TAG = "runbridge.unfinished"
+"""On a run that is being made to replace another."""
+RETRACTED_TAG = "runbridge.retracted"
+WRITER_PREFIX = "runbridge.writer."
+LEDGER_TAG = "runbridge.ledger"
 NOTES_TAG = "runbridge.notes"
 FORMATS_TAG = "runbridge.formats"
 GROUP_TAG = "runbridge.group"
 EDITS_TAG = "runbridge.edits"
 CHANGED_PREFIX = "runbridge.changed."
-IDENTITY_TAGS = (SENT_TAG, STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG)
+IDENTITY_TAGS = (SENT_TAG, STATE_TAG, LOCATION_TAG, PATH_TAG, FORMAT_TAG, REPLACES_TAG, UNFINISHED_TAG)
 """They are stored by the call that creates a run."""
+
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)")
+
+
+def without_password(path: str) -> str:
+    """For a digest that a tracker stores, so the result must never change."""
+    return _URL_PASSWORD.sub(r"\1[redacted]", path)
 
 
 def location_of(path: str) -> str:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bridge.model.series import Precision, Series
+from bridge.model.series import EXACT, Precision, Series
+from bridge.support.digests import digest
 
 History = Mapping[str, Series]
 Mask = NDArray[np.bool_]
@@ -112,7 +113,7 @@ def lacking(wanted: Series, within: Series | None) -> Mask:
         return absent
     order = np.argsort(firsts, kind="stable")
     equals_before = np.empty_like(firsts)
-    equals_before[order] = np.arange(len(wanted)) - np.searchsorted(firsts[order], firsts[order])
+    equals_before[order] = _equals_before(firsts[order])
     return absent | ((equals_before > 0) & (equals_before >= _times_held(firsts, wanted, within)[firsts]))
 
 
@@ -120,6 +121,57 @@ def doubled(wanted: Series, within: Series) -> Mask:
     """The points that `within` has more often than they are wanted. Of equal ones, the first."""
     firsts = _first_equal(wanted)
     return _times_held(firsts, wanted, within) > np.bincount(firsts, minlength=len(wanted))
+
+
+def surplus(stored: Series, wanted: Series) -> Mask:
+    """The stored points that repeat a wanted one too often. The most exact stay, then the earliest."""
+    where, firsts = positions(stored, wanted), _first_equal(wanted)
+    matching = np.flatnonzero(where >= 0)
+    groups, found = firsts[where[matching]], np.zeros(len(stored), dtype=bool)
+    allowed = np.bincount(firsts, minlength=len(wanted))
+    if (np.bincount(groups, minlength=len(wanted)) <= allowed).all():
+        return found
+    is_rounded = comparable(stored.values[matching]) != comparable(wanted.values[groups])
+    order = np.lexsort((stored.times[matching], is_rounded, groups))
+    found[matching[order]] = _equals_before(groups[order]) >= allowed[groups[order]]
+    # Two wanted values of one step may have been rounded to the same.
+    return found & (_times_at(stored.steps, stored.steps[matching]) > _times_at(stored.steps, wanted.steps))
+
+
+def _equals_before(ordered: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+
+
+def _times_at(steps: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How often `ordered` has each of the steps."""
+    return np.searchsorted(ordered, steps, side="right") - np.searchsorted(ordered, steps)
+
+
+def exactly_in(series: Series, within: Series | None) -> Mask:
+    """Like `held`, for two copies of what one tracker holds: no rounding lies between them."""
+    return np.isin(_pairs(series), _pairs(within)) if within else np.zeros(len(series), dtype=bool)
+
+
+def to_remove(stored: Series, going: Series, staying: Series | None) -> Mask:
+    """The stored points that equal one of `going`, beyond as many equal ones as `staying` has."""
+    named, exact = exactly_in(stored, going), stored.but(precision=EXACT)
+    if not staying:
+        return named
+    return named & (~exactly_in(stored, staying) | surplus(exact, staying.but(precision=EXACT)))
+
+
+def checksum_terms(series: Series) -> NDArray[np.uint64]:
+    """A hash for each point. Their sum is a digest of a set of points, to which more can be added in any order."""
+    mixed = coarse(series.values).view(np.uint64) ^ np.uint64(int(digest(series.key), 16))
+    for part in (series.steps.view(np.uint64), np.uint64(1)):
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9) + part
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
+    return mixed
+
+
+def checksum(history: Iterable[Series], start: int = 0) -> int:
+    """Trackers store it, so the method must never change."""
+    return (start + sum(int(checksum_terms(series).sum()) for series in history)) % 2**64
 
 
 def distinct(series: Series) -> Series:

@@ -45,6 +45,8 @@ class Recording:
     """The key without the project. It was sent under that if its folder still lacked the file that names one."""
     copied_from: tuple[str, str] | None = None
     """Set if runbridge itself made this run from a folder: that folder's location, and the run's key there."""
+    original: tuple[str, str] | None = None
+    """Set if runbridge itself copied this run from a tracker's record: that tracker, and the run's id there."""
     is_alone: bool = True
     """False once the run has been joined with the training's output folder."""
     more: list[Recording] = field(default_factory=list)

@@ -138,13 +138,6 @@ class Facts(BaseModel):
     """Things left out by rule, which are no fault."""
     open_step: int | None = None
     """The step of a last row that has no line break, so that its last number may lack digits."""
-    as_released: Facts | None = None
-    """What an earlier version of the adapter gave, where that differs. A run's id goes on deriving from it."""
-
-    @classmethod
-    def unread(cls) -> Facts:
-        """For `as_released`, where the earlier version did not read the file."""
-        return cls(format="", makes_run=False)
 
 
 class Origin(BaseModel):
@@ -155,8 +148,6 @@ class Origin(BaseModel):
     settings: str = ""
     facts: str = ""
     """Stands for a run that has no history."""
-    place: str = Field(default="", exclude=True, repr=False)
-    """Where release 1 had the run's root, if elsewhere: a relative path from today's."""
 
 
 @dataclass(frozen=True, order=True)
@@ -198,14 +189,17 @@ class Run(BaseModel):
 
     metrics: dict[str, Series] = {}
     abandoned: dict[str, Series] = {}
-    misread: dict[str, Series] = {}
-    """Points that an earlier release made of these files, and may have sent, but which are wrong."""
-    former: list[Run] = Field(default=[], exclude=True, repr=False)
-    """What release 1 made of these files, or a sync of the console log alone, where that has other curves."""
-    former_arrays: int = Field(default=0, exclude=True, repr=False)
-    """How many arrays of known size release 1 found in these files. It counted pieces and copies too."""
+    set_aside: dict[str, Series] = Field(default={}, exclude=True, repr=False)
+    """Rows that are not the run's under their own key and step: a later rank's, or a printed copy of a better record.
+
+    A sync may have sent them before the other files were there.
+    """
+    printed: dict[str, Series] = Field(default={}, exclude=True, repr=False)
+    """The curves as the console log alone gives them, where better files have the history."""
     scores: dict[str, int] = {}
     """For each key, how many of its last points come from a results file, which a later evaluation may replace."""
+    stepless: list[str] = Field(default=[], exclude=True, repr=False)
+    """The keys of the scores that have no step of their own, and so lie wherever the history ends."""
     params: dict[str, Param] = {}
     derived_params: list[str] = []
     """The params that come from `Facts.derived_params`."""

@@ -136,7 +136,9 @@ class File:
     included: bool = False
     """The user named it with `--include`."""
     patient: bool = False
-    """It is read for a tracker, which cannot take a value back, so what may be half-written waits."""
+    """It is read for a tracker, where a wrong value takes a mend, so what may be half-written waits."""
+    is_at_rest: bool = False
+    """It is fresh, but has been seen not to grow for some seconds."""
     cached_head: bytes | None = field(default=None, repr=False)
     parsed_cache: ParsedCache | None = field(default=None, repr=False)
     """Set where what an earlier sync parsed of it may be used."""
@@ -165,7 +167,7 @@ class File:
         """Whether a last row without a line break should wait."""
         # A buffer is flushed in whole pages, and the next may be a long time coming.
         in_mid_write = self.size % _PAGE == 0 and time.time() - self.modified < _LONGEST_PAUSE_SECONDS
-        return in_mid_write or (self.fresh and self.patient)
+        return in_mid_write or (self.fresh and self.patient and not self.is_at_rest)
 
     def sibling(self, name: str) -> File:
         return replace(self.folder.file(name), parsed_cache=self.parsed_cache)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.model import Facts, Param
-from bridge.model.settings import UNREAD_NUMPY
+from bridge.model import Param
 from bridge.parsing import limits
 from bridge.parsing.inert import Inert
 
@@ -19,20 +18,12 @@ _SETS = {"set", "frozenset"}
 _MAPPINGS = {"dict", "OrderedDict", "defaultdict", "AttributeDict", "Namespace", "SimpleNamespace", "EasyDict"}
 
 
-def flatten(tree: Any, prefix: str = "", numpy: bool = True) -> dict[str, Param]:
+def flatten(tree: Any, prefix: str = "") -> dict[str, Param]:
     """A list of plain values stays one param; other lists are numbered. An object's class is its `_target_`."""
-    flattener = _Flattener(numpy)
+    flattener = _Flattener()
     flattener.add(prefix, tree, 0)
     flattener.params.pop("", None)
     return flattener.params
-
-
-def with_released_numpy(facts: Facts, tree: Any) -> Facts:
-    """Records that release 1 did not read the NumPy scalars among the params that came from `tree`."""
-    before = flatten(tree, numpy=False)
-    if unread := {key: value for key, value in before.items() if key in facts.params and UNREAD_NUMPY in str(value)}:
-        facts.as_released = facts.model_copy(update={"params": facts.params | unread})
-    return facts
 
 
 def _numpy_scalar(dtype: Any, data: Any) -> Param:
@@ -52,8 +43,7 @@ def _numpy_scalar(dtype: Any, data: Any) -> Param:
 
 
 class _Flattener:
-    def __init__(self, numpy: bool) -> None:
-        self.reads_numpy = numpy
+    def __init__(self) -> None:
         self.params: dict[str, Param] = {}
         self.values_seen = 0
         self.characters = 0
@@ -129,7 +119,7 @@ class _Flattener:
             pairs = [pair for pair in args if isinstance(pair, list | tuple) and len(pair) == 2]
             return {self.text(key, depth): child for key, child in pairs} | fields
         if value.name.startswith(("numpy.", "torch._utils.", "pandas.")):
-            number = _numpy_scalar(*args) if self.reads_numpy and kind == "scalar" and len(args) == 2 else None
+            number = _numpy_scalar(*args) if kind == "scalar" and len(args) == 2 else None
             return f"<{value.name.partition('.')[0]} data>" if number is None else number
         if args and all(isinstance(arg, _PLAIN) for arg in args) and not fields:
             if kind.endswith("Path"):

@@ -7,6 +7,7 @@ very same blocks with a cache as without one.
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
@@ -17,6 +18,7 @@ from bridge.parsing.files import File, is_url
 BLOCK_BYTES = 256 << 10
 _BLOCKS_AT_ONCE = 16
 _SAMPLES, _SAMPLE_BYTES = 12, 8 << 10
+_GROWING_SECONDS = 900
 _LEAST_WORTH_KEEPING_BYTES = 64 << 10
 
 
@@ -44,6 +46,12 @@ def fed(file: File, begin: Callable[[], P], kind: str, variant: str = "") -> P:
     return parser
 
 
+def is_checked_by_samples(file: File) -> bool:
+    """A file in a bucket that is still being written. An edit between the samples shows once it has come to rest."""
+    is_growing = is_url(file.path) and time.time() - file.modified < _GROWING_SECONDS
+    return is_growing and file.parsed_cache is not None and file.size >= BLOCK_BYTES
+
+
 def bytes_to_parse(file: File) -> int:
     """How much of the file the cache does not cover, assuming that it has only grown."""
     cursor = file.parsed_cache.cursor(file.path) if file.parsed_cache and file.size >= BLOCK_BYTES else 0
@@ -68,15 +76,15 @@ class _Entry(NamedTuple):
 
 def _fed_up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], kind: str, name: str) -> P:
     """Goes on with the cached parser if the file still begins as it did, and caches it anew at `end`."""
-    cache, is_remote = file.parsed_cache, is_url(file.path)
+    cache, is_sampled = file.parsed_cache, is_checked_by_samples(file)
     assert cache
-    new_fingerprint = _Sampled if is_remote else _Checksummed
+    new_fingerprint = _Sampled if is_sampled else _Checksummed
     fingerprint, entry = new_fingerprint(stream), None
     if 0 < (cursor := cache.cursor(name)) <= end:
         fingerprint.pass_over(cursor)
         entry = cache.load(name, fingerprint.key(cursor))
     # Samples may miss an edit. But a file that was written to, and has not grown, was edited.
-    was_written = is_remote and entry is not None and entry.stamp != file.stamp
+    was_written = is_sampled and entry is not None and entry.stamp != file.stamp
     if entry is None or entry.kind != kind or (was_written and entry.size >= file.size):
         parser, fingerprint, cursor = begin(), new_fingerprint(stream), 0
     else:
@@ -92,7 +100,7 @@ def _fed_up_to(end: int, file: File, stream: IO[bytes], begin: Callable[[], P], 
 
 
 class _Checksummed:
-    """Fingerprints a local file by all of its bytes, which takes a hundredth of the time of parsing them."""
+    """Fingerprints a file by all of its bytes, which takes a hundredth of the time of parsing them."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._hash, self._is_first = stream, hashlib.sha256(), True

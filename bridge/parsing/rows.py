@@ -15,5 +15,3 @@ class Rows:
     """The last line is not a whole row, and was left out."""
     ends_open: bool = False
     """The last row has no line break, so its last number may lack digits."""
-    as_released: Frame | None = None
-    """Release 1 put every row under the first header, and took glued ones too. None where that changes nothing."""

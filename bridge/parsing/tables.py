@@ -18,7 +18,6 @@ from bridge.parsing.table_lines import BLANK, Header, Line, Splitter
 from bridge.parsing.text import END_PADDING, with_unix_breaks
 
 _NO_STEP = -1
-_OVER_ITS_HEADER, _OVER_THE_FIRST_HEADER = 1, 2
 """Flags for a line that has content beyond the last name."""
 
 
@@ -72,9 +71,6 @@ class TableReader:
         cells, above, headers = self._cells.whole(), np.array(self._header_above), list(self._headers)
         named = cells.renamed_by_group(above, lambda header, place: _name_at(headers[header], place))
         found.frame = named.where(~np.isin(np.array(self._line_numbers), faulty))
-        if faulty or above.any():
-            fitting = cells.where(np.array(self._overflows) & _OVER_THE_FIRST_HEADER == 0)
-            found.as_released = fitting.renamed(lambda place: _name_at(headers[0], place))
         return found
 
     def _add_last_lines(self, text: str) -> Rows:
@@ -107,15 +103,13 @@ class TableReader:
         self._last = lines[-1] if lines else self._last
 
     def _parse(self, lines: list[Line]) -> None:
-        width, unclosed = len(self.header.names), set(self._splitter.unclosed)
+        unclosed = set(self._splitter.unclosed)
         for line in lines:
             number, names, cells = line
             self._line_numbers.append(number)
             self._header_above.append(self._headers.setdefault(tuple(names), len(self._headers)))
             self._widths.append(len(cells))
-            self._overflows.append(
-                _OVER_ITS_HEADER * any(cells[len(names) :]) + _OVER_THE_FIRST_HEADER * any(cells[width:])
-            )
+            self._overflows.append(any(cells[len(names) :]))
             self._steps.append(int(step[:18]) if (step := cells[0].removesuffix(".0")).isdecimal() else _NO_STEP)
             if self._first_too_long is None and len(cells) > len(names):
                 self._first_too_long = line
@@ -146,7 +140,7 @@ class TableReader:
 
         Empty cells at the end count only if a line of that shape is rare, as spreadsheets add some to every row.
         """
-        found: Mask = np.array(self._overflows) & _OVER_ITS_HEADER != 0
+        found: Mask = np.array(self._overflows, dtype=bool)
         widths = np.array(self._widths)
         names = np.array(list(map(len, self._headers)))[np.array(self._header_above)]
         longer = np.flatnonzero(widths > names)

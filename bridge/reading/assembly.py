@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from bridge.adapters import Role
 from bridge.model import Ignored, Run
 from bridge.model.redaction import Secrets, redact
-from bridge.reading import released
 from bridge.reading.drafts import Draft, drafts_of
 from bridge.reading.explaining import by_cause, unused_files, what_it_gave
 from bridge.reading.figures import add_figures
@@ -19,7 +18,6 @@ from bridge.reading.media import add_media
 from bridge.reading.naming import tell_apart
 from bridge.reading.performance import add_performance, add_restarts
 from bridge.reading.recorded_runs import load_recorded
-from bridge.reading.restarts import Chains
 from bridge.reading.roots import Root
 from bridge.reading.run_files import RunFiles
 from bridge.reading.run_secrets import learn_from_facts, learn_from_neighbours
@@ -75,9 +73,7 @@ def failed_reading(root: Root, error: str, secrets: Secrets | None = None) -> Re
 
 def _drafts(sources: Sources) -> list[Draft]:
     histories = [] if sources.root.errors else fitted(sources.histories())
-    drafts = drafts_of(sources, histories, Chains)
-    if drafts and released.may_differ(sources):
-        _inherit_from_release_1(drafts, sources)
+    drafts = drafts_of(sources, histories)
     _place_files_with_only_media(drafts, histories)
     return drafts
 
@@ -101,19 +97,6 @@ def _assemble(drafts: list[Draft], sources: Sources, secrets: Secrets) -> Readin
     reading = Reading([redact(run, secrets) for run in runs])
     _report_unused_files(reading, drafts, sources)
     return reading
-
-
-def _inherit_from_release_1(drafts: list[Draft], sources: Sources) -> None:
-    """Each run of release 1 goes to the draft with most of its history's files, and in a tie to the last."""
-    former: dict[int, list[Run]] = {}
-    for part in released.released_roots(sources):
-        for old in drafts_of(part, part.histories(), released.ReleasedChains):
-            paths = {source.entry.file.path for source in old.timeline.sources} or old.paths
-            shared, heir = max((len(paths & new.paths), number) for number, new in enumerate(drafts))
-            if shared:
-                former.setdefault(heir, []).append(old.run)
-    for heir, runs in former.items():
-        released.inherit(drafts[heir].run, sources.root, runs, has_rivals=len(drafts) > 1)
 
 
 def _place_files_with_only_media(drafts: list[Draft], histories: list[Source]) -> None:

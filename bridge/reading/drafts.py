@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from bridge.model import Run
 from bridge.model.origin import origin_of
-from bridge.model.points import by_key
 from bridge.parsing.files import is_url
 from bridge.reading.consoles.chaining import trainings_of
 from bridge.reading.consoles.joining import join
@@ -17,7 +16,6 @@ from bridge.reading.explaining import by_cause
 from bridge.reading.filling import fill, makes_run
 from bridge.reading.grouping import trainings
 from bridge.reading.leftovers import leftovers
-from bridge.reading.restarts import Chains
 from bridge.reading.roots import Root
 from bridge.reading.shares import Shares
 from bridge.reading.sources import Damage, Source, Sources
@@ -45,8 +43,8 @@ class Draft(NamedTuple):
         return {source.entry.file.path for source in self.sources}
 
 
-def drafts_of(sources: Sources, histories: list[Source], chains: type[Chains]) -> list[Draft]:
-    timelines, loose = trainings(histories, chains)
+def drafts_of(sources: Sources, histories: list[Source]) -> list[Draft]:
+    timelines, loose = trainings(histories)
     consoles = join(trainings_of(sources.jobs()), timelines)
     if consoles.only_printed and not timelines:  # the last printed training is the one that the other files describe
         timelines.append(consoles.only_printed.pop())
@@ -64,8 +62,7 @@ def drafts_of(sources: Sources, histories: list[Source], chains: type[Chains]) -
         fill(run, timeline, extra, shares.checkpoints[timeline])
         run.origin = origin_of(run)
         printed = consoles.as_printed.get(timeline)
-        if printed and printed.history:
-            run.former.append(Run(name="", path="", metrics=printed.history, abandoned=by_key(printed.abandoned)))
+        run.printed = printed.history if printed else {}
         drafts.append(Draft(run, timeline, extra, left_out, printed))
     return drafts
 

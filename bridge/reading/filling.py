@@ -9,6 +9,7 @@ from bridge.adapters import Role
 from bridge.model import Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import abandoned_notes, by_key, distinct, held
 from bridge.model.settings import differing, is_same_setting
+from bridge.parsing.resuming import is_checked_by_samples
 from bridge.reading import scores
 from bridge.reading.dating import add_times
 from bridge.reading.entry import Entry, recency
@@ -34,6 +35,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
 
     run.metrics = {key: distinct(series) for key, series in timeline.history.items()}
     run.abandoned = not_in_run(timeline.abandoned, run)
+    run.set_aside = not_in_run(timeline.set_aside, run)
     run.notes += abandoned_notes(run.abandoned)
     run.saved_step = max((facts.step for facts in ranked if facts.snapshot and facts.step is not None), default=None)
     scores.add_scores(run, [source for source in extra + own if source.facts.scores], run.saved_step or 0)
@@ -47,6 +49,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
     waiting = [source.entry.short_path for source in used if source.facts.growing]
     run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
     run.growing = bool(run.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
+    run.growing |= any(is_checked_by_samples(source.entry.file) for source in used)
     run.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
     run.trial = timeline.trial
     run.formats = sorted({facts.format for facts in ranked})

@@ -10,7 +10,7 @@ from bridge.reading.sources import Source
 from bridge.reading.timeline import Timeline
 
 
-def trainings(sources: list[Source], chains: type[Chains]) -> tuple[list[Timeline], list[Source]]:
+def trainings(sources: list[Source]) -> tuple[list[Timeline], list[Source]]:
     """The trainings, the oldest first, and the sources that have no history to place them by."""
     snapshots = [source for source in sources if source.facts.snapshot and source.facts.series]
     pieces = [
@@ -20,7 +20,7 @@ def trainings(sources: list[Source], chains: type[Chains]) -> tuple[list[Timelin
     loose = [source for source in sources if id(source) not in placed]
 
     timelines = _merged_snapshots(snapshots)
-    logs = sorted(chains(timelines).of(pieces), key=lambda timeline: timeline.age_order)
+    logs = sorted(Chains(timelines).of(pieces), key=lambda timeline: timeline.age_order)
     for log in reversed([log for log in logs if log.history]):
         candidates = [
             one for one in timelines if not (one.stream_formats & log.stream_formats or one.is_surely_not(log))

@@ -56,6 +56,7 @@ def _ran_together(one: Timeline, other: Timeline) -> bool:
 def _add_rank(first: Timeline, other: Timeline) -> None:
     shared = [key for key, series in other.history.items() if len(overlap({key: series}, first.history).conflicts)]
     if shared:
+        other.set_aside += [other.history[key] for key in shared]
         other.history = {key: series for key, series in other.history.items() if key not in shared}
         first.sources[0].facts.notes.append(
             f"took {listed(shared, 3)} from the first of several processes that logged it"

@@ -16,7 +16,7 @@ from bridge.reading.timeline import UNKNOWN_CAUSE, Timeline
 
 
 class Chains:
-    """Chains the pieces of logs into trainings. `released.py` has a subclass with the rules of release 1."""
+    """Chains the pieces of logs into trainings."""
 
     def __init__(self, snapshots: list[Timeline]) -> None:
         self.snapshots = snapshots
@@ -38,7 +38,7 @@ class Chains:
         """Chains the pieces of each stream, and then joins each session's streams."""
         sessions: dict[tuple[str, str], dict[str, list[Timeline]]] = defaultdict(lambda: defaultdict(list))
         in_order = sorted(pieces, key=lambda one: (one.facts.started or 0, one.entry.claim.step or 0, one.number))
-        for later in self.jobs(in_order):
+        for later in ranks.jobs(in_order):
             piece = later.sources[0]
             earlier = sessions[piece.facts.format, piece.facts.session or piece.stream][piece.stream]
             if earlier and not self.is_another_training(earlier[-1], later):
@@ -46,9 +46,6 @@ class Chains:
             else:
                 earlier.append(later)
         return [timeline for streams in sessions.values() for timeline in _side_by_side(streams)]
-
-    def jobs(self, pieces: list[Source]) -> list[Timeline]:
-        return ranks.jobs(pieces)
 
     def is_another_training(self, earlier: Timeline, later: Timeline) -> bool:
         """For two files in one folder."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from bridge.reading.walk import resolved
 from bridge.recorded import Listed
 from bridge.support.digests import digest
 
+RESTING_SECONDS = 3.0
 _RUNS_OF_A_COLLECTION = 3
 """A folder with so many runs below it is no run's own, even if a log lies in it."""
 _MAKE_A_RUN = (Role.HISTORY, Role.JOB)
@@ -106,6 +108,20 @@ class Root:
     @property
     def modified(self) -> float:
         return max([entry.file.modified for entry in self.entries] + [run.modified for run in self.recorded])
+
+    def has_come_to_rest(self) -> bool:
+        """Waits until its newest file is some seconds old. If none has changed by then, a last row counts as whole."""
+        files = [entry.file for entry in self.entries if entry.file.patient and entry.file.fresh]
+        if not files:
+            return False
+        time.sleep(min(max(max(file.modified for file in files) + RESTING_SECONDS - time.time(), 0), RESTING_SECONDS))
+        try:
+            is_at_rest = all(file.folder.file(file.name).size == file.size for file in files)
+        except OSError:
+            return False
+        for file in files if is_at_rest else ():
+            file.is_at_rest = True
+        return is_at_rest
 
     @property
     def fingerprint(self) -> str:

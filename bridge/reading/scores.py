@@ -55,4 +55,5 @@ def add_scores(run: Run, sources: list[Source], end: int) -> None:
                 point = score.but(steps=np.array([step], dtype=np.int64))
                 run.metrics[score.key] = known.followed_by([point]) if known else point
                 run.scores[score.key] = run.scores.get(score.key, 0) + (step == end)
+                run.stepless += [score.key] if source.entry.claim.step is None else []
             placed.add((score.key, step))

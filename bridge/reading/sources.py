@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bridge.adapters import Role, registry
+from bridge.adapters import Role
 from bridge.errors import CutShortError, FormatError
 from bridge.model import Facts
 from bridge.parsing.files import is_url
@@ -46,8 +46,8 @@ class Damage(NamedTuple):
 
 
 class Sources:
-    def __init__(self, root: Root, read: Callable[[Entry], Facts] | None = None) -> None:
-        self.root, self._facts = root, read or _facts
+    def __init__(self, root: Root) -> None:
+        self.root = root
         self.damaged: list[Damage] = []
         self.uncommitted: set[str | None] = set()
         """The checkpoints that are incomplete."""
@@ -64,7 +64,7 @@ class Sources:
         if path not in self._read:
             self._read[path] = None
             try:
-                self._read[path] = Source(entry, self._facts(entry))
+                self._read[path] = Source(entry, _facts(entry))
             except FileNotFoundError:
                 self.damaged.append(Damage(entry, "it was removed while being read", True))
             except FormatError as error:
@@ -146,8 +146,6 @@ def _with_earlier(source: Source) -> list[Source]:
 
 def _facts(entry: Entry) -> Facts:
     facts = entry.reader.read(entry.file)
-    if entry.adapter in registry.installed().newer:
-        facts.as_released = Facts.unread()
     if garbled := [key for key, value in facts.params.items() if UNDECODABLE in f"{key}{value}"]:
         facts.warnings.append(f"some characters of {listed(garbled)} are lost, as they are not UTF-8")
     return facts

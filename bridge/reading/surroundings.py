@@ -6,8 +6,8 @@ import os
 import posixpath
 
 from bridge.model import Group, Run
+from bridge.model.own_tags import without_password
 from bridge.model.points import by_key, distinct
-from bridge.model.redaction.release_1 import without_password
 from bridge.parsing.files import is_url
 from bridge.reading.naming import name_of_folder
 from bridge.reading.roots import Root

@@ -18,6 +18,8 @@ class Timeline:
     sources: list[Source] = field(default_factory=list)
     history: dict[str, Series] = field(default_factory=dict)
     abandoned: list[Series] = field(default_factory=list)
+    set_aside: list[Series] = field(default_factory=list)
+    """See `Run.set_aside`."""
     restarts: list[str] = field(default_factory=list)
     """Why each job before the last one ended."""
     _copies: list[History] = field(default_factory=list)
@@ -99,6 +101,7 @@ class Timeline:
         """Adds a further piece of the same log."""
         self.sources += later.sources
         self.abandoned += later.abandoned
+        self.set_aside += later.set_aside
         self.restarts += later.restarts
         self.history = by_key([*self.history.values(), *later.history.values()])
 
@@ -107,6 +110,7 @@ class Timeline:
         self._copies = [*(self._copies or [self.history]), other.history]
         self.sources += other.sources
         self.abandoned += other.abandoned
+        self.set_aside += other.set_aside
         self.restarts = max(self.restarts, other.restarts, key=len)
         keys = dict.fromkeys(key for copy in self._copies for key in copy)
         self.history = {key: merged([copy[key] for copy in self._copies if key in copy]) for key in keys}

@@ -15,6 +15,8 @@ from bridge.model.recording import DataSet
 DEFAULT_COLLECTION = "runbridge"
 OWN_TAG_CHARS = 1000
 """No tag that runbridge needs in order to know a run again is longer."""
+OWN_FILES = ("files/", "sharding/", "params.json", "runbridge/")
+"""How the names of the files begin that a sync gives a run."""
 Lack = Literal["missing", "incomplete", "changed"]
 
 
@@ -63,6 +65,15 @@ class Limits:
     """Whether it can hold a file of no bytes."""
     groups: Literal["parent", "label"] | None = None
     """Whether the runs of a group name a parent run by its id, or share a label."""
+    removes_points: bool = False
+    """It has `take_back`, so a run is mended in place."""
+    replaces_runs: bool = False
+    """It has `carry_over` and `retire`, and `read_points` gives times and step keys.
+
+    Unless it removes points, a run is then mended by replacing it. With neither, wrong points get a warning.
+    """
+    keeps_ledger: bool = False
+    """It has `file_names`, and cannot list deleted runs. So one run in each collection says which were sent."""
 
 
 @dataclass
@@ -150,6 +161,18 @@ class Update:
     """A recorded run's tags without values. A tag has them too."""
 
 
+@dataclass(frozen=True)
+class Handover:
+    """One run that takes another's place."""
+
+    old: RemoteRun
+    new: RemoteRun
+    curves: Mapping[str, str]
+    """The old run's metrics, each with the name of its step. Their points are not the sink's to copy."""
+    with_own: bool = True
+    """False where the new run was sent from the files, so that only what other people added is to be copied."""
+
+
 class Sink(Protocol):
     """One tracker's API. Subclass it and register the class under the entry point `runbridge.sinks`.
 
@@ -197,7 +220,7 @@ class Sink(Protocol):
         ...
 
     def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
-        """Every stored point of those metrics, repeats included. Times need not be read."""
+        """Every stored point of those metrics, repeats included. Times are needed only to mend."""
         ...
 
     def read_file(self, run: RemoteRun, name: str) -> bytes | None: ...
@@ -209,6 +232,34 @@ class Sink(Protocol):
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
         """Optional: recent runs of other collections that have these params, to warn of a second copy."""
         return []
+
+    def find_sent_elsewhere(self, collection: str) -> Iterable[RemoteRun]:
+        """Optional: the runs of other collections that have a LOCATION_TAG, so that none is sent a second time."""
+        return []
+
+    def file_names(self, run: RemoteRun) -> list[str]:
+        raise NotImplementedError
+
+    def take_back(self, run: RemoteRun, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
+        """Removes the points that `bridge.model.points.to_remove` selects, all or none. May be repeated."""
+        raise NotImplementedError
+
+    def why_irreplaceable(self, run: RemoteRun) -> str | None:
+        """Optional: what hangs on this run that `carry_over` cannot copy, such as `a registered model points at it`."""
+        return None
+
+    def carry_over(self, handover: Handover) -> None:
+        """Copies what the new run lacks of the old one's files, and of all else that `RemoteRun` has no field for.
+
+        Returns only once the new run holds it. May be repeated, and may raise FileStoreError.
+        """
+        raise NotImplementedError
+
+    def retire(self, old: RemoteRun, new: RemoteRun, tags: Mapping[str, str], description: str) -> None:
+        """Stores the tags and the description first. Then hands the children over, and hides the run if that can be
+        undone. May be repeated.
+        """
+        raise NotImplementedError
 
     def writing_one_run(self, more_may_follow: Callable[[], bool]) -> AbstractContextManager[None]:
         """Optional: surrounds a sync's writes to one run. The tracker need hold them only once it is left.
@@ -233,7 +284,7 @@ class Sink(Protocol):
         ...
 
     def delete(self, run: RemoteRun) -> None:
-        """A sync deletes nothing but an empty run that it has just made."""
+        """For `retract`. A sync deletes nothing but a run that it has made, and not finished."""
         ...
 
     def directions(self, collection: str) -> list[str]:

@@ -19,8 +19,11 @@ WAIT_SECONDS = 3600
 def machine_lock_file(name: str) -> str:
     """One path for all of a user's processes. TMPDIR and the cache differ between a shell, cron and a batch job."""
     base = "/tmp" if os.name == "posix" and os.access("/tmp", os.W_OK) else tempfile.gettempdir()
-    user = os.getuid() if hasattr(os, "getuid") else ""
-    return os.path.join(base, f"runbridge-locks-{user}", name)
+    return os.path.join(base, f"runbridge-locks-{user_id()}", name)
+
+
+def user_id() -> str:
+    return str(os.getuid()) if hasattr(os, "getuid") else ""
 
 
 @contextlib.contextmanager

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from bridge.commands.options import Options
 from bridge.errors import TerminalError
 from bridge.identity import recorded
 from bridge.identity.disk_run import DiskRun
-from bridge.sinks import Destination
+from bridge.sinks import Destination, Sink
 from bridge.sinks.base import DEFAULT_COLLECTION
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
@@ -30,6 +31,12 @@ def collection_for(disk: DiskRun, wanted: Destination, connection: Connection, c
         return collection
     cache.put(key, place)
     return place
+
+
+def is_spelt_out(wanted: Destination, options: Options, sink: Sink) -> bool:
+    """A name that is given as a flag or an argument asks for a copy there, even of a run that lives elsewhere."""
+    names = (sink.collection(replace(wanted, experiment=name, project=name)) for name in options.spelt_out)
+    return sink.collection(wanted) in names
 
 
 def _own_collection(disk: DiskRun, wanted: Destination, connection: Connection, cache: Cache) -> str:

@@ -8,7 +8,8 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ from bridge.support.cache import Cache
 from bridge.support.digests import digest
 from bridge.support.locks import locked, machine_lock_file
 from bridge.syncing.groups import Groups
+from bridge.syncing.ledger import is_surely_deleted
 from bridge.syncing.remembered import SentRuns
 
 T = TypeVar("T")
@@ -45,7 +47,7 @@ class Connection:
 
     def __init__(self, sink: Sink, writes: bool, cache: Cache, stop: threading.Event) -> None:
         self.sink, self.writes, self._stop = sink, writes, stop
-        self.sent = SentRuns(sink, cache)
+        self.sent, self._cache = SentRuns(sink, cache), cache
         self._retry_seconds = retry_seconds()
         self._dead: str | None = None
         """Why the tracker is given up for the rest of this pass."""
@@ -53,6 +55,8 @@ class Connection:
         self._opened = False
         self._listings: dict[str, Listing | str] = {}
         """For each collection, its listing or why there is none."""
+        self._glimpses: dict[str, Listing] | None = None
+        """For each collection that has runs of runbridge's, a listing of those alone. Nothing is written by it."""
         self._in_use: dict[str, None] = {}
         self._groups: dict[str, Groups] = {}
         self._setup, self._writer = threading.RLock(), threading.Lock()
@@ -112,10 +116,7 @@ class Connection:
                 # A tracker that has not answered yet gets less time: a wrong address should fail soon.
                 patience = self._retry_seconds / (1 if self._listings else 3)
                 try:
-                    runs = self._retrying(partial(self._all_runs, collection), patience)
-                    gone = self.sent.unlisted(collection, runs) if self.writes else []
-                    volatile = self.writes and not self.sink.limits.lock_file
-                    self._listings[collection] = Listing(self.sink, collection, runs, gone, volatile)
+                    self._listings[collection] = self._retrying(partial(self._list, collection), patience)
                 except Exception as error:
                     self._listings[collection] = _cause(error)
                     self._dead = self._dead or (str(error) if isinstance(error, TransientError) else None)
@@ -142,12 +143,66 @@ class Connection:
             with self._ignoring_failures():
                 groups.extend_parents()
 
-    def _all_runs(self, collection: str) -> list[RemoteRun]:
-        return self.sent.caught_up(collection, list(self.sink.find_runs(collection)))
+    def _list(self, collection: str) -> Listing:
+        runs = self.sent.caught_up(collection, list(self.sink.find_runs(collection)))
+        listing = self._listing_of(collection, runs)
+        if self.writes:
+            self.sent.hand_to_ledger(collection, {run.id for run in runs})
+        return listing
+
+    def _listing_of(self, collection: str, runs: list[RemoteRun]) -> Listing:
+        # Only a write can show that a run which the cache alone knows was deleted.
+        gone = [run for run in self.sent.unlisted(collection, runs) if self.writes or is_surely_deleted(run)]
+        return Listing(self.sink, collection, runs, gone, volatile=self.writes and not self.sink.limits.lock_file)
+
+    def open_listings(self) -> dict[str, Listing]:
+        with self._setup:
+            return {name: listing for name, listing in self._listings.items() if isinstance(listing, Listing)}
+
+    def every_listing(self, besides: str) -> dict[str, Listing]:
+        """Asks the tracker once for runbridge's runs in other collections. `besides` is one that has been listed."""
+        with self._setup:
+            if self._glimpses is None:
+                found = defaultdict(list)
+                with contextlib.suppress(TerminalError):  # other people's experiments may be closed to this login
+                    for run in getattr(self.sink, "find_sent_elsewhere", lambda _: [])(besides):
+                        found[run.collection].append(run)
+                self._glimpses = {}
+                for name in found.keys() - self._listings.keys():
+                    with contextlib.suppress(TerminalError):
+                        self._glimpses[name] = self._listing_of(name, found[name])
+            return self._glimpses | self.open_listings()
+
+    def _key_of_home(self, disk: DiskRun) -> str:
+        return digest("home", self.sink.name, self.sink.address, disk.location, length=32)
+
+    def note_home(self, disk: DiskRun, collection: str) -> None:
+        """Spares the next sync the search through all collections."""
+        self._cache.put(self._key_of_home(disk), collection, stamp="hint")
+
+    def listings_that_may_have(self, disk: DiskRun, besides: str) -> Iterator[Listing]:
+        noted = self._cache.get(self._key_of_home(disk), stamp="hint")
+        if noted not in (None, besides):
+            with contextlib.suppress(TerminalError):
+                yield self.look_into(noted)
+        for name, listing in sorted(self.every_listing(besides).items()):
+            if name not in (noted, besides) and listing.may_have(disk):
+                yield self.look_into(name)
+
+    def write_ledgers(self) -> list[str]:
+        """Returns a warning for each that could not be written. The next sync tries again."""
+        warnings = []
+        for collection, ledger in () if self._dead or not self.writes else self.sent.ledgers.items():
+            try:
+                self._retrying(partial(ledger.write, self.check_stop), self._retry_seconds)
+            except Exception as error:
+                warnings.append(f"cannot write the ledger of {collection!r}: {self.message(error)}")
+        return warnings
 
     @contextlib.contextmanager
-    def guard(self, disk: DiskRun, moving: bool) -> Iterator[None]:
-        """Keeps this machine's other syncs, and this one's other threads, away from a folder."""
+    def guard(self, disks: Sequence[DiskRun], moving: bool) -> Iterator[None]:
+        """Keeps this machine's other syncs, and this one's other threads, away from a folder and its copies."""
+        disk = disks[0]
         with contextlib.ExitStack() as held:
             if self.sink.limits.lock_file:
                 held.enter_context(self._turn())
@@ -156,6 +211,9 @@ class Connection:
                 names = [*(["moves"] if moving else []), str(int(digest(disk.location), 16) % _LOCK_STRIPES)]
                 with contextlib.suppress(OSError):  # a folder has one inode under all its mount points
                     names.append(f"inode-{os.stat(disk.root.path).st_ino % _LOCK_STRIPES}")
+                names += sorted(
+                    {f"began-{int(mark, 16) % _LOCK_STRIPES}" for one in disks for mark in one.beginnings[:1]}
+                )
                 for name in names:
                     held.enter_context(locked(machine_lock_file(f"{self.sink.name}-{name}"), self.check_stop))
             yield

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
 from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.matching import first_conflict
+from bridge.identity.state import Reader
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Attachment, Group, Series, Status
 from bridge.model.ending import REASON_TAG
-from bridge.model.points import comparable, held, lacking, same_values
+from bridge.model.kinship import is_measured
+from bridge.model.points import by_key, comparable, held, lacking, last_step, overlap, same_values
 from bridge.pages.sharding_files import sharding_files
 from bridge.parsing.cells import number
 from bridge.support.digests import short
@@ -26,6 +28,10 @@ from bridge.syncing.position import Position
 _LATER_SECONDS = 0.001
 
 
+Neighbours = Callable[[bool], list[DiskRun]]
+"""Gives the other runs of the folder and, if asked to, those of the folders nearby, which it has to read."""
+
+
 class Diff:
     def __init__(
         self,
@@ -34,8 +40,10 @@ class Diff:
         trust_digests: bool,
         given_tags: Collection[str],
         parent_id: str | None,
+        neighbours: Neighbours,
     ) -> None:
         """`given_tags` are the keys of the user's own tags. `parent_id` is the tracker's id for the run's parent."""
+        self._neighbours = neighbours
         self.disk, self.tracker, self.state, self.limits = disk, tracker, tracker.stored_state, tracker.limits
         self.parent_id, self._given_tags, self._trusts_digests = parent_id, given_tags, trust_digests
         self.run = disk.run.edits.to_send(disk.run, can_nest=tracker.limits.typed_values)
@@ -47,6 +55,19 @@ class Diff:
 
     @cached_property
     def position(self) -> Position:
+        if self.state is None or self.extends:
+            return self._position_by_steps
+        if rules.holds_what_was_taken_back(self.disk, self.tracker):
+            return Position.OLDER
+        is_put_right = (
+            self._position_by_steps.says_less
+            and not self.tracker.foreign
+            and (rules.has_all_its_values_at_other_steps(self.disk, self.tracker) or bool(self.points_of_other_runs))
+        )
+        return Position.AHEAD if is_put_right else self._position_by_steps
+
+    @cached_property
+    def _position_by_steps(self) -> Position:
         disk, run, state = self.disk, self.run, self.state
         if state is None or disk.reach > state.reach:
             return Position.AHEAD
@@ -60,7 +81,9 @@ class Diff:
         lacks_the_end = gained < -_LATER_SECONDS or (run.saved_step or 0) < (state.saved_step or 0)
         if shorter or earlier_settings or (lacks_the_end and not self.extends and self.conflict is not None):
             return Position.OLDER
-        lost_files = lacks_the_end or disk.reach < state.reach or disk.detail < state.detail
+        # Another reader may have counted the arrays otherwise.
+        is_comparable = self.tracker.reader is Reader.SAME or not (run.sharding and run.sharding.arrays)
+        lost_files = lacks_the_end or disk.reach < state.reach or (is_comparable and disk.detail < state.detail)
         return Position.PARTIAL if lost_files else Position.LEVEL
 
     @property
@@ -74,6 +97,54 @@ class Diff:
     @cached_property
     def conflict(self) -> int | None:
         return None if self.extends else first_conflict(self.disk, self.tracker)
+
+    def has_resumed_at(self, step: int) -> bool:
+        """For a step at which the files have another value than the tracker."""
+        state, run = self.tracker.state, self.run
+        if not run.times_estimated and run.ended < (state.ended or 0):
+            return False  # these files are of the attempt before
+        if self.tracker.reader is not Reader.SAME and self.disk.reach <= state.reach:
+            return False  # it may be only the reader that has changed
+        is_requeued = rules.is_the_same_job_requeued(self.disk, self.tracker)
+        return is_requeued or rules.resumed_from_the_last_checkpoint(step, self.tracker)
+
+    def by_tracker_name(self, history: Mapping[str, Series]) -> dict[str, Series]:
+        """Also for keys that the run does not have."""
+        names, sink = self.metric_names.of, self.tracker.sink
+        return {
+            names.get(key) or sink.legal_key(series.chart_key if self.limits.chart_names else key): series
+            for key, series in history.items()
+        }
+
+    @cached_property
+    def names_of_other_options(self) -> set[str]:
+        """The tracker's metrics that the files have, but that today's options drop or call otherwise."""
+        if not (self.disk.edits_digest or (self.state and self.state.edits)):
+            return set()
+        in_use = {name for key in self.disk.run.metrics for name in self.tracker.names_in_use(self.disk, key)}
+        return in_use - set(self.metric_names.of.values())
+
+    @cached_property
+    def points_of_other_runs(self) -> dict[str, Series]:
+        """The points on the tracker that the files give to another run, by their names there."""
+        disk, wanted, stored = (
+            self.disk,
+            self.by_tracker_name(self.disk.run.metrics),
+            self.tracker.every_curve(self.disk),
+        )
+        rest = by_key(series.take(~held(series, wanted.get(name))) for name, series in stored.items())
+        if not any(map(is_measured, rest.values())):
+            return {}
+        # Checkpoints are rotated all the time, and each sync would read the neighbours.
+        is_rotated = disk.run.checkpoint and (last_step(rest.values()) or 0) < (disk.first_step or 0)
+        found: list[Series] = []
+        for other in self._neighbours(self.tracker.reader is not Reader.SAME or not is_rotated):
+            theirs = self.by_tracker_name(other.run.metrics)
+            shared = by_key(series.take(held(series, theirs.get(name))) for name, series in rest.items())
+            is_kin = len(overlap(disk.measured, other.measured).shared) > 1  # a fuller copy, or a fork
+            if not is_kin and any(len(series) > 1 and is_measured(series) for series in shared.values()):
+                found += shared.values()
+        return by_key(found)
 
     @cached_property
     def status(self) -> Status:
@@ -100,8 +171,13 @@ class Diff:
         metrics = self.curves if self.limits.chart_names else self.run.metrics
         conflict = self.conflict if self.position is Position.OLDER else None
         if conflict is not None and rules.is_copy_from_before_a_resume(conflict, self.disk, self.tracker):
-            return {key: series.take(series.steps <= (self.run.saved_step or 0)) for key, series in metrics.items()}
-        return metrics
+            metrics = {key: series.take(series.steps <= (self.run.saved_step or 0)) for key, series in metrics.items()}
+        if not self.says_less:
+            return metrics
+        taken = self.tracker.taken_back_of(self.disk)
+        if len(parts_at := overlap(self.disk.measured, taken).shared[:1]) and self.position is Position.OLDER:
+            metrics = {key: series.take(series.steps < parts_at[0]) for key, series in metrics.items()}
+        return {key: series.take(~held(series, taken.get(key))) for key, series in metrics.items()}
 
     @cached_property
     def _counts_sent(self) -> dict[str, int]:

@@ -1,20 +1,20 @@
-"""One pass of `sync` or `verify` over a tree: each folder is read, and synced or verified on each tracker."""
+"""One pass of a command over a tree: each folder is read, and dealt with on each tracker."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import os
+import posixpath
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from bridge.commands.options import Options
-from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
+from bridge.commands.results import Orphan, Progress, Report, SyncResult, VerifyResult
 from bridge.commands.survey import NoRunError, Survey, applied, destination_of
 from bridge.errors import SinkError, UsageError
 from bridge.identity import moves
@@ -26,21 +26,34 @@ from bridge.model.redaction import Secrets, redacted_text
 from bridge.reading.assembly import Reading
 from bridge.reading.ignored import folded
 from bridge.reading.roots import Root
+from bridge.reading.walk import resolved
 from bridge.reading.workers import open_reader
 from bridge.sinks import RemoteRun, Sink
 from bridge.sinks.registry import load_sinks
 from bridge.support.cache import Cache
-from bridge.support.digests import digest
-from bridge.syncing.collections import collection_for
+from bridge.support.words import counted
+from bridge.syncing import orphans
+from bridge.syncing.collections import collection_for, is_spelt_out
 from bridge.syncing.connection import Connection
-from bridge.syncing.folder import FolderSync, Outcome
+from bridge.syncing.folder import FolderSync, FolderVerify
+from bridge.syncing.journal import Journal
+from bridge.syncing.mend import MOST_RUNS_UNASKED
+from bridge.syncing.outcome import Outcome
 from bridge.syncing.unchanged import Brief, Settled, Unchanged
+from bridge.syncing.undoing import FolderResend, FolderRetract
 
-_DAY_SECONDS = 86400
+_FOLDER_IS_GONE = "its folder is gone, and it has been silent for longer than --stale-after, so it counts as killed"
+_Row = tuple[Connection, Brief, Outcome]
+_WORK = {"verify": FolderVerify, "resend": FolderResend, "retract": FolderRetract}
 
 
 def one_pass(options: Options, progress: Progress | None = None) -> Report[Any]:
-    return _Pass(options, load_sinks(options.to, options.destination), progress or Progress()).run()
+    sinks = load_sinks(options.to, options.destination)
+    if options.command in ("resend", "retract") and not (options.yes or options.dry_run):
+        trial = _Pass(options.updated({"dry_run": True}), sinks, Progress()).run()
+        if trial.needs_yes:
+            raise UsageError(f"{trial.needs_yes}. Nothing was changed: --dry-run shows more, and --yes goes ahead")
+    return _Pass(options, sinks, progress or Progress()).run()
 
 
 def watch(options: Options) -> Iterator[Report[SyncResult]]:
@@ -65,6 +78,9 @@ class _Job:
     """The folder has not changed since the last sync, so it was not read."""
     waiting: dict[str, frozenset[str]] = field(default_factory=dict)
     """For each collection whose verdict waits for the whole tree, the runs that may have moved here."""
+    was_begun: bool = False
+    mends_by_a_new_reader: int = 0
+    """So many of its runs wait until it is known how many there are in the whole tree."""
     superseded: dict[str, tuple[RemoteRun, str]] = field(default_factory=dict)
     secrets: Secrets = field(default_factory=Secrets)
     """The folder's. Where it was not read, only those that stand in its path."""
@@ -83,11 +99,14 @@ def _parents_first(groups: list[list[_Job]]) -> list[list[list[_Job]]]:
 
 
 class _Pass:
-    """First each folder that can be decided alone; then those that may have moved; then the overwritten runs."""
+    """First each folder that can be decided alone; then those that may have moved; then those that a change of
+    reader would mend; then the runs that were overwritten, or whose folders are gone.
+    """
 
     def __init__(self, options: Options, sinks: Sequence[Sink], progress: Progress) -> None:
         self.options, self.sinks, self.progress = options, sinks, progress
-        self.writes = options.command == "sync" and not options.dry_run
+        self.writes = options.command not in ("verify", "status") and not options.dry_run
+        self.new_reader_may_mend = True if options.yes or options.command != "sync" else None
         self.stop, self.began = threading.Event(), time.time()
         self.moves: dict[Connection, moves.Moves] = {}
         self.saw_run = False
@@ -103,7 +122,7 @@ class _Pass:
                 stack.callback(survey.parsed_cache.trim)
             if options.run_id and (len(survey.roots) != 1 or len(self.sinks) != 1):
                 raise UsageError(f"--run-id needs one run and one tracker; found {len(survey.roots)} folders with runs")
-            self.names = survey.names
+            self.names, self.missing = survey.names, survey.found.missing
             self.folders = moves.Folders(survey.found.roots)
             self.connections = [Connection(sink, self.writes, self.cache, self.stop) for sink in self.sinks]
             for connection in self.connections:
@@ -119,8 +138,15 @@ class _Pass:
             waiting = [group for group in groups if any(job.waiting for job in group)]
             self._find_moves(waiting, jobs)
             self.reader.each(lambda group: self._settle([job for job in group if job.waiting]), waiting)
+            mends = (
+                sum(job.mends_by_a_new_reader for job in jobs if job.connection is one) for one in self.connections
+            )
+            self.new_reader_may_mend = max(mends, default=0) <= MOST_RUNS_UNASKED
+            held = [[job for job in group if job.mends_by_a_new_reader] for group in groups]
+            self.reader.each(self._settle, list(filter(None, held)))
+            troubles = {connection: connection.write_ledgers() for connection in self.connections}
             for job in jobs if self.writes else ():
-                self._finish(job)
+                self._finish(job, may_be_skipped=not troubles[job.connection])
             for connection in self.connections:
                 connection.extend_parents()
             saw_run = self.saw_run or options.skip_empty  # the cache does not know of the runs that were skipped
@@ -128,6 +154,9 @@ class _Pass:
             fingerprints = {one for job in jobs if job.from_cache for one in job.settled.fingerprints}
             secrets.recognise(fingerprints, [one.path for one in survey.found.ignored] + survey.found.paths_without_run)
             report = survey.report(secrets, saw_run, [one for job in jobs for one in job.settled.ignored])
+            for warning in (warning for warnings in troubles.values() for warning in warnings):
+                report.warnings.append(warning)
+                report.losses.append(warning)
             return self._completed(report, jobs)
 
     def _open_connections(self) -> None:
@@ -137,7 +166,7 @@ class _Pass:
                 connection.open()
 
     def _first_look(self, group: list[_Job]) -> None:
-        trusting = self.options.command == "sync" and not (self.options.force or self.options.run_id)
+        trusting = self.options.command in ("sync", "status") and not (self.options.force or self.options.run_id)
         for job in group if trusting else ():
             if settled := self.unchanged.remembered(job.root, job.connection):
                 job.settled, job.from_cache = settled, True
@@ -151,8 +180,16 @@ class _Pass:
                     job.fail(error)
         self._settle([job for job in group if not job.from_cache])
 
+    @property
+    def _may_send_open_rows(self) -> bool:
+        """A sync may be a job's last step, with no other to follow. A number that proves cut can be taken back."""
+        can_mend = all(sink.limits.removes_points or sink.limits.replaces_runs for sink in self.sinks)
+        return can_mend and not (self.options.watch or self.options.keep_ids)
+
     def _read(self, root: Root) -> tuple[Reading, list[DiskRun]]:
         reading = self.reader.read(root)
+        if any(run.half_written for run in reading.runs) and self._may_send_open_rows and root.has_come_to_rest():
+            reading = self.reader.read(root)
         self.saw_run |= bool(reading.runs)
         reading.runs = applied(self.options, root, reading, self.names)
         if self.options.run_id and (number := len(reading.runs)) != 1:
@@ -166,11 +203,17 @@ class _Pass:
         for job in group:
             job.secrets = secrets = reading.secrets
             outcomes = {id(disk.run): one.redacted(secrets) for disk, one in self._outcomes(job, disks).items()}
+            earlier = [outcome for _, outcome in job.settled.runs] if not job.from_cache and job.was_begun else []
             job.settled = Settled([], folded(reading.ignored, secrets), secrets.fingerprints())
             for run in reading.runs:
                 unread = Outcome("skipped") if waits_quietly else Outcome(error=run.error)
                 job.settled.runs.append((Brief.of(run), outcomes.get(id(run), unread)))
-        if not any(job.waiting for job in group):
+            # A folder may have runs in several collections, of which only one has waited.
+            for (_, outcome), before in zip(job.settled.runs, earlier, strict=False):
+                if outcome.action == "unchanged" and before.action in ("created", "updated"):
+                    vars(outcome).update(vars(before))
+            job.was_begun = True
+        if not any(job.waiting or job.mends_by_a_new_reader for job in group):
             self.progress.folder_done()
 
     def _by_collection(self, job: _Job, disks: list[DiskRun]) -> list[tuple[str, list[DiskRun]]]:
@@ -188,15 +231,23 @@ class _Pass:
         # `verify` reports other values as differences, where `sync` would refuse the run.
         force = options.force or (options.command == "verify" and bool(options.run_id))
         request = Request(self.began, self.folders, self.moves.get(connection), force, options.run_id)
-        job.waiting = {}
+        job.waiting, job.mends_by_a_new_reader = {}, 0
         try:
             for collection, members in self._by_collection(job, disks):
                 listing = connection.listing(collection)
-                folder = FolderSync(connection, listing, members, options, request, self.progress.points_sent)
+                wanted = destination_of(self.options, job.root, members[0].run.destination, job.secrets)
+                # `resend` moves a run to the collection that it names.
+                wants_a_copy = is_spelt_out(wanted, options, connection.sink) and options.command != "resend"
+                others = None if wants_a_copy else partial(connection.listings_that_may_have, besides=collection)
+                folder = _WORK.get(options.command, FolderSync)(
+                    connection, listing, members, options, replace(request, others=others), self.progress.points_sent
+                )
+                folder.new_reader_may_mend = self.new_reader_may_mend
                 folders.append(folder)
                 if wait := connection.attempt(folder.settle, folder.progress):
                     job.waiting[collection] = wait.candidates
                 job.superseded |= folder.superseded
+                job.mends_by_a_new_reader += folder.mends_by_a_new_reader
         except Exception as error:
             failure = connection.message(error)
         begun = {disk: outcome for folder in folders for disk, outcome in folder.begun.items()}
@@ -233,7 +284,8 @@ class _Pass:
         self.reader.each(gather, waiting)
         self.moves = {connection: moves.Moves(found) for connection, found in offers.items()}
 
-    def _finish(self, job: _Job) -> None:
+    def _finish(self, job: _Job, may_be_skipped: bool) -> None:
+        """`may_be_skipped`: the next sync need not read the folder, if it has not changed."""
         connection = job.connection
         try:
             for old, successor in job.superseded.values():
@@ -241,14 +293,15 @@ class _Pass:
                     connection.attempt(partial(connection.sink.set_tags, old, {SUPERSEDED_TAG: successor}))
         except Exception as error:
             job.fail(error)
-        if not job.from_cache and not self.options.run_id:
+        if may_be_skipped and not job.from_cache and not self.options.run_id and self.options.command == "sync":
             self.unchanged.remember(job.root, connection, job.settled, job.secrets)
 
     def _completed(self, report: Report[Any], jobs: list[_Job]) -> Report[Any]:
         """Adds the results. On entry, `report.runs` has a failed Run for each missing PATH."""
         missing: list[Run] = report.runs
-        rows = [(job.connection, brief, outcome) for job in jobs for brief, outcome in job.settled.runs]
+        rows: list[_Row] = [(job.connection, brief, outcome) for job in jobs for brief, outcome in job.settled.runs]
         rows += [(one, Brief.of(run), Outcome(error=run.error)) for run in missing for one in self.connections]
+        rows += [row for connection in self.connections for row in list(self._orphans(connection, rows, report))]
         report.runs = [self._result(*row) for row in rows]
         for _, brief, outcome in rows:
             report.add_losses(brief.name, brief.warnings + outcome.losses)
@@ -256,10 +309,60 @@ class _Pass:
             announcements, directions = connection.closing_lines()
             report.announcements += announcements
             report.directions += directions
+        journal = Journal(self.cache, self.options, self.sinks, self.began)
+        if self.options.command == "status":
+            report.last_sync, report.failures = journal.last_sync(), journal.failures()
+        if self.writes:
+            journal.record(report)
         if self.options.quiet and self.writes:
-            report.losses = self._not_said_before(report.losses)
-            report.said_today = set() if self.options.watch else self._said_today(report)
+            report.losses = journal.not_said_before(report.losses)
+            report.said_today = set() if self.options.watch else journal.said_today(report)
+        if self.options.command in ("resend", "retract") and not self.options.yes:
+            report.needs_yes = self._why_yes_is_needed(rows)
         return report
+
+    def _orphans(self, connection: Connection, rows: list[_Row], report: Report[Any]) -> Iterator[_Row]:
+        """`status` lists them all. A sync has a row for each that it finds dead."""
+        options, seen = self.options, {run_id for _, _, one in rows for run_id in (one.run_id, one.replaces)}
+        # A run that has failed here may have moved.
+        has_failed = any(one is connection and outcome.error and brief.status for one, brief, outcome in rows)
+        if options.command not in ("sync", "status") or options.own_root_only or options.shard[0] or has_failed:
+            return
+        tops, is_status = (
+            [top for top in map(resolved, options.paths) if top not in self.missing],
+            options.command == "status",
+        )
+        with contextlib.suppress(SinkError):
+            listings = (
+                connection.attempt(partial(connection.every_listing, "")) if is_status else connection.open_listings()
+            )
+            for listing in listings.values():
+                for orphan in orphans.orphans_in(listing, tops, seen, only_running=not is_status):
+                    run, name = orphan.run, orphan.run.name or posixpath.basename(orphan.path)
+                    report.orphans.append(
+                        Orphan(
+                            name=name,
+                            path=orphan.path,
+                            status=orphan.state.status,
+                            to=connection.sink.name,
+                            run_id=run.id,
+                            url=run.url,
+                        )
+                    )
+                    if not orphan.is_dead(options.at(orphan.path).stale_after):
+                        continue
+                    if not self.writes or connection.attempt(partial(orphans.mark_as_killed, listing, orphan)):
+                        outcome = Outcome("updated", status_before="running", losses=[_FOLDER_IS_GONE])
+                        outcome.point_to(run)
+                        yield connection, Brief(name, orphan.path, "killed"), outcome
+
+    def _why_yes_is_needed(self, rows: list[_Row]) -> str | None:
+        for _, brief, outcome in rows:
+            if outcome.needs_yes:
+                return f"{brief.name}: {outcome.news[0]}"
+        going = Counter(one for one, _, outcome in rows if outcome.action in ("created", "updated", "retracted"))
+        most = max(going.values(), default=0)
+        return f"this would {self.options.command} {counted(most, 'run')}" if most > MOST_RUNS_UNASKED else None
 
     def _result(self, connection: Connection, brief: Brief, outcome: Outcome) -> SyncResult | VerifyResult:
         common: dict[str, Any] = {
@@ -267,36 +370,22 @@ class _Pass:
             "path": brief.path,
             "status": brief.status,
             "warnings": brief.warnings + outcome.warnings + outcome.news + outcome.losses,
-            "notes": brief.notes + outcome.notes,
+            "notes": brief.notes + outcome.notes + outcome.remarks,
             "error": outcome.error and redacted_text(outcome.error),
             "to": connection.sink.name,
             "run_id": outcome.run_id,
         }
         if self.options.command == "verify":
             return VerifyResult(**common, differences=outcome.differences)
-        points = 0 if outcome.error else outcome.points
         return SyncResult(
-            **common, action=outcome.action, url=outcome.url, experiment=outcome.collection, points_sent=points
+            **common,
+            action=outcome.action,
+            url=outcome.url,
+            experiment=outcome.collection,
+            points_sent=0 if outcome.error else outcome.points,
+            points_taken_back=0 if outcome.error else outcome.points_taken_back,
+            replaces=None if outcome.error else outcome.replaces,
+            remarks=outcome.remarks,
+            is_due=outcome.is_due,
+            status_before=outcome.status_before,
         )
-
-    def _key_of_command(self, what: str) -> str:
-        options, trackers = self.options, [(sink.name, sink.address) for sink in self.sinks]
-        where = [getattr(options, name) for name in ("tracking_uri", "experiment", "project", "entity")]
-        return digest(what, list(map(os.path.abspath, options.paths)), options.shard, trackers, where)
-
-    def _not_said_before(self, losses: list[str]) -> list[str]:
-        """cron mails whatever is printed, so the same command says a thing once for as long as it holds."""
-        key = self._key_of_command("said")
-        before, now = set(self.cache.get(key) or ()), list(map(digest, losses))
-        if before != set(now):
-            self.cache.put(key, now)
-        return [loss for loss in losses if digest(loss) not in before]
-
-    def _said_today(self, report: Report[Any]) -> set[str]:
-        """A failure needs someone, so unlike a loss it is said again each day."""
-        key, errors = self._key_of_command("failed"), {run.error for run in report.runs if run.error}
-        before: dict[str, float] = self.cache.get(key) or {}
-        recent = {name: said for name, said in before.items() if 0 <= self.began - said < _DAY_SECONDS}
-        if (now := {digest(error): recent.get(digest(error), self.began) for error in errors}) != before:
-            self.cache.put(key, now)
-        return {error for error in errors if digest(error) in recent}

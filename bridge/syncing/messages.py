@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from bridge.model.points import held
 from bridge.model.redaction import MASK
 from bridge.support.words import counted, listed
 from bridge.syncing.diff import Diff
@@ -24,15 +23,14 @@ def warnings(diff: Diff) -> list[str]:
 
 
 def _sent_under_other_options(diff: Diff) -> list[str]:
-    disk, tracker = diff.disk, diff.tracker
-    metrics = {name for key in disk.run.metrics for name in tracker.names_in_use(disk, key)}
+    tracker = diff.tracker
     params = {name for name in tracker.run.params if not name.startswith(("runbridge", "_"))} - diff.fields.tags.keys()
     stale = {
-        "metric": metrics - set(diff.metric_names.of.values()),
+        "metric": diff.names_of_other_options,
         "param": set() if tracker.foreign else params - set(diff.fields.param_names.of.values()),
     }
     return [
-        f"{counted(len(names), kind)} that other options sent cannot be taken back: {listed(sorted(names))}"
+        f"{counted(len(names), kind)} that other options sent can go only by `resend`: {listed(sorted(names))}"
         for kind, names in stale.items()
         if names
     ]
@@ -49,14 +47,6 @@ def news(diff: Diff) -> list[str]:
             lines.append(f"an earlier sync sent the secret in the param {key}; revoke it, as the tracker may keep it")
         else:
             lines.append(f"the param {key} changed to {value[:80]}{where}")
-    if diff.only_grew or not diff.missing:
-        return lines
-    abandoned = {key: series for key, series in diff.run.abandoned.items() if key in diff.run.metrics}
-    stored = diff.tracker.points(diff.disk, abandoned)
-    if stay := sum(int(held(series, stored.get(key)).sum()) for key, series in abandoned.items()):
-        lines.append(f"{stay:,} abandoned point(s) were sent before the restart, and cannot be withdrawn")
-    if diff.state and (step := diff.state.open_step) is not None and diff.conflict == step:
-        lines.append(f"a number at step {step} was sent while it was cut short; it stays beside the whole one")
     return lines
 
 

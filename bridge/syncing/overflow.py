@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bridge.model import Param, Run
-from bridge.model.own_tags import FORMER_PATHS_TAG, IDENTITY_TAGS, SUPERSEDED_TAG
+from bridge.model.own_tags import FORMER_PATHS_TAG, IDENTITY_TAGS, REPLACES_TAG, SUPERSEDED_TAG, UNFINISHED_TAG
 from bridge.sinks import Limits
 from bridge.sinks.names import cut
 from bridge.support.words import counted, listed
 
 PARAMS_FILE = "params.json"
 _TAGS_ENTRY = "runbridge.tags"
-_ALWAYS_ROOM_FOR = {*IDENTITY_TAGS, FORMER_PATHS_TAG, SUPERSEDED_TAG}
-_SPARE_TAGS = 11  # for those that a tracker or its sink sets
+_ALWAYS_ROOM_FOR = {*IDENTITY_TAGS, FORMER_PATHS_TAG, SUPERSEDED_TAG} - {REPLACES_TAG, UNFINISHED_TAG}
+_SPARE_TAGS = 11  # for those that a tracker or its sink sets, and those of a mend
 
 
 def most_telling_first(keys: Sequence[str], params: Mapping[str, Param]) -> list[str]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from bridge.identity.state import State
 from bridge.model import Attachment, Group
 from bridge.model.own_tags import LOCATION_TAG
-from bridge.model.points import count
+from bridge.model.points import count, last_step
 from bridge.sinks import Update
 from bridge.syncing import messages, states, updates
 from bridge.syncing.diff import Diff
 from bridge.syncing.groups import mark_of
+from bridge.syncing.mend import Mend, Way
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Plan:
     before: State
     """The pending state, which makes the next sync read the run back if this one is interrupted."""
     update: Update | None
+    mend: Mend
     after: State
     points: int
     warnings: list[str]
@@ -51,7 +53,7 @@ class Plan:
         self.losses += messages.left_out({one.key for one in attachments}, cause)
 
 
-def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> Plan:
+def make_plan(diff: Diff, mend: Mend, began: float, moved: bool, given_name: str | None) -> Plan:
     """`began` is when this sync began; `given_name` is the run's name where the user gave it."""
     marks, base = states.starting_state(diff, began, moved)
     marks |= diff.fields.rename_tags | dict.fromkeys(diff.fields.outdated_tags)
@@ -60,7 +62,9 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
     group, attachments = diff.group_to_join(has_moved=LOCATION_TAG in marks), diff.lacking_attachments
     after.group = mark_of(group) if group else after.group
     points = count(update.series) + len(diff.summary)
-    needed = bool(points or attachments or group) or _has_other_changes(diff, base, update)
+    needed = bool(points or attachments or group or mend.file or mend.way is Way.IN_PLACE) or _has_other_changes(
+        diff, base, update
+    )
     # A description and a lineage only repeat what the run says elsewhere, so they alone are no reason to write to it.
     # But a recorded run's notes and data sets are its own.
     if (needed or diff.trusted is None or diff.disk.recorded) and not diff.says_less and not diff.tracker.foreign:
@@ -68,18 +72,23 @@ def make_plan(diff: Diff, began: float, moved: bool, given_name: str | None) -> 
         updates.add_lineage(diff, update, after)
         needed |= bool(update.description or update.lineage)
 
+    mend.record_in(after, update)
     before = (base if diff.state else after).model_copy(update={"pending": True, "lineage": base.lineage})
     before.open_step = base.open_step if after.open_step is None else after.open_step
+    if diff.state:
+        before.due = max(base.due, mend.points)
+        before.extras_until = states.highest(base.extras_until, last_step(update.series))
     if update.description:
         before.described = [updates.description_digest(diff.tracker.run.description), *after.described]
     return Plan(
         marks=marks,
         before=before,
         update=update if needed else None,
+        mend=mend,
         after=after,
         points=points,
         warnings=messages.warnings(diff),
-        news=messages.news(diff),
+        news=messages.news(diff) + mend.doubts(),
         losses=messages.losses(diff),
         attachments=attachments,
         group=group,

@@ -10,11 +10,14 @@ from bridge.errors import FileStoreError, FormatError, KeyDeletedError, KeyTaken
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.state import state_of
+from bridge.identity.taken_back import FILE_NAME
 from bridge.model import Attachment
-from bridge.model.own_tags import EDITS_TAG, IDENTITY_TAGS, LOCATION_TAG
+from bridge.model.own_tags import EDITS_TAG, IDENTITY_TAGS, LOCATION_TAG, RETIRED_TAG
 from bridge.model.recording import JOB_TYPE_TAG
 from bridge.sinks import NewRun, RemoteRun, Sink, Update
 from bridge.support.words import cause_of
+from bridge.syncing import turns
+from bridge.syncing.mend import Way
 from bridge.syncing.plan import Plan
 
 _BATCH_BYTES, _BATCH_ITEMS = 8 << 20, 1000
@@ -31,6 +34,7 @@ def create(
     for key in keys:
         plan.before.key = plan.after.key = key
         tags = {name: value for name, value in plan.opening_tags().items() if _is_needed_at_once(name) and value}
+        tags |= turns.mark(sink, is_writing=True)
         new = NewRun(
             key, run.name, update.started, tags, source, run.owner, update.status, plan.points, update.group, job_type
         )
@@ -71,22 +75,41 @@ def _yield_to_rival(listing: Listing, created: RemoteRun, disk: DiskRun, known: 
     """Another machine may have created the same run meanwhile. Neither can tell who was first, so both withdraw."""
     mine = state_of(created)
     for other in listing.search(disk.location):
-        theirs = None if other.id == created.id or other.id in known or other.deleted else state_of(other)
+        is_a_rival = (
+            other.id != created.id and other.id not in known and not other.deleted and RETIRED_TAG not in other.tags
+        )
+        theirs = state_of(other) if is_a_rival else None
         if mine and theirs and theirs.key == mine.key:
-            listing.sink.set_tags(created, dict.fromkeys(IDENTITY_TAGS))
+            listing.sink.set_tags(created, dict.fromkeys(created.tags.keys() & IDENTITY_TAGS))
             listing.sink.delete(created)
             raise TransientError("another machine is creating the same run")
 
 
 def write(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], None], is_new: bool) -> RemoteRun:
     """Returns the run with its final state."""
-    if not is_new and (plan.marks or plan.update):
-        sink.set_tags(run, plan.opening_tags())
+    if not is_new:
+        turns.take_turn(sink, run, plan.opening_tags())
     if plan.update:
+        _save_wrong_points(sink, run, plan, plan.update)
         _append(sink, run, plan, progress)
+    if plan.mend.way is Way.IN_PLACE:
+        sink.take_back(run, plan.mend.going, plan.mend.staying)
     final = plan.after.as_tags()
-    sink.set_tags(run, final)
+    sink.set_tags(run, turns.mark(sink, is_writing=False) | final)
     return replace(run, tags=final)
+
+
+def _save_wrong_points(sink: Sink, run: RemoteRun, plan: Plan, update: Update) -> None:
+    """Before the right points are sent, after which the wrong ones might no longer be told from them."""
+    if plan.mend.file is None:
+        return
+    only_the_file = Update(update.status, update.started, update.ended, step_keys=update.step_keys)
+    try:
+        sink.append(run, replace(only_the_file, files={FILE_NAME: plan.mend.file}), lambda points: None)
+    except FileStoreError as error:
+        plan.mend.give_up(str(error))
+        plan.after.taken_back = plan.before.taken_back
+        plan.mend.record_in(plan.after, update)
 
 
 def _append(sink: Sink, run: RemoteRun, plan: Plan, progress: Callable[[int], None]) -> None:

@@ -7,13 +7,14 @@ from typing import Any
 
 from bridge.identity.state import State, former_paths, is_among, this_machine
 from bridge.identity.tracker_run import SIZE_LIMITS
-from bridge.model.own_tags import FORMER_PATHS_TAG, LOCATION_TAG, OWN_PREFIX, PATH_TAG, SUPERSEDED_TAG
+from bridge.model.own_tags import FORMER_PATHS_TAG, LOCATION_TAG, OWN_PREFIX, PATH_TAG, RETRACTED_TAG, SUPERSEDED_TAG
 from bridge.model.points import last_step
 from bridge.sinks import Update
 from bridge.sinks.base import OWN_TAG_CHARS
 from bridge.sinks.names import cut
 from bridge.support.digests import short
 from bridge.syncing.diff import Diff
+from bridge.syncing.orphans import mark_of_folders_above
 from bridge.syncing.overflow import PARAMS_FILE
 from bridge.syncing.position import Position
 from bridge.syncing.times import anchor_for
@@ -28,6 +29,7 @@ def starting_state(diff: Diff, began: float, moved: bool) -> tuple[dict[str, str
     # The key is filled in on creation. `adopted` has a run that another logger sent read back on every sync.
     state = old or State(key="", created=began, machine=this_machine(), locations=[], adopted=diff.tracker.foreign)
     marks, state = _relocated(diff, state) if moved or not old else ({}, state)
+    marks |= dict.fromkeys(diff.tracker.listed.tags.keys() & {RETRACTED_TAG})  # someone has restored the run
     state = state.model_copy(update={"anchor": anchor_for(diff.disk, old), "limits": _limits_met(diff)})
     state.recorded = list(dict.fromkeys(state.recorded + diff.disk.recorded))[-_MOST_RECORDED:]
     return marks, state
@@ -81,7 +83,7 @@ def final_state(diff: Diff, state: State, update: Update, given_name: str | None
         after.pending = state.pending
         replaced = {short(key, diff.tracker.run.tags.get(key)) for key in update.tags}
         after.tags = _tag_digests(update.tags) + _without(state.tags, replaced)
-        after.extras_until = _highest(state.extras_until, last_step(update.series))
+        after.extras_until = highest(state.extras_until, last_step(update.series))
         return after
     if diff.position is Position.AHEAD and state.locations[-1:] == [disk.location]:
         after.machine = this_machine()
@@ -89,6 +91,10 @@ def final_state(diff: Diff, state: State, update: Update, given_name: str | None
     after.recorded_name = short(run.name) if disk.is_only_recorded else state.recorded_name
     after.settings, after.facts = _with_last(state.settings, disk.settings_digest), run.origin.facts
     after.sample, after.first_logged = disk.sample, run.first_logged | state.first_logged
+    after.first_logged |= {
+        format: first for format, first in run.first_logged.items() if first[0] <= (state.first_step or 0)
+    }
+    after.above = mark_of_folders_above(disk.root.path) if diff.status == "running" else ""
     after.ends, after.points = disk.ends, sum(disk.counts.values())
     after.edits = disk.edits_digest
     after.history = disk.history_digest(disk.counts) or ""
@@ -108,5 +114,5 @@ def _without(shortened: list[str], digests: set[str]) -> list[str]:
     return [one for one in shortened if not any(is_among(digest, [one]) for digest in digests)]
 
 
-def _highest(*steps: int | None) -> int | None:
+def highest(*steps: int | None) -> int | None:
     return max((step for step in steps if step is not None), default=None)

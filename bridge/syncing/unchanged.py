@@ -13,7 +13,7 @@ from bridge.reading.roots import Root
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 from bridge.syncing.connection import Connection
-from bridge.syncing.folder import Outcome
+from bridge.syncing.outcome import Outcome
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Unchanged:
 
     def _key_and_stamp(self, root: Root, connection: Connection) -> tuple[str, str]:
         options = self._options.at(root.home)
-        sink, where = connection.sink, vars(options.destination)
+        sink, where = connection.sink, (vars(options.destination), options.spelt_out)
         shaping = self._shaping if options is self._options else options.digest_of_shaping()
         key = digest("root", root.path, sink.name, sink.address, where, length=32)
         return key, digest(root.fingerprint, root.relative, root.name, shaping)
@@ -84,10 +84,11 @@ class Unchanged:
             wanted = destination_of(self._options, root, brief.destination, secrets)
             if connection.sink.collection(wanted) != outcome.asked_for:
                 return False
-            run = connection.listing(str(outcome.collection)).by_id.get(str(outcome.run_id))
+            listing = connection.listing(str(outcome.collection))
+            run = listing.by_id.get(str(outcome.run_id))
             gone_silent = aged(self._options.at(root.home), brief.status, brief.modified) != brief.status
-            if run is None or seal_of(run) != outcome.seal or gone_silent:
+            if run is None or seal_of(run) != outcome.seal or gone_silent or listing.by_id.keys() & outcome.own_ids:
                 return False
-            outcome.url, outcome.points, outcome.news = run.url, 0, []
-            outcome.action = "skipped" if outcome.action == "skipped" else "unchanged"
+            outcome.url = run.url
+            outcome.as_a_repeat()
         return True

@@ -10,7 +10,7 @@ from bridge.model import Series
 from bridge.model.attachment import BY_STEP
 from bridge.model.ending import REASON_TAG
 from bridge.model.own_tags import FORMATS_TAG, NOTES_TAG, STATUS_TAG
-from bridge.model.points import doubled, held
+from bridge.model.points import by_key, doubled, exactly_in, held
 from bridge.support.words import listed
 from bridge.syncing.diff import Diff
 
@@ -59,15 +59,14 @@ def not_compared(diff: Diff) -> list[str]:
     return [f"not compared: files, as {trouble}" for trouble in dict.fromkeys(troubles)]
 
 
-def extras(diff: Diff) -> list[str]:
-    """What only the tracker has, which is no fault."""
-    lines = []
+def extras(diff: Diff, wrong: list[Series]) -> list[str]:
+    """What only the tracker has, which is no fault. `wrong` are the points that the files speak against."""
+    lines, going = [], by_key(wrong)
     for key, series in diff.extras.items():
-        abandoned = int(held(series, diff.run.abandoned.get(key)).sum())
-        of_them = f", {abandoned:,} of them abandoned by a restart" if abandoned else ""
-        lines.append(f"extra: {key} has {len(series):,} more point(s) on the tracker{of_them}")
+        if more := int((~exactly_in(series, going.get(diff.metric_names.of[key]))).sum()):
+            lines.append(f"extra: {key} has {more:,} more point(s) on the tracker")
     ours = {*diff.metric_names.of.values(), *(series.step_key for series in diff.run.metrics.values())}
-    if others := sorted(key for key in diff.tracker.run.metric_keys - ours if not key.startswith("_")):
+    if others := sorted(key for key in diff.tracker.run.metric_keys - ours - going.keys() if not key.startswith("_")):
         lines.append(f"extra: the tracker also has {listed(others)}")
     return lines
 

@@ -151,7 +151,7 @@ class _Copy:
                 return self.adapter.read(file)
         except Exception as error:
             raise AssertionError(f"{self.describe(file, file.size)}: {error!r}") from error
-        return Facts.unread()
+        return Facts(format="", makes_run=False)
 
     def describe(self, file: File, size: int) -> str:
         return f"{Path(file.path).relative_to(self.folder)} cut to {size} bytes"

@@ -12,8 +12,8 @@ from bridge.errors import TerminalError, TransientError
 from bridge.model import Attachment
 from bridge.sinks import RemoteRun, Sink, Update
 
-READS = ("find_runs", "get_run", "read_points", "read_file", "lacking_attachments")
-WRITES = ("create", "append", "set_tags", "delete")
+READS = ("find_runs", "get_run", "read_points", "read_file", "lacking_attachments", "file_names", "why_irreplaceable")
+WRITES = ("create", "append", "set_tags", "delete", "take_back", "carry_over", "retire")
 When = Literal["before", "midway", "after"]
 
 

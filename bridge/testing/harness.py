@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import bridge
 from bridge import Destination, RemoteRun, Report, Series, Sink, SyncResult, Update, VerifyResult
-from bridge.model.own_tags import GROUP_TAG, STATE_TAG
+from bridge.model.own_tags import GROUP_TAG, LEDGER_TAG, RETIRED_TAG, STATE_TAG
 from bridge.testing.faults import WRITES, FaultySink
 
 
@@ -28,6 +28,10 @@ class Harness:
 
     def verify(self, path: Path | None = None, **options: Any) -> Report[VerifyResult]:
         return bridge.verify(path or self.folder, cast(Sink, FaultySink(self.sink)), **self.where | options)
+
+    def call(self, command: str, path: Path | None = None, through: FaultySink | None = None, **options: Any) -> Any:
+        """`resend`, `retract` or `status`."""
+        return getattr(bridge, command)(path or self.folder, through or FaultySink(self.sink), **self.where | options)
 
     def actions(self, path: Path | None = None, **options: Any) -> list[str]:
         report = self.sync(path, **options)
@@ -49,7 +53,13 @@ class Harness:
         assert not any(counter.calls[name] for name in WRITES)
 
     def runs(self) -> list[RemoteRun]:
-        return [run for run in self.sink.find_runs(self.collection) if not run.deleted and GROUP_TAG not in run.tags]
+        """Without parents of groups, the ledger, and runs that were replaced."""
+        others = (GROUP_TAG, LEDGER_TAG, RETIRED_TAG)
+        return [
+            run
+            for run in self.sink.find_runs(self.collection)
+            if not run.deleted and run.tags.keys().isdisjoint(others)
+        ]
 
     def parents(self) -> list[RemoteRun]:
         return [run for run in self.sink.find_runs(self.collection) if not run.deleted and GROUP_TAG in run.tags]

@@ -11,8 +11,9 @@ from bridge.errors import KeyDeletedError, KeyTakenError, TerminalError
 from bridge.model import Attachment, Series
 from bridge.model.attachment import BY_STEP
 from bridge.model.own_tags import LOCATION_TAG
-from bridge.sinks import Limits, NewRun, RemoteRun, Sink, Update
-from bridge.sinks.base import Lack
+from bridge.model.points import to_remove
+from bridge.sinks import Handover, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.base import OWN_FILES, Lack
 
 
 @dataclass
@@ -67,6 +68,12 @@ class MemorySink(Sink):
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
         return [run for other in {name for name, _ in list(self._runs)} - {collection} for run in self.find_runs(other)]
 
+    def find_sent_elsewhere(self, collection: str) -> Iterable[RemoteRun]:
+        return [run for run in self.find_elsewhere(collection, ()) if LOCATION_TAG in run.tags]
+
+    def file_names(self, run: RemoteRun) -> list[str]:
+        return list(self._stored(run).files)
+
     def create(self, collection: str, new: NewRun) -> RemoteRun:
         run = RemoteRun(new.key if self.limits.key_is_id else uuid.uuid4().hex, collection, name=new.name)
         if taken := self._runs.get((collection, run.id)):
@@ -90,7 +97,7 @@ class MemorySink(Sink):
         stored.attachments += update.attachments
         run.description, run.group = update.description or run.description, update.group or run.group
         for series in update.series:
-            points = Series.of(series.key, series.steps, series.values, series.times)
+            points = Series.of(series.key, series.steps, series.values, series.times, step_key=series.step_key)
             stored.points[series.key] = stored.points.get(series.key, points.take(slice(0))).followed_by([points])
             run.metric_keys |= {series.key}
             progress(len(series))
@@ -101,6 +108,30 @@ class MemorySink(Sink):
         stored.update(tags)
         for key in [key for key, value in tags.items() if value is None]:
             del stored[key]
+
+    def take_back(self, run: RemoteRun, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
+        stored = self._stored(run)
+        for wrong in (one for one in going if one.key in stored.points):
+            series = stored.points.pop(wrong.key)
+            if len(left := series.take(~to_remove(series, wrong, staying.get(wrong.key)))):
+                stored.points[wrong.key] = left
+        stored.run.metric_keys = frozenset(stored.points)
+
+    def carry_over(self, handover: Handover) -> None:
+        old, new = self._stored(handover.old), self._stored(handover.new)
+        new.files |= {
+            name: one for name, one in old.files.items() if handover.with_own or not name.startswith(OWN_FILES)
+        }
+        if handover.with_own:
+            new.attachments = list(old.attachments)
+
+    def retire(self, old: RemoteRun, new: RemoteRun, tags: Mapping[str, str], description: str) -> None:
+        run = self._stored(old).run
+        run.tags.update(tags)
+        run.description = description
+        for child in (one.run for one in self._runs.values() if one.run.group == old.id):
+            child.group = new.id
+        run.deleted |= not self.limits.key_is_id  # there, a deletion could not be undone
 
     def delete(self, run: RemoteRun) -> None:
         self._stored(run).run.deleted = True

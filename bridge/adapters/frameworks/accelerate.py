@@ -39,6 +39,6 @@ FRAMEWORK = Framework(
         lambda file, settings: "compute_environment" in settings,
         _settings,
         marker=r"^compute_environment\s*:",
-        in_release_1=True,
+        makes_run=True,
     )
 )

@@ -164,6 +164,6 @@ FRAMEWORK = Framework(
         lambda file, settings: "zero_optimization" in settings,
         lambda file, settings: _config_facts(settings).model_copy(update={"alternative": True}),
         marker=r'"zero_optimization"\s*:',
-        in_release_1=True,
+        makes_run=True,
     ),
 )

@@ -44,7 +44,7 @@ def _multirun(job: Folder, hydra: Document) -> str | None:
 
 
 FRAMEWORK = Framework(
-    settings=SettingsFile(lambda file, settings: file.folder.name == _FOLDER, _settings, _place, in_release_1=True),
+    settings=SettingsFile(lambda file, settings: file.folder.name == _FOLDER, _settings, _place, makes_run=True),
     job_files=(_FOLDER,),
     other_files=(_MULTIRUN, "overrides.yaml"),
 )

@@ -101,7 +101,6 @@ FRAMEWORK = Framework(
         "keras",
         _fits,
         chart=_charted,
-        in_release_1=True,
     ),
     console=KerasLog,
 )

@@ -76,15 +76,14 @@ FRAMEWORK = Framework(
         place=lambda file: in_trainer_folder(file) if _is_its_folder(file.folder) else None,
         steps=("step",),
         chart=lambda series: series.but(step_key=STEP_KEY),
-        in_release_1=True,
     ),
     settings=SettingsFile(
         fits=lambda file, settings: file.name == HPARAMS,
+        makes_run=True,
         read=lambda file, settings: trainer.plain_facts("lightning", settings).model_copy(
             update={"live_names": LIVE_NAMES}
         ),
         place=lambda file: Claim(file.folder.path, Role.JOB) if file.name == HPARAMS else None,
-        in_release_1=True,
     ),
     events=EventFiles(_wrote, _adapt),
     job_files=(HPARAMS,),

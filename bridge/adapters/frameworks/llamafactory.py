@@ -36,12 +36,11 @@ FRAMEWORK = Framework(
         prepare=lambda file, rows: _training_rows(rows),
         chart=trainer.charted,
         finished=_finished,
-        in_release_1=True,
     ),
     settings=SettingsFile(
         lambda file, settings: "finetuning_type" in settings,
         _settings,
         marker=r"^finetuning_type\s*:",
-        in_release_1=True,
+        makes_run=True,
     ),
 )

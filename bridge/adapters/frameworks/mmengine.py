@@ -43,7 +43,6 @@ FRAMEWORK = Framework(
         steps=("step", "epoch"),
         ignored=frozenset({"iter"}),
         prepare=_rows,
-        in_release_1=True,
     ),
     events=EventFiles(lambda file, events: _LOG in file.folder.names, _without_timers),
     log_folders=(_FOLDER,),

@@ -74,7 +74,6 @@ FRAMEWORK = Framework(
         prepare=_without_config,
         search=lambda file: file.folder.parent.path if _is_among_trials(file) else None,
         finished=lambda rows: str(rows.row(-1).get("done")).lower() == "true",
-        in_release_1=True,
     ),
     events=EventFiles(refuse=_refuse_events),
     other_files=tuple(f"{start}*" for start in _STATES),

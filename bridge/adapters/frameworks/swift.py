@@ -44,9 +44,8 @@ FRAMEWORK = Framework(
         prepare=_rows,
         chart=trainer.charted,
         finished=trainer.ends_with_closing_row,
-        in_release_1=True,
     ),
     settings=SettingsFile(
-        lambda file, settings: settings.keys() & {"swift_version", "tuner_backend"}, _settings, in_release_1=True
+        lambda file, settings: settings.keys() & {"swift_version", "tuner_backend"}, _settings, makes_run=True
     ),
 )

@@ -83,7 +83,6 @@ FRAMEWORK = Framework(
         steps=("step",),
         chart=trainer.charted,
         finished=trainer.ends_with_closing_row,
-        in_release_1=True,
     ),
     events=EventFiles(_wrote, _adapt),
     console=TrainerLog,

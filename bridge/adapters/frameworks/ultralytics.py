@@ -39,13 +39,12 @@ FRAMEWORK = Framework(
         place=lambda file: in_trainer_folder(file) if _is_its_log(file) else None,
         steps=("epoch",),
         precision=Precision(relative=5e-5),
-        in_release_1=True,
     ),
     settings=SettingsFile(
         fits=lambda file, settings: "imgsz" in settings and "task" in settings,
         read=_settings,
+        makes_run=True,
         place=lambda file: Claim(file.folder.path, Role.JOB) if file.name == _ARGUMENTS else None,
-        in_release_1=True,
     ),
     events=EventFiles(
         fits=lambda file, events: _ARGUMENTS in file.folder.names,

@@ -261,10 +261,9 @@ def redact(run: Run, secrets: Secrets) -> Run:
     if MESSAGE_TAG in run.tags:
         # It is cut after redaction, as a secret that is cut in two would not be recognised.
         run.tags[MESSAGE_TAG] = str(run.tags[MESSAGE_TAG])[:MESSAGE_CHARS]
-    run.derived_params = list(map(secrets.key, run.derived_params))
-    run.metrics, run.abandoned, run.misread = map(secrets.history, (run.metrics, run.abandoned, run.misread))
-    for former in run.former:
-        former.metrics, former.abandoned = map(secrets.history, (former.metrics, former.abandoned))
+    run.derived_params, run.stepless = list(map(secrets.key, run.derived_params)), list(map(secrets.key, run.stepless))
+    run.metrics, run.abandoned = map(secrets.history, (run.metrics, run.abandoned))
+    run.set_aside, run.printed = map(secrets.history, (run.set_aside, run.printed))
     run.name = secrets.text(f"/{run.name}")[1:]  # with the slash, it is judged as a folder's name
     run.path = secrets.path(run.path)
     run.best_checkpoint = run.best_checkpoint and secrets.path(run.best_checkpoint)

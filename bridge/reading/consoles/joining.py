@@ -101,6 +101,11 @@ def _add(log: Timeline, timeline: Timeline, found: Likeness) -> list[Source]:
             theirs[name] = theirs[name].but(precision=theirs[name].precision.coarser(precision))
         abandoned = (found.in_their_terms(series, theirs[name]) for series in log.abandoned if series.key == key)
         timeline.abandoned += list(abandoned)
+        printed = log.history[key]
+        is_placed_alike = key == name and np.array_equal(
+            printed.steps, found.in_their_terms(printed, theirs[name]).steps
+        )
+        timeline.set_aside += [] if is_placed_alike else [printed]
     timeline.history = by_key([*theirs.values(), *added])
     timeline.restarts = max(log.restarts, timeline.restarts, key=len)
 

@@ -148,6 +148,7 @@ class ListedRun(Listed):
 def _as_it_was_sent(run: Run, copy: Copied, tags: Mapping[str, str]) -> None:
     """Another tracker may have the same run from its folder, under the Trainer's names for its charts."""
     assert run.recording
+    run.recording.original = (copy.tracker, copy.id) if copy.tracker and copy.id else None
     if isinstance(state := jsons.beginning(tags.get(STATE_TAG, "")), dict):
         run.recording.copied_from = copy.location, str(state.get("key"))
     if "huggingface" in tags.get(FORMATS_TAG, "").split(","):

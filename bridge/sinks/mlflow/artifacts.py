@@ -68,8 +68,14 @@ class Files(Protocol):
 
     def sizes(self, folder: str) -> Sizes: ...
 
+    def folders(self, folder: str) -> list[str]:
+        """The names of those directly in it."""
+
     def fetch(self, name: str) -> bytes:
         """The file must exist."""
+
+    def save(self, name: str, size: int, target: Path) -> None:
+        """Like `fetch`, for a file of any `size`."""
 
     def md5(self, name: str, size: int) -> str:
         """Like `fetch`, for a file of any `size`."""
@@ -89,6 +95,16 @@ class LocalFiles:
         with _store_errors(self.uri), absent, os.scandir(self.top / folder) as entries:
             return {entry.name: entry.stat().st_size for entry in entries if entry.is_file()}
         return {}
+
+    def folders(self, folder: str) -> list[str]:
+        absent = contextlib.suppress(FileNotFoundError, NotADirectoryError)
+        with _store_errors(self.uri), absent, os.scandir(self.top / folder) as entries:
+            return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+        return []
+
+    def save(self, name: str, size: int, target: Path) -> None:
+        with _store_errors(self.uri):
+            shutil.copyfile(self.top / name, target)
 
     def fetch(self, name: str) -> bytes:
         with _store_errors(self.uri):
@@ -115,6 +131,14 @@ class RemoteFiles:
         with _store_errors(self.uri):
             entries = self.call("list_artifacts", folder or None)
             return {posixpath.basename(entry.path): entry.file_size for entry in entries if not entry.is_dir}
+
+    def folders(self, folder: str) -> list[str]:
+        with _store_errors(self.uri):
+            return [posixpath.basename(one.path) for one in self.call("list_artifacts", folder or None) if one.is_dir]
+
+    def save(self, name: str, size: int, target: Path) -> None:
+        with self._downloaded(name) as stream, target.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
 
     def fetch(self, name: str) -> bytes:
         with self._downloaded(name) as stream:

@@ -20,10 +20,12 @@ from bridge.sinks.mlflow.runs import (
     MOST_EXPERIMENTS,
     PAGE_RUNS,
     Experiment,
-    location_filter,
+    Links,
+    Tagged,
     param_filter,
     remote_run,
     slimmed,
+    tag_filter,
 )
 from bridge.sinks.mlflow.services import Service
 from bridge.sinks.mlflow.uris import is_database
@@ -89,13 +91,13 @@ class ClientStore:
     def create_experiment(self, name: str) -> None:
         self._ask(self.client.create_experiment, name)
 
-    def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
+    def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
         from mlflow.entities import ViewType
 
         found, token = [], None
         while True:
             self.pace.take_turn(self.service.seconds_between_searches)
-            query = [experiment_id], location_filter(location), ViewType.ALL, PAGE_RUNS
+            query = experiment_ids, tag_filter(tagged), ViewType.ALL, PAGE_RUNS
             page = self._ask(self.client.search_runs, *query, page_token=token)
             found += [slimmed(self._remote(run), params) for run in page]
             if not (token := page.token):
@@ -118,8 +120,22 @@ class ClientStore:
         found = []
         for key in keys:
             points = [one for one in self._ask(self.client.get_metric_history, run_id, key) if one.key == key]
-            found.append(Series.of(key, [one.step for one in points], [one.value for one in points]))
+            found.append(
+                Series.of(
+                    key,
+                    [one.step for one in points],
+                    [one.value for one in points],
+                    [one.timestamp / 1000 for one in points],
+                )
+            )
         return found
+
+    @property
+    def removes_points(self) -> bool:
+        return False
+
+    def take_back(self, run_id: str, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
+        raise NotImplementedError
 
     def create(self, experiment_id: str, name: str, started: int, tags: dict[str, str]) -> RemoteRun:
         return self._remote(self._ask(self.client.create_run, experiment_id, started, tags, name))
@@ -181,6 +197,9 @@ class ClientStore:
     def delete(self, run_id: str) -> None:
         self._ask(self.client.delete_run, run_id)
 
+    def restore(self, run_id: str) -> None:
+        self._ask(self.client.restore_run, run_id)
+
     def files_of(self, run: RemoteRun) -> artifacts.Files:
         def call(method: str, *args: Any) -> Any:
             return self._ask(getattr(self.client, method), run.id, *args)
@@ -199,11 +218,40 @@ class ClientStore:
         tags = [entities.InputTag(*pair) for pair in pairs.items()]
         self._ask(self.client.log_inputs, run_id, [entities.DatasetInput(entities.Dataset(**fields), tags)])
 
+    def add_data_set_as_it_is(self, run_id: str, data_set: dict[str, Any]) -> None:
+        from google.protobuf.json_format import ParseDict
+        from mlflow.entities import DatasetInput
+        from mlflow.protos import service_pb2
+
+        self._ask(
+            self.client.log_inputs, run_id, [DatasetInput.from_proto(ParseDict(data_set, service_pb2.DatasetInput()))]
+        )
+
+    def _as_json(self, run_id: str) -> dict[str, Any]:
+        from google.protobuf.json_format import MessageToDict
+
+        return dict(MessageToDict(self._ask(self.client.get_run, run_id).to_proto(), preserving_proto_field_name=True))
+
+    def links_of(self, run_id: str) -> Links:
+        run = self._as_json(run_id)
+        models = (
+            [one["model_id"] for one in run.get(side, {}).get(f"model_{side}", [])] for side in ("inputs", "outputs")
+        )
+        return Links(run.get("inputs", {}).get("dataset_inputs", []), *models)
+
     def models_of(self, run_id: str) -> set[str]:
-        run = self._ask(self.client.get_run, run_id)
-        inputs = run.inputs.model_inputs if run.inputs else []
-        outputs = run.outputs.model_outputs if run.outputs else []
-        return {one.model_id for one in [*inputs, *outputs]}
+        links = self.links_of(run_id)
+        return {*links.inputs, *links.outputs}
+
+    def tags_of_model(self, model_id: str) -> dict[str, str]:
+        return dict(self._ask(self.client.get_logged_model, model_id).tags)
+
+    def delete_model(self, model_id: str) -> None:
+        self._ask(self.client.delete_logged_model, model_id)
+
+    def registered_from(self, run_id: str) -> list[str]:
+        """The names of the registered models that have a version from this run."""
+        return [one.name for one in self._ask(self.client.search_model_versions, f"run_id = '{run_id}'")]
 
     def find_model(self, experiment_id: str, mark: str) -> Model | None:
         if not library.has_logged_models():

@@ -13,14 +13,14 @@ import sqlalchemy as sql
 
 from bridge.errors import TerminalError
 from bridge.model import Series
-from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
-from bridge.model.points import count
+from bridge.model.own_tags import OWN_PREFIX
+from bridge.model.points import count, to_remove
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.batching import points_of, transaction_parts
 from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import missing_package, no_experiment_with_id, translated
-from bridge.sinks.mlflow.runs import Experiment, remote_run
+from bridge.sinks.mlflow.runs import Experiment, Tagged, remote_run
 from bridge.sinks.mlflow.uris import sqlite_path
 
 
@@ -29,6 +29,7 @@ def _table(name: str, *columns: str) -> sql.Table:
 
 
 _METRICS = _table("metrics", "key", "value", "timestamp", "step", "is_nan", "run_uuid")
+_LATEST = _table("latest_metrics", "key", "value", "timestamp", "step", "is_nan", "run_uuid")
 _TAGS = _table("tags", "key", "value", "run_uuid")
 _PARAMS = _table("params", "key", "value", "run_uuid")
 _RUNS = _table("runs", "run_uuid", "name", "experiment_id", "status", "lifecycle_stage", "artifact_uri")
@@ -87,7 +88,7 @@ class DatabaseStore(ClientStore):
         inspector = sql.inspect(self._engine)
         return schema.installed_revision() in library.TESTED_REVISIONS and all(
             {column["name"] for column in inspector.get_columns(table.name)} == set(table.c.keys())
-            for table in (_METRICS, _TAGS, _PARAMS)
+            for table in (_METRICS, _LATEST, _TAGS, _PARAMS)
         )
 
     def experiment(self, name: str) -> Experiment | None:
@@ -109,14 +110,14 @@ class DatabaseStore(ClientStore):
         self.client.create_experiment(name, schema.new_artifact_location(self.uri))
 
     @_database_errors()
-    def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
+    def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
         if not self._known_layout:
-            return super().search(experiment_id, location, params)
-        chosen = _RUNS.c.experiment_id == int(experiment_id)
-        if location:
-            tagged = _TAGS.alias()
-            here = sql.select(tagged.c.run_uuid).where(tagged.c.key == LOCATION_TAG, tagged.c.value == location)
-            chosen &= _RUNS.c.run_uuid.in_(here)
+            return super().search(experiment_ids, tagged, params)
+        chosen: sql.ColumnElement[bool] = _RUNS.c.experiment_id.in_(list(map(int, experiment_ids)))
+        if tagged:
+            tags, (name, wanted_value) = _TAGS.alias(), tagged
+            having = sql.select(tags.c.run_uuid).where(tags.c.key == name)
+            chosen &= _RUNS.c.run_uuid.in_(having.where(tags.c.value == wanted_value) if wanted_value else having)
         found: dict[sql.Table, dict[str, dict[str, str]]] = {_TAGS: defaultdict(dict), _PARAMS: defaultdict(dict)}
         with self._engine.connect() as db:
             runs = db.execute(sql.select(_RUNS).where(chosen)).mappings().all()
@@ -131,14 +132,33 @@ class DatabaseStore(ClientStore):
     def histories(self, run_id: str, keys: list[str]) -> list[Series]:
         if not self._known_layout:
             return super().histories(run_id, keys)
-        columns, found = _METRICS.c, []
-        query = sql.select(columns.step, columns.value, columns.is_nan)
-        query = query.where(columns.run_uuid == run_id, columns.key == sql.bindparam("name"))
         with self._engine.connect() as db:
-            for key in keys:
-                steps, values, nan = list(zip(*db.execute(query, {"name": key}).all(), strict=True)) or ((), (), ())
-                found.append(Series.of(key, steps, np.where(np.array(nan, dtype=bool), np.nan, values)))
-        return found
+            return [_history(db, run_id, key) for key in keys]
+
+    @property
+    @_database_errors()
+    def removes_points(self) -> bool:
+        return self.exists() and self._known_layout
+
+    @_database_errors()
+    def take_back(self, run_id: str, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
+        fields = ("value", "timestamp", "step", "is_nan")
+        with self._engine.begin() as db:
+            # Whoever else mends the run waits here, and then sees what is left.
+            db.execute(sql.select(_RUNS.c.run_uuid).where(_RUNS.c.run_uuid == run_id).with_for_update())
+            for wrong in going:
+                stored = _history(db, run_id, wrong.key)
+                gone = to_remove(stored, wrong, staying.get(wrong.key))
+                if rows := _rows(run_id, [stored.take(gone)]):
+                    is_the_row = (
+                        _METRICS.c[name] == sql.bindparam(f"its_{name}") for name in (*fields, "key", "run_uuid")
+                    )
+                    db.execute(
+                        _METRICS.delete().where(*is_the_row), [{f"its_{k}": v for k, v in row.items()} for row in rows]
+                    )
+                db.execute(_LATEST.delete().where(_LATEST.c.run_uuid == run_id, _LATEST.c.key == wrong.key))
+                if latest := _rows(run_id, [schema.latest_of(stored.take(~gone))]):
+                    db.execute(_LATEST.insert(), latest)
 
     @_database_errors()
     def log(
@@ -158,13 +178,23 @@ class DatabaseStore(ClientStore):
         progress(len(history))
 
 
-def _insert_as_rows(db: sql.engine.Connection, run_id: str, history: list[Series]) -> None:
-    rows = [
+def _history(db: sql.engine.Connection, run_id: str, key: str) -> Series:
+    columns = _METRICS.c
+    query = sql.select(columns.value, columns.timestamp, columns.step, columns.is_nan)
+    rows = db.execute(query.where(columns.run_uuid == run_id, columns.key == key))
+    return schema.as_series(key, np.fromiter(chain.from_iterable(rows), np.float64))
+
+
+def _rows(run_id: str, history: list[Series]) -> list[dict[str, object]]:
+    return [
         {"key": series.key, "value": value, "timestamp": ms, "step": step, "is_nan": bool(nan), "run_uuid": run_id}
         for series in history
         for value, ms, step, nan in zip(*schema.stored_columns(series), strict=True)
     ]
-    db.execute(_METRICS.insert(), rows)
+
+
+def _insert_as_rows(db: sql.engine.Connection, run_id: str, history: list[Series]) -> None:
+    db.execute(_METRICS.insert(), _rows(run_id, history))
 
 
 def _insert_as_arrays(db: sql.engine.Connection, run_id: str, history: list[Series]) -> None:

@@ -7,7 +7,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any, cast
 
 from requests import Response
 from urllib3 import Retry
@@ -16,7 +16,8 @@ from urllib3.exceptions import HTTPError, InvalidHeader
 from bridge.errors import SinkError, TerminalError, TransientError
 from bridge.model.redaction import redacted_text
 from bridge.sinks.mlflow.failures import brief, error_for, missing_package
-from bridge.support.digests import md5_of_stream
+
+Consumer = Callable[[IO[bytes]], bytes]
 
 _TIMEOUT_SECONDS = 60
 NAME_THE_FILE = (
@@ -56,14 +57,20 @@ def _host(uri: str, has_login: bool) -> Any:
 
 
 def request(
-    uri: str, method: str, path: str, has_login: bool, more_seconds: float = 0, only_md5: bool = False, **options: Any
+    uri: str,
+    method: str,
+    path: str,
+    has_login: bool,
+    more_seconds: float = 0,
+    consume: Consumer | None = None,
+    **options: Any,
 ) -> bytes:
-    """With `only_md5` the reply is streamed, and its checksum is returned."""
+    """With `consume` the reply is streamed into that, and its result is returned."""
     from mlflow.exceptions import MlflowException
     from mlflow.utils.rest_utils import http_request
 
     timeout = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", _TIMEOUT_SECONDS)) + more_seconds
-    once = {"max_retries": 0, "retry_codes": (), "raise_on_status": False} | ({"stream": True} if only_md5 else {})
+    once = {"max_retries": 0, "retry_codes": (), "raise_on_status": False} | ({"stream": True} if consume else {})
     try:
         response: Response = http_request(_host(uri, has_login), path, method, timeout=timeout, **once, **options)
     except ImportError as error:
@@ -81,14 +88,14 @@ def request(
         raise TerminalError(f"it wants a login (HTTP {response.status_code}); {NAME_THE_FILE}")
     if not response.ok:
         raise error_for(response.status_code, f"HTTP {response.status_code}: {_reason(response)}", _wait(response))
-    return _md5_of(response).encode() if only_md5 else response.content
+    return _streamed(response, consume) if consume else response.content
 
 
-def _md5_of(response: Response) -> str:
+def _streamed(response: Response, consume: Consumer) -> bytes:
     response.raw.decode_content = True
     try:
         with response:
-            return md5_of_stream(response.raw)
+            return consume(cast(IO[bytes], response.raw))
     except (HTTPError, OSError) as error:
         raise _unreachable(str(error)) from None
 

@@ -6,13 +6,28 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bridge.model import Status
-from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
+from bridge.model.own_tags import OWN_PREFIX
 from bridge.sinks.base import RemoteRun
 
 PAGE_RUNS = 500
-MOST_EXPERIMENTS = 100
+MOST_EXPERIMENTS = 1000
+EXPERIMENTS_PER_SEARCH = 100
 DESCRIPTION_TAG, PARENT_TAG = "mlflow.note.content", "mlflow.parentRunId"
 _STATUSES: dict[str, Status] = {"RUNNING": "running", "FINISHED": "finished", "KILLED": "killed", "FAILED": "failed"}
+
+
+Tagged = tuple[str, str | None] | None
+"""What a search asks for: a tag with its value, a tag with any value, or nothing."""
+
+
+class Links(NamedTuple):
+    """What a run has used and made."""
+
+    data_sets: list[dict[str, Any]]
+    """As the REST API has them."""
+    inputs: list[str]
+    outputs: list[str]
+    """The ids of logged models."""
 
 
 class Experiment(NamedTuple):
@@ -58,8 +73,10 @@ def slimmed(run: RemoteRun, params: Sequence[str]) -> RemoteRun:
     return run
 
 
-def location_filter(location: str | None) -> str:
-    return f"tags.`{LOCATION_TAG}` = '{location}'" if location else ""
+def tag_filter(tagged: Tagged) -> str:
+    if tagged is None:
+        return ""
+    return f"tags.`{tagged[0]}` != ''" if tagged[1] is None else f"tags.`{tagged[0]}` = '{tagged[1]}'"
 
 
 def param_filter(param: str) -> str:

@@ -122,8 +122,19 @@ def store_class() -> Any:
     return SqlAlchemyStore
 
 
+def as_series(key: str, cells: np.ndarray) -> Series:
+    """From rows of `metrics` with the columns value, timestamp, step and is_nan, one after the other."""
+    values, times, steps, is_nan = cells.reshape(-1, 4).T
+    return Series.of(key, steps, np.where(is_nan != 0, np.nan, values), times / 1000)
+
+
 def stored_columns(series: Series) -> tuple[list[float], list[int], list[int], list[int]]:
     """Values, times, steps and NaN flags as MLflow stores them: NaN as 0, and an infinity as the largest float."""
     nan = np.isnan(series.values)
     values = np.where(nan, 0.0, comparable(series.values)).tolist()
     return values, milliseconds(series), series.steps.tolist(), nan.astype(int).tolist()
+
+
+def latest_of(series: Series) -> Series:
+    """The point that `latest_metrics` has: that of the highest step, then time, then value."""
+    return series.take(np.lexsort((np.nan_to_num(series.values), series.times, series.steps))[-1:])

@@ -24,10 +24,11 @@ from bridge.sinks.mlflow.runs import (
     MOST_EXPERIMENTS,
     PAGE_RUNS,
     Experiment,
-    location_filter,
+    Tagged,
     param_filter,
     remote_run,
     slimmed,
+    tag_filter,
 )
 from bridge.support.words import non_finite_text
 
@@ -74,8 +75,8 @@ class ServerStore(ClientStore):
     def create_experiment(self, name: str) -> None:
         self._api.call("POST", "experiments/create", name=name)
 
-    def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
-        query = {"experiment_ids": [experiment_id], "filter": location_filter(location), "run_view_type": "ALL"}
+    def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
+        query = {"experiment_ids": experiment_ids, "filter": tag_filter(tagged), "run_view_type": "ALL"}
         runs = self._api.pages("POST", "runs/search", "runs", max_results=PAGE_RUNS, **query)
         return [slimmed(_remote(run), params) for run in runs]
 
@@ -91,12 +92,13 @@ class ServerStore(ClientStore):
     def histories(self, run_id: str, keys: list[str]) -> list[Series]:
         def read(key: str) -> Series:
             query = {"run_id": run_id, "metric_key": key, "max_results": _PAGE_POINTS}
-            steps, values = [], []
+            steps, values, times = [], [], []
             for point in self._api.pages("GET", "metrics/get-history", "metrics", **query):
                 if point.get("key") == key:  # MySQL also gives `Loss` for `loss`
                     steps.append(int(point.get("step", 0)))
                     values.append(float(point.get("value", 0)))
-            return Series.of(key, steps, values)
+                    times.append(int(point.get("timestamp", 0)) / 1000)
+            return Series.of(key, steps, values, times)
 
         return list(self._api.concurrently(read, keys))
 
@@ -146,16 +148,34 @@ class ServerStore(ClientStore):
     def delete(self, run_id: str) -> None:
         self._api.call("POST", "runs/delete", run_id=run_id)
 
+    def restore(self, run_id: str) -> None:
+        self._api.call("POST", "runs/restore", run_id=run_id)
+
     def files_of(self, run: RemoteRun) -> artifacts.Files:
         return server_files.files_of(self._api, run)
 
     def add_dataset(self, run_id: str, data_set: DataSet) -> None:
         fields, tags = fields_and_tags(data_set)
-        self._api.call("POST", "runs/log-inputs", run_id=run_id, datasets=[{"dataset": fields, "tags": _pairs(tags)}])
+        self.add_data_set_as_it_is(run_id, {"dataset": fields, "tags": _pairs(tags)})
 
-    def models_of(self, run_id: str) -> set[str]:
-        run = self._api.call("GET", "runs/get", run_id=run_id)["run"]
-        return {one["model_id"] for side in ("inputs", "outputs") for one in run.get(side, {}).get(f"model_{side}", [])}
+    def add_data_set_as_it_is(self, run_id: str, data_set: dict[str, Any]) -> None:
+        self._api.call("POST", "runs/log-inputs", run_id=run_id, datasets=[data_set])
+
+    def _as_json(self, run_id: str) -> dict[str, Any]:
+        return dict(self._api.call("GET", "runs/get", run_id=run_id)["run"])
+
+    def tags_of_model(self, model_id: str) -> dict[str, str]:
+        info = self._api.call("GET", f"logged-models/{model_id}")["model"]["info"]
+        return {pair["key"]: pair.get("value", "") for pair in info.get("tags", [])}
+
+    def delete_model(self, model_id: str) -> None:
+        self._api.call("DELETE", f"logged-models/{model_id}", model_id=model_id)
+
+    def registered_from(self, run_id: str) -> list[str]:
+        versions = self._api.call("GET", "model-versions/search", filter=f"run_id = '{run_id}'").get(
+            "model_versions", []
+        )
+        return [one["name"] for one in versions if one.get("run_id") == run_id]
 
     def find_model(self, experiment_id: str, mark: str) -> Model | None:
         reply = self._api.call(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
 from bridge.errors import FileStoreError, TerminalError
@@ -19,6 +20,7 @@ from bridge.sinks.mlflow.api import Api, parsed
 from bridge.sinks.mlflow.artifacts import Files, LocalFiles, RemoteFiles, Sizes, local_folder, write_into
 from bridge.sinks.mlflow.failures import InternalError
 from bridge.sinks.mlflow.rest import NAME_THE_FILE
+from bridge.support.digests import md5_of_stream
 
 _FILES_API = "/api/2.0/mlflow-artifacts/artifacts"
 _SECOND_TRY_SECONDS = 0.5
@@ -66,14 +68,28 @@ class _ProxiedFiles:
         self._request("PUT", self._url_path(name), data=body, more_seconds=len(body) / _SLOWEST_BYTES_PER_SECOND)
 
     def sizes(self, folder: str) -> Sizes:
-        return _sizes(parsed(self._request("GET", "", params={"path": f"{self.top}/{folder}".rstrip("/")})))
+        return _sizes(self._list(folder))
+
+    def folders(self, folder: str) -> list[str]:
+        return [posixpath.basename(one["path"]) for one in self._list(folder).get("files", []) if one.get("is_dir")]
+
+    def _list(self, folder: str) -> dict[str, Any]:
+        return parsed(self._request("GET", "", params={"path": f"{self.top}/{folder}".rstrip("/")}))
+
+    def save(self, name: str, size: int, target: Path) -> None:
+        def write(stream: IO[bytes]) -> bytes:
+            with target.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+            return b""
+
+        self._request("GET", self._url_path(name), consume=write, more_seconds=size / _SLOWEST_BYTES_PER_SECOND)
 
     def fetch(self, name: str) -> bytes:
         return self._request("GET", self._url_path(name))
 
     def md5(self, name: str, size: int) -> str:
         patience = size / _SLOWEST_BYTES_PER_SECOND
-        return self._request("GET", self._url_path(name), only_md5=True, more_seconds=patience).decode()
+        return self._request("GET", self._url_path(name), consume=_md5_of, more_seconds=patience).decode()
 
     def _url_path(self, name: str) -> str:
         return f"/{quote(posixpath.join(self.top, name))}"
@@ -97,6 +113,13 @@ class _SharedFiles(LocalFiles):
     api: Api
     run_id: str
 
+    def folders(self, folder: str) -> list[str]:
+        """Asked only to copy all of a run's files, of which none may be missed."""
+        listed = self.api.call("GET", "artifacts/list", run_id=self.run_id, path=folder or None).get("files", [])
+        if not all((self.top / entry["path"]).exists() for entry in listed):
+            raise FileStoreError(f"the server's own folder {self.top.parents[1]} cannot be read from here")
+        return super().folders(folder)
+
     def upload(self, files: Mapping[str, Content]) -> None:
         folder, name = posixpath.split(next(iter(files)))
         new: list[Path] = []
@@ -112,6 +135,10 @@ class _SharedFiles(LocalFiles):
             "from here; start the server with --serve-artifacts and no --default-artifact-root, and name a new "
             "experiment"
         )
+
+
+def _md5_of(stream: IO[bytes]) -> bytes:
+    return md5_of_stream(stream).encode()
 
 
 def _sizes(listed: dict[str, Any]) -> Sizes:

@@ -15,6 +15,7 @@ _MLFLOWS_OWN = Limits(
     knows_failed=True,
     attachments=frozenset({"image", "table", "file"}),
     groups="parent",
+    replaces_runs=True,
 )
 
 

@@ -13,17 +13,18 @@ from dataclasses import replace
 
 from bridge.errors import LimitLearntError, SinkError, TerminalError, TransientError
 from bridge.model import Attachment, Series
-from bridge.model.own_tags import PATH_TAG
+from bridge.model.own_tags import LOCATION_TAG, PATH_TAG
 from bridge.model.redaction import redacted_text
-from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Lack, Lineage, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Handover, Lack, Lineage, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.mlflow import attachments as attached
-from bridge.sinks.mlflow import library, lineage, links, schema
+from bridge.sinks.mlflow import library, lineage, links, schema, succession
 from bridge.sinks.mlflow.artifacts import local_folder
+from bridge.sinks.mlflow.batching import batches
 from bridge.sinks.mlflow.client import ClientStore
 from bridge.sinks.mlflow.failures import ForbiddenError, InternalError, RefusedError, translated
 from bridge.sinks.mlflow.lessons import Keys, lesson
 from bridge.sinks.mlflow.new_sqlite import NewSqliteStore
-from bridge.sinks.mlflow.runs import DESCRIPTION_TAG, PARENT_TAG, Experiment
+from bridge.sinks.mlflow.runs import DESCRIPTION_TAG, EXPERIMENTS_PER_SEARCH, PARENT_TAG, Experiment
 from bridge.sinks.mlflow.services import DATABRICKS, Service, service_at
 from bridge.sinks.mlflow.sqlite import SqliteStore
 from bridge.sinks.mlflow.uris import is_database, is_server, mistake_in, sqlite_path, tracking_uri
@@ -56,7 +57,9 @@ class MlflowSink(Sink):
 
     def _adopt(self, service: Service) -> None:
         database = sqlite_path(self._uri)
-        self._service, self.limits = service, replace(service.limits, lock_file=database and f"{database}.lock")
+        in_place = bool(self._opened and self._opened.removes_points)
+        self._service = service
+        self.limits = replace(service.limits, lock_file=database and f"{database}.lock", removes_points=in_place)
         if self._opened:
             self._opened.service = service
 
@@ -170,14 +173,26 @@ class MlflowSink(Sink):
         with self._refusals(collection):
             if (experiment := self._experiment(collection)) is None:
                 return []
-            found = self._store.search(experiment.id, location, params)
+            found = self._store.search([experiment.id], (LOCATION_TAG, location) if location else None, params)
         return [self._with_link(run, collection) for run in found if run.handle.experiment_id == str(experiment.id)]
 
+    def _other_experiments(self, collection: str) -> dict[str, str]:
+        """Their names by their ids."""
+        own = self._experiment(collection) if collection else None
+        return {one.id: one.name for one in self._store.experiments() if not own or one.id != own.id}
+
+    def _with_their_experiments(self, runs: Iterable[RemoteRun], names: Mapping[str, str]) -> list[RemoteRun]:
+        return [self._with_link(run, name) for run in runs if (name := names.get(run.handle.experiment_id))]
+
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
-        own = self._experiment(collection)
-        names = {one.id: one.name for one in self._store.experiments() if not own or one.id != own.id}
-        found = self._store.newest_with(list(names), params) if names else []
-        return [self._with_link(run, name) for run in found if (name := names.get(run.handle.experiment_id))]
+        names = self._other_experiments(collection)
+        found = self._store.newest_with(list(names)[:EXPERIMENTS_PER_SEARCH], params) if names else []
+        return self._with_their_experiments(found, names)
+
+    def find_sent_elsewhere(self, collection: str) -> Iterable[RemoteRun]:
+        names = self._other_experiments(collection)
+        pages = (self._store.search(ids, (LOCATION_TAG, None), ()) for ids in batches(names, EXPERIMENTS_PER_SEARCH))
+        return self._with_their_experiments((run for page in pages for run in page if LOCATION_TAG in run.tags), names)
 
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
         with self._refusals(collection):
@@ -259,10 +274,35 @@ class MlflowSink(Sink):
     def set_tags(self, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
         if tags.get(PATH_TAG) and run.tags.get(_SOURCE_TAG) == run.tags.get(PATH_TAG, ""):  # its folder has moved
             tags = {_SOURCE_TAG: tags[PATH_TAG], **tags}
-        with self._refusals(run.collection, Keys((), (), {*run.tags, *tags})):
+        with self._refusals(run.collection, Keys((), (), {*run.tags, *tags})), self._undeleted(run):
             self._store.set_tags(run.id, {key: value for key, value in tags.items() if value is not None})
             for key in (key for key, value in tags.items() if value is None):
                 self._store.delete_tag(run.id, key)
+
+    @contextlib.contextmanager
+    def _undeleted(self, run: RemoteRun) -> Iterator[None]:
+        """A deleted run takes no tag."""
+        if run.deleted:
+            self._store.restore(run.id)
+        try:
+            yield
+        finally:
+            if run.deleted:
+                self._store.delete(run.id)
+
+    def take_back(self, run: RemoteRun, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
+        self._store.take_back(run.id, going, staying)
+
+    def why_irreplaceable(self, run: RemoteRun) -> str | None:
+        return succession.obstacle(self._store, run)
+
+    def carry_over(self, handover: Handover) -> None:
+        with self._refusals(handover.new.collection):
+            succession.carry_over(self._store, handover)
+
+    def retire(self, old: RemoteRun, new: RemoteRun, tags: Mapping[str, str], description: str) -> None:
+        with self._refusals(old.collection):
+            succession.retire(self._store, old, new, {DESCRIPTION_TAG: description, **tags})
 
     def delete(self, run: RemoteRun) -> None:
         self._store.delete(run.id)

@@ -22,12 +22,13 @@ from bridge.errors import TerminalError
 from bridge.model import Series
 from bridge.model.attachment import Content
 from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
+from bridge.model.points import to_remove
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.batching import transaction_parts
 from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import translated
-from bridge.sinks.mlflow.runs import PAGE_RUNS, Experiment, remote_run, slimmed
+from bridge.sinks.mlflow.runs import PAGE_RUNS, Experiment, Tagged, remote_run, slimmed
 from bridge.sinks.mlflow.transactions import Transactions
 
 T = TypeVar("T")
@@ -47,6 +48,9 @@ _KEEP_LATEST = """
     ON CONFLICT (key, run_uuid) DO UPDATE
     SET value = excluded.value, timestamp = excluded.timestamp, step = excluded.step, is_nan = excluded.is_nan
     WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)
+"""
+_REMOVE_POINT = """
+    DELETE FROM metrics WHERE key = ? AND run_uuid = ? AND value = ? AND timestamp = ? AND step = ? AND is_nan = ?
 """
 _NAME_TAG = "mlflow.runName"
 _STATEMENT_POINTS = (200, 50, 10, 1)
@@ -152,11 +156,11 @@ class SqliteStore(ClientStore):
         if not self.experiment(name):
             self.client.create_experiment(name, folder)
 
-    def search(self, experiment_id: str, location: str | None, params: Sequence[str]) -> list[RemoteRun]:
-        chosen, values = "experiment_id = ?", [experiment_id]
-        if location:
-            chosen += " AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = ?)"
-            values += [LOCATION_TAG, location]
+    def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
+        chosen, values = f"experiment_id IN ({', '.join('?' * len(experiment_ids))})", list[str | None](experiment_ids)
+        if tagged:
+            chosen += " AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = coalesce(?, value))"
+            values += tagged
         with self._session() as db:
             infos = self._records(f"SELECT {_RUN_FIELDS} FROM runs WHERE {chosen}", values)
             runs = {info["run_id"]: remote_run(info, {}, {}, {}) for info in infos}
@@ -193,12 +197,21 @@ class SqliteStore(ClientStore):
             # Left to itself, SQLite goes by the primary key, and so through that key in every run.
             query = "SELECT name FROM pragma_index_list('metrics') WHERE name GLOB 'index_metrics_run_uuid*'"
             index = max((f"INDEXED BY {name}" for (name,) in db.execute(query)), default="")
-            query = f"SELECT step, value, is_nan FROM metrics {index} WHERE run_uuid = ? AND key = ?"
-            found = []
-            for key in keys:
-                cells = np.fromiter(chain.from_iterable(db.execute(query, [run_id, key])), np.float64)
-                found.append(Series.of(key, cells[0::3], np.where(cells[2::3] != 0, np.nan, cells[1::3])))
-        return found
+            query = f"SELECT value, timestamp, step, is_nan FROM metrics {index} WHERE run_uuid = ? AND key = ?"
+            cells = (np.fromiter(chain.from_iterable(db.execute(query, [run_id, key])), np.float64) for key in keys)
+            return list(map(schema.as_series, keys, cells))
+
+    @property
+    def removes_points(self) -> bool:
+        return True
+
+    def take_back(self, run_id: str, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
+        with self._transaction(run_id) as db:
+            for wrong, stored in zip(going, self.histories(run_id, [one.key for one in going]), strict=True):
+                gone = to_remove(stored, wrong, staying.get(wrong.key))
+                db.executemany(_REMOVE_POINT, _rows(run_id, stored.take(gone)))
+                db.execute("DELETE FROM latest_metrics WHERE key = ? AND run_uuid = ?", [wrong.key, run_id])
+                db.executemany(_KEEP_LATEST, _rows(run_id, schema.latest_of(stored.take(~gone))))
 
     def create(self, experiment_id: str, name: str, started: int, tags: dict[str, str]) -> RemoteRun:
         run_id = uuid.uuid4().hex
@@ -253,6 +266,10 @@ def _put_tags(db: sqlite3.Connection, run_id: str, tags: Mapping[str, str]) -> N
     db.executemany("INSERT OR REPLACE INTO tags (key, value, run_uuid) VALUES (?, ?, ?)", rows)
     if _NAME_TAG in tags:
         db.execute("UPDATE runs SET name = ? WHERE run_uuid = ?", [tags[_NAME_TAG], run_id])
+
+
+def _rows(run_id: str, series: Series) -> list[tuple[Any, ...]]:
+    return [(series.key, run_id, *cells) for cells in zip(*schema.stored_columns(series), strict=True)]
 
 
 def _put_points(db: sqlite3.Connection, run_id: str, series: Series) -> None:

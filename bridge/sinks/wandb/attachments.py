@@ -79,6 +79,10 @@ def is_media(value: Any) -> bool:
     return isinstance(value, Mapping) and "_type" in value
 
 
+def is_own(value: Any) -> bool:
+    return is_media(value) and _ID in value
+
+
 def lacks(wanted: list[Wanted], rows: Iterable[dict[str, Any]], sums: Mapping[str, str]) -> dict[str, Lack]:
     """`sums` has the md5 of each file. Only what is `missing` is logged again."""
     logged = {value.get(_ID) for row in rows for value in row.values() if is_media(value)}

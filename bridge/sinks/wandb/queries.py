@@ -26,6 +26,7 @@ STATUSES: dict[str, Status] = {"finished": "finished", "failed": "killed", "runn
 
 _PAGE_FILES = 500
 _PROJECTS_ELSEWHERE, _RUNS_ELSEWHERE = 20, 50
+_PROJECTS_WITH_OWN_RUNS = 100
 
 _SET_CONFIG = """
 mutation UpsertBucket($id: String!, $config: JSONString!) {
@@ -66,7 +67,12 @@ def find_runs(entity: str, project: str, location: str | None, params: Sequence[
 def _listed(run: Any, project: str, params: Sequence[str]) -> RemoteRun:
     tags = {key: value for key, value in run.config.items() if key.startswith(OWN_PREFIX)}
     return RemoteRun(
-        run.id, project, run.url, tags=tags, params={key: run.config[key] for key in params if key in run.config}
+        run.id,
+        project,
+        run.url,
+        name=run.name,
+        tags=tags,
+        params={key: run.config[key] for key in params if key in run.config},
     )
 
 
@@ -80,7 +86,17 @@ def find_elsewhere(entity: str, project: str, params: Sequence[str]) -> list[Rem
     return found
 
 
-def _status(run: Any) -> Status | None:
+def find_sent_elsewhere(entity: str, project: str) -> list[RemoteRun]:
+    found, filters = [], {f"config.{LOCATION_KEY}": {"$ne": None}}
+    with borrowed_api() as api:
+        projects = itertools.islice(each_of(ask(api.projects, entity)), _PROJECTS_WITH_OWN_RUNS)
+        for other in (one.name for one in projects if one.name != project):
+            runs = ask(api.runs, f"{entity}/{other}", filters, per_page=200, lazy=False)
+            found += [_listed(run, other, ()) for run in each_of(runs)]
+    return found
+
+
+def status_of(run: Any) -> Status | None:
     """W&B has one state for a run that failed and one that was killed."""
     status = STATUSES.get(run.state)
     return "failed" if status == "killed" and run.config.get(f"{OWN_PREFIX}status") == "failed" else status
@@ -96,7 +112,7 @@ def get_run(path: RunPath) -> RemoteRun | None:
             path.project,
             run.url,
             name=run.name,
-            status=_status(run),
+            status=status_of(run),
             tags=run.config,
             params=run.config,
             metric_keys=frozenset(key for key, value in summary.items() if not attachments.is_media(value)),
@@ -108,11 +124,14 @@ def get_run(path: RunPath) -> RemoteRun | None:
 
 def read_points(path: RunPath, step_keys: dict[str, str]) -> dict[str, Series]:
     with borrowed_api() as api:
-        run = existing(api, path)
-        return from_rows(_all_rows(run), step_keys, run.config.get(STEP_KEYS) or ["_step"])
+        return points_of(existing(api, path), step_keys)
 
 
-def _all_rows(run: Any) -> Iterator[dict[str, Any]]:
+def points_of(run: Any, step_keys: dict[str, str]) -> dict[str, Series]:
+    return from_rows(all_rows(run), step_keys, run.config.get(STEP_KEYS) or ["_step"])
+
+
+def all_rows(run: Any) -> Iterator[dict[str, Any]]:
     """A history may come back short (wandb/wandb#12067). Taking it for whole would send the rest twice."""
     counted, read = run.historyLineCount or 0, 0
     scan = ask(run.scan_history, page_size=5000, use_cache=False) if counted else iter(())
@@ -138,15 +157,27 @@ def checksums(run: Any, names: list[str]) -> dict[str, str]:
     for start in range(0, len(names), _PAGE_FILES):
         for file in each_of(run.files(names[start : start + _PAGE_FILES], per_page=_PAGE_FILES)):
             if file.size and file.md5:  # a name that was asked for is listed even where there is no such file
-                is_hex = re.fullmatch("[0-9a-f]{32}", file.md5)
-                sums[file.name] = file.md5 if is_hex else base64.b64decode(file.md5).hex()
+                sums[file.name] = md5_of_file(file)
     return sums
+
+
+def md5_of_file(file: Any) -> str:
+    return str(file.md5) if re.fullmatch("[0-9a-f]{32}", file.md5 or "") else base64.b64decode(file.md5 or "").hex()
+
+
+def files_of(run: Any) -> list[Any]:
+    return [file for file in each_of(run.files(per_page=_PAGE_FILES)) if file.size]
+
+
+def file_names(path: RunPath) -> list[str]:
+    with borrowed_api() as api:
+        return [file.name for file in files_of(existing(api, path))]
 
 
 def lacking_attachments(path: RunPath, wanted: list[attachments.Wanted]) -> dict[str, Lack]:
     with borrowed_api() as api:
         run = existing(api, path)
-        rows = _all_rows(run) if any(one.has_row for one in wanted) else ()
+        rows = all_rows(run) if any(one.has_row for one in wanted) else ()
         return attachments.lacks(wanted, rows, checksums(run, [one.path for one in wanted if one.path]))
 
 

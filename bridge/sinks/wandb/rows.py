@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -48,16 +49,27 @@ def to_rows(history: Sequence[Series]) -> Iterator[dict[str, Any]]:
         yield row
 
 
+def step_of(row: Mapping[str, Any], step_key: str, key: str, others: Sequence[str]) -> tuple[str, int] | None:
+    """The name and the value of the step of a row's cell. `others` are tried where the row lacks `step_key`."""
+    if row.get(step_key) is None:
+        if key in others:  # in this row, the key is another's step
+            return None
+        step_key = next((name for name in others if row.get(name) is not None), "")
+    step = whole(row.get(step_key))
+    return None if step is None else (step_key, step)
+
+
 def from_rows(rows: Iterable[dict[str, Any]], step_keys: Mapping[str, str], others: Sequence[str]) -> dict[str, Series]:
-    """`others` are tried where a row lacks its metric's step key."""
     columns: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    axes = {}
     for row in rows:
+        moment = number(row.get("_timestamp")) or math.nan
         for key, stored in row.items():
-            if key in step_keys and (value := number(stored)) is not None:
-                step = row.get(step_keys[key])
-                if step is None and key in others:  # in this row, the key is another's step
-                    continue
-                step = whole(next((row[name] for name in others if name in row), None) if step is None else step)
-                if step is not None:
-                    columns[key].extend((step, value))
-    return {key: Series.of(key, column[0::2], column[1::2]) for key, column in columns.items()}
+            value = number(stored) if key in step_keys else None
+            if value is not None and (found := step_of(row, step_keys[key], key, others)):
+                axes[key], step = found
+                columns[key].extend((step, value, moment))
+    return {
+        key: Series.of(key, column[0::3], column[1::3], column[2::3], step_key=axes[key])
+        for key, column in columns.items()
+    }

@@ -14,6 +14,7 @@ import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,9 +23,9 @@ from bridge.model import Attachment, Series
 from bridge.model.attachment import KINDS
 from bridge.model.points import count
 from bridge.model.redaction import redacted_text
-from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Lack, Limits, NewRun, RemoteRun, Sink, Update
+from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Handover, Lack, Limits, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.pace import rate_limit_seconds
-from bridge.sinks.wandb import library, queries, sdk, upload
+from bridge.sinks.wandb import library, queries, sdk, succession, upload
 from bridge.sinks.wandb.attachments import Wanted
 from bridge.support.child import Child, ChildError
 from bridge.support.words import listed
@@ -51,6 +52,8 @@ class WandbSink(Sink):
         attachments=KINDS,
         empty_files=False,  # its listing shows one like a file that is not there
         groups="label",
+        replaces_runs=True,
+        keeps_ledger=True,
     )
 
     def __init__(self, destination: Destination) -> None:
@@ -126,7 +129,9 @@ class WandbSink(Sink):
             spoiled = True
             raise TransientError(f"the W&B SDK failed: {error}") from None
         except SinkError as error:
-            spoiled = function in (upload.create, upload.append) and not isinstance(error, KeyDeletedError)
+            spoiled = function in (upload.create, upload.append, succession.carry_over) and not isinstance(
+                error, KeyDeletedError
+            )
             self._is_limited |= isinstance(error, LimitLearntError)
             raise
         finally:
@@ -157,6 +162,11 @@ class WandbSink(Sink):
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
         return self._call(queries.find_elsewhere, *self._place(collection), params)
 
+    def find_sent_elsewhere(self, collection: str) -> Iterable[RemoteRun]:
+        found = self._call(queries.find_sent_elsewhere, *self._place(collection), seconds=_LISTING_SECONDS)
+        team, slash, _ = collection.rpartition("/")
+        return [replace(run, collection=f"{team}{slash}{run.collection}") for run in found]
+
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
         run = self._call(queries.get_run, sdk.RunPath(*self._place(collection), run_id))
         return run and self._noting_page(run, collection)
@@ -166,6 +176,9 @@ class WandbSink(Sink):
 
     def read_file(self, run: RemoteRun, name: str) -> bytes | None:
         return self._call(queries.read_file, self._path(run), name)
+
+    def file_names(self, run: RemoteRun) -> list[str]:
+        return self._call(queries.file_names, self._path(run))
 
     def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
         wanted = list(map(Wanted.of, attachments))
@@ -198,6 +211,16 @@ class WandbSink(Sink):
 
     def set_tags(self, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
         self._call(queries.set_config, self._path(run), dict(tags))
+
+    def why_irreplaceable(self, run: RemoteRun) -> str | None:
+        return self._call(succession.obstacle, self._path(run))
+
+    def carry_over(self, handover: Handover) -> None:
+        paths, what = map(self._path, (handover.old, handover.new)), (dict(handover.curves), handover.with_own)
+        self._call(succession.carry_over, *paths, *what, self._is_limited, seconds=_LISTING_SECONDS)
+
+    def retire(self, old: RemoteRun, new: RemoteRun, tags: Mapping[str, str], description: str) -> None:
+        self._call(succession.retire, self._path(old), dict(tags), description)
 
     def delete(self, run: RemoteRun) -> None:
         self._call(queries.delete, self._path(run))

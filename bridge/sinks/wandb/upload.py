@@ -8,7 +8,7 @@ import math
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ from bridge.sinks.wandb import attachments, sdk
 from bridge.sinks.wandb.queries import STATUSES, STEP_KEYS, checksums, searchable
 from bridge.sinks.wandb.rows import to_rows
 from bridge.sinks.wandb.sdk import RunPath, ask, borrowed_api, existing, translated
-from bridge.support.digests import md5_of
+from bridge.support.digests import md5_of, md5_of_stream
 from bridge.support.words import listed, non_finite_text
 
 _INIT_SECONDS, _FINISH_SECONDS = 45, 30
@@ -53,6 +53,15 @@ class _Earlier(NamedTuple):
     next_row: int | None = None
     step_keys: Sequence[str] = ()
     last_step: int = 0
+
+
+class Extras(NamedTuple):
+    """What goes with an Update in W&B's own terms."""
+
+    rows: Sequence[dict[str, Any]] = ()
+    files: Mapping[str, Path] = {}
+    summary: Mapping[str, Any] = {}
+    config: Mapping[str, Any] = {}
 
 
 _open_runs: dict[RunPath, _OpenRun] = {}
@@ -92,12 +101,21 @@ def create(path: RunPath, new: NewRun, is_limited: bool) -> RemoteRun:
     return RemoteRun(path.id, path.project, opened.run.url, name=new.name, status="running", tags=dict(new.tags))
 
 
-@translated()
 def append(path: RunPath, update: Update, is_limited: bool) -> None:
+    send(path, update, Extras(config=_times(update)), is_limited)
+
+
+@translated()
+def send(path: RunPath, update: Update, extras: Extras, is_limited: bool) -> None:
     axes = _axes(update.step_keys)
-    opened, earlier = _open_for(path, update, axes[0], is_limited)
+    work = (
+        workload(update)
+        + len(extras.rows)
+        + sum(one.stat().st_size for one in extras.files.values()) // _BYTES_PER_POINT
+    )
+    opened, earlier = _open_for(path, update, work, axes[0], is_limited)
     run = opened.run
-    config = update.tags | update.params | _times(update)
+    config = {**update.tags, **update.params, **extras.config}
     config[STEP_KEYS] = sorted({*earlier.step_keys, *update.step_keys.values()})
     run.config.update(config, allow_val_change=True)
     if update.description:
@@ -109,19 +127,20 @@ def append(path: RunPath, update: Update, is_limited: bool) -> None:
         _define_charts(run, update.step_keys, axes)
 
     shown = [one for one in update.attachments if one.kind != "file" and one.id not in update.repairs]
-    rows = itertools.chain(to_rows(update.series), attachments.rows_of(shown, axes[0]))
+    rows = itertools.chain(to_rows(update.series), attachments.rows_of(shown, axes[0]), extras.rows)
     logged = _log_rows(run, rows, earlier.next_row)
     summary = {key: value if math.isfinite(value) else non_finite_text(value) for key, value in update.summary.items()}
+    summary |= extras.summary
     if shown:  # the row of an early image must not become the run's last step
         reached = (int(series.steps[-1]) for series in update.series if series.step_key == axes[0])
         summary[axes[0]] = max(earlier.last_step, *reached, *(one.step for one in shown), 0)
     run.summary.update(summary)
-    _finish_with_files(run, {**update.files, **attachments.files_of(update.attachments)}, update.status)
+    _finish_with_files(run, {**update.files, **attachments.files_of(update.attachments), **extras.files}, update.status)
 
     # `finish` returns even where nothing arrived.
     for pause in (*_LAG_SECONDS, None):
         with borrowed_api() as api:
-            lacking = _lacking(existing(api, path), earlier.rows + logged, config, summary, update)
+            lacking = _lacking(existing(api, path), earlier.rows + logged, config, summary, update, extras.files)
         if not lacking:
             return
         time.sleep(pause or 0)
@@ -129,12 +148,12 @@ def append(path: RunPath, update: Update, is_limited: bool) -> None:
     raise (LimitLearntError if too_hasty else TransientError)(f"the upload was refused or lost: {lacking}")
 
 
-def _open_for(path: RunPath, update: Update, axis: str, is_limited: bool) -> tuple[_OpenRun, _Earlier]:
+def _open_for(path: RunPath, update: Update, work: int, axis: str, is_limited: bool) -> tuple[_OpenRun, _Earlier]:
     """The run that `create` left open, where that suits the update. Otherwise the run is resumed."""
     finishes = update.status != "running"
     if opened := _open_runs.pop(path, None):
         # A run that was opened for few points would not wait long enough for its attachments.
-        if opened.finishes == finishes and workload(update) <= opened.most_work:
+        if opened.finishes == finishes and work <= opened.most_work:
             return opened, _Earlier()
         opened.run.finish()
     with borrowed_api() as api:
@@ -145,7 +164,7 @@ def _open_for(path: RunPath, update: Update, axis: str, is_limited: bool) -> tup
             step_keys=run.config.get(STEP_KEYS) or [],
             last_step=whole((run.summary_metrics or {}).get(axis)) or 0,
         )
-    opened = _init(path, workload(update), finishes, is_limited, resume="allow", name=update.name, group=update.group)
+    opened = _init(path, work, finishes, is_limited, resume="allow", name=update.name, group=update.group)
     return opened, earlier
 
 
@@ -201,7 +220,9 @@ def _define_charts(run: Any, step_keys: dict[str, str], axes: list[str]) -> None
     run.define_metric("*", step_metric=axes[0])
 
 
-def _lacking(run: Any, rows: int, config: dict[str, Any], summary: dict[str, Any], update: Update) -> str | None:
+def _lacking(
+    run: Any, rows: int, config: dict[str, Any], summary: dict[str, Any], update: Update, copies: Mapping[str, Path]
+) -> str | None:
     if (run.historyLineCount or 0) < rows:
         return f"the run has {run.historyLineCount or 0:,} of {rows:,} rows"
     if STATUSES.get(run.state) != ("killed" if update.status == "failed" else update.status):
@@ -214,5 +235,8 @@ def _lacking(run: Any, rows: int, config: dict[str, Any], summary: dict[str, Any
         return "the group is missing"
     wanted = {name: md5_of(content) for name, content in update.files.items()}
     wanted |= {path: one.md5 for one in update.attachments if (path := attachments.path_of(one))}
+    for name, copy in copies.items():
+        with copy.open("rb") as stream:
+            wanted[name] = md5_of_stream(stream)
     sums = checksums(run, list(wanted))
     return next((f"the file {name} is missing" for name, md5 in wanted.items() if sums.get(name) != md5), None)

@@ -1,0 +1,58 @@
+"""Lets one machine at a time write to a run, on a tracker that has no lock.
+
+A machine sets a mark of its own, and then reads all the marks back. Of two that do so at once, at least one sees the
+other, and yields.
+"""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Mapping
+
+from bridge.errors import TransientError
+from bridge.identity.state import this_machine, writers_of
+from bridge.model.own_tags import WRITER_PREFIX
+from bridge.parsing.cells import number
+from bridge.sinks import RemoteRun, Sink
+from bridge.sinks.pace import retry_seconds
+from bridge.support.digests import short
+from bridge.support.locks import user_id
+
+_WRITING = "writing since "
+_LONGEST_WAIT_SECONDS = 30
+"""After that, the other machine's sync may have been killed. If it was not, the next sync mends what both sent."""
+
+
+def this_writer() -> str:
+    """The syncs that share it take turns by a lock file."""
+    return short(this_machine(), user_id())
+
+
+def mark(sink: Sink, is_writing: bool) -> dict[str, str]:
+    """No two are equal, so that a whole write shows that came between two looks."""
+    value = f"{_WRITING}{time.time():.6f}" if is_writing else f"done {uuid.uuid4().hex[:8]}"
+    return {} if sink.limits.lock_file else {WRITER_PREFIX + this_writer(): value}
+
+
+def take_turn(sink: Sink, run: RemoteRun, tags: Mapping[str, str | None]) -> None:
+    """Stores the tags. Raises TransientError where another machine is writing, or has written since `run` was read."""
+    own = mark(sink, is_writing=True)
+    others = {key: value for key, value in writers_of(run).items() if own and key not in own}
+    if any(map(_is_recent, others.values())):
+        raise TransientError("another machine is writing to the run", retry_after=1)
+    sink.set_tags(run, {**own, **tags})
+    if not own:
+        return
+    now = sink.get_run(run.collection, run.id)
+    if now is None or writers_of(now) != others | own:
+        if now:
+            sink.set_tags(now, mark(sink, is_writing=False))
+        raise TransientError("another machine is writing to the run")
+    if others:
+        sink.set_tags(run, dict.fromkeys(others))
+
+
+def _is_recent(value: str) -> bool:
+    began = number(value.removeprefix(_WRITING)) if value.startswith(_WRITING) else None
+    return began is not None and abs(time.time() - began) < min(_LONGEST_WAIT_SECONDS, retry_seconds())
