@@ -9,7 +9,7 @@ from bridge.sinks.mlflow import MlflowSink
 from bridge.sinks.wandb import WandbSink
 from bridge.testing import MemorySink, SinkContract
 from tests import services
-from tests.helpers import LIKE_MLFLOW, LIKE_WANDB, opened
+from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB, opened
 
 
 def only(*words):
@@ -27,7 +27,10 @@ def only(*words):
 
 
 class TestMemory(SinkContract):
-    @pytest.fixture(params=[Limits(), LIKE_MLFLOW, LIKE_WANDB], ids=["plain", "like mlflow", "like wandb"])
+    @pytest.fixture(
+        params=[Limits(), LIKE_MLFLOW, LIKE_A_SERVER, LIKE_WANDB],
+        ids=["plain", "like mlflow", "like a server", "like wandb"],
+    )
     def sink(self, request):
         return MemorySink(request.param)
 

@@ -46,8 +46,8 @@ def test_what_was_sent_stays_and_is_named_once(tracker, tmp_path):
     second = tracker.one(**options)
     assert (second.run_id, second.points_sent) == (first.run_id, 3)
     assert second.warnings == [
-        "2 metrics that other options sent cannot be taken back: acc, noise/a",
-        "1 param that other options sent cannot be taken back: wd",
+        "2 metrics that other options sent can go only by `resend`: acc, noise/a",
+        "1 param that other options sent can go only by `resend`: wd",
     ]
     assert tracker.one(log(tmp_path, 4), **options).warnings == []
     assert [len(curve(tracker, first, key)) for key in ("loss", "accuracy", "acc", "noise/a")] == [4, 4, 3, 3]

@@ -16,7 +16,18 @@ from bridge.testing import FaultySink, MemorySink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
 from tests.events import START, scalar, write_events
-from tests.helpers import LIKE_MLFLOW, PROJECT, age, copy_fixture, losses, write, write_lines, write_state
+from tests.helpers import (
+    LIKE_MLFLOW,
+    PROJECT,
+    age,
+    copy_fixture,
+    losses,
+    points,
+    read_one,
+    write,
+    write_lines,
+    write_state,
+)
 
 SUPERSEDED = "runbridge.superseded_by"
 SECRET_NAME = "hf_" + "a1" * 17
@@ -115,7 +126,7 @@ class TestWhichPointsCount:
         for score in (1.5, 2.5):
             write(tmp_path / "eval_results.json", {"eval_loss": score})
             run_id = tracker.one().run_id
-        assert tracker.points(run_id, "eval_loss") == [(1, 3.0), (2, 1.5), (2, 2.5)]
+        assert tracker.points(run_id, "eval_loss") == [(1, 3.0), (2, 2.5)]
 
     def test_a_single_value_may_be_replaced(self, tracker, tmp_path):
         for score, action in ((0.5, "created"), (0.75, "updated")):
@@ -224,7 +235,8 @@ class TestOtherValuesAtAStep:
         assert tracker.one().points_sent == len(cut.split())
         write(tmp_path / "metrics.csv", f"step,loss\n{whole}")
         result = tracker.one()
-        assert (result.action, "cut short" in str(result.warnings)) == (action, action == "updated")
+        assert (result.action, "cut short" in str(result.notes)) == (action, action == "updated")
+        assert tracker.points(result.run_id) == points(read_one(tmp_path), "loss")
         tracker.assert_settled()
 
 

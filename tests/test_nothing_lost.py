@@ -162,9 +162,9 @@ def test_a_cut_number_waits_whatever_is_printed(tmp_path, capsys, to, database):
 
 def test_a_last_row_without_a_line_break_is_sent_once_the_file_is_at_rest(tracker, tmp_path, monkeypatch):
     write(tmp_path / "metrics.csv", "step,loss\n1,0.5\n2,0.25")
-    assert tracker.one().points_sent == 1
+    assert tracker.one(keep_ids=True).points_sent == 1
     monkeypatch.setattr("bridge.parsing.files.SETTLE_SECONDS", 0)
-    assert tracker.one().points_sent == 1
+    assert tracker.one(keep_ids=True).points_sent == 1
 
 
 def test_a_row_that_ends_at_a_page_waits_through_a_long_pause(tracker, tmp_path):
@@ -338,7 +338,7 @@ class TestADeletedRunWhereOnlyIdsTell:
                 return bridge.Facts(format="ini", params={"momentum": 0.9}, series=[bridge.Series.of("lr", [0], [1])])
 
         installed = registry.installed()
-        better = installed._replace(adapters=installed.adapters | {"ini": Options()}, newer={"ini"}, version="2")
+        better = installed._replace(adapters=installed.adapters | {"ini": Options()}, version="2")
         monkeypatch.setattr(registry, "installed", lambda: better)
         write(self.training.folder / "opt.ini", "momentum = 0.9")
         shutil.rmtree(os.environ["RUNBRIDGE_CACHE_DIR"])

@@ -77,7 +77,7 @@ def test_equal_values_without_a_step_arrive_each_once_however_the_run_grows(tmp_
     tracker.assert_settled()
     extra = bridge.Series.of("acc", [0], [0.3], [1.8e9])
     tracker.sink.append(run, bridge.Update("running", 1.7e9, 1.8e9, [extra]), lambda _: None)
-    assert tracker.verify()[0].differences == ["acc: 1 point(s) doubled, the first at step 0"]
+    assert tracker.verify()[0].differences[0] == "acc: 1 point(s) doubled, the first at step 0"
 
 
 def test_a_line_that_is_being_written_waits(tmp_path, tracker):

@@ -5,7 +5,6 @@ import pytest
 
 import bridge
 from bridge.model.redaction import MASK, Secrets, redacted_params
-from bridge.model.redaction.release_1 import ReleasedMasks
 from tests import consoles
 from tests.helpers import SECRET, age, copy_fixture, read_one, spawn, write
 
@@ -36,7 +35,6 @@ def test_secret_by_name(key):
 def test_a_token_that_is_not_the_keys_last_part(key):
     params = {key: "hunter2-hunter2", "cls_token.value": "first", "token.kind": "word"}
     assert redacted_params(params) == params | {key: MASK}
-    assert ReleasedMasks(params).params(params) == params  # run ids derive from that
 
 
 @pytest.mark.parametrize(

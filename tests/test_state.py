@@ -76,7 +76,12 @@ def read_backs(tracker):
     counter = FaultySink(tracker.sink)
     assert tracker.one(through=counter).points_sent
     tracker.assert_settled()
-    return counter.calls["read_points"] + counter.calls["read_file"]
+    return counter.calls["read_points"] + files_read(counter)
+
+
+def files_read(counter):
+    """Besides the ledger's one."""
+    return counter.calls["read_file"] - counter.calls["file_names"]
 
 
 def test_the_state_does_not_grow_with_keys_or_files(tracker, tmp_path):
@@ -147,7 +152,7 @@ def test_a_released_state_is_migrated_by_the_first_write(tmp_path, tracker, rele
     training.train(1)
     counter = FaultySink(tracker.sink)
     assert tracker.one(through=counter, tags={"team": "ours"}).points_sent == 2
-    assert (counter.calls["read_points"], counter.calls["read_file"]) == (0, 0)
+    assert (counter.calls["read_points"], files_read(counter)) == (0, 0)
     new = tracker.run(before["run_id"]).tags
     assert (new["runbridge.format"], new["team"]) == ("3", "theirs")
     assert len(new["runbridge.state"]) <= 1000

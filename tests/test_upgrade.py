@@ -172,7 +172,9 @@ def test_runs_that_are_read_better_now_are_continued(tmp_path, release_1, tracke
         log.writelines(f"{step},{1 / step}\n" for step in range(4, 50))
     if moved:
         (tmp_path / "before").rename(tmp_path / "after")
-    assert sorted(result.run_id for result in tracker.sync()) == sorted(before)
+    assert {
+        result.name: result.action for result in tracker.sync() if (result.replaces or result.run_id) not in before
+    } == {}
     tracker.assert_settled()
 
 

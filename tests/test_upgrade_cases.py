@@ -1,9 +1,14 @@
 """An earlier release syncs the folders that release 1 split, doubled or misread, and today's code takes over."""
 
+import contextlib
 from collections import Counter
 
 import pytest
 
+from bridge.model.own_tags import IDENTITY_TAGS
+from bridge.model.settings import settings_of
+from bridge.support.cache import Cache
+from bridge.support.digests import digest
 from tests.answers import RUNS, copy_case
 from tests.helpers import age
 from tests.layouts import LAYOUTS
@@ -47,13 +52,24 @@ def test_what_a_release_sent_is_continued_and_not_sent_once_more(runs_in_folder,
     assert set(tracker.actions()) == {"unchanged"}
 
 
+def remember_as_release_2_did(tracker):
+    sink = tracker.sink
+    with contextlib.closing(Cache()) as cache:
+        for run in tracker.runs():
+            tags = {key: value for key, value in run.tags.items() if key in IDENTITY_TAGS}
+            params = settings_of({key: value for key, value in run.params.items() if "runbridge." not in key})
+            entry = {"id": run.id, "name": run.name, "tags": tags, "params": params}
+            cache.put(f"{digest('sent', sink.name, sink.address, tracker.collection)}/{run.id}", entry)
+
+
 def test_what_was_deleted_under_a_release_stays_deleted(
     runs_in_folder, release, tracker, tmp_path_factory, monkeypatch
 ):
     release.sync(tracker)
     before = points_by_run(tracker)
+    remember_as_release_2_did(tracker)
     for run in tracker.runs():
         tracker.sink.delete(run)
-    monkeypatch.setenv("RUNBRIDGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-    skipped = tracker.actions().count("skipped")
-    assert skipped == min(len(before), runs_in_folder)
+    for _ in ("with the cache", "by the ledger alone"):
+        assert tracker.actions().count("skipped") == min(len(before), runs_in_folder)
+        monkeypatch.setenv("RUNBRIDGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

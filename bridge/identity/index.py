@@ -75,6 +75,7 @@ class Index:
             self._ids.append(run_id)
         self._first, self._last, self._saved, self._certain = np.array(bounds, dtype=np.float64).reshape(-1, 4).T
         """Steps, indexed by a run's number, which is its place in `_ids`."""
+        self._was_read_otherwise = np.array([Reader.of(states[one]) is not Reader.SAME for one in self._ids], dtype=int)
         self._settings = {known: np.array(owners) for known, owners in settings.items()}
         self._samples = {name: _Points.of(points, self._precision) for name, points in samples.items()}
         """By a key's digest, like the next two."""
@@ -127,7 +128,8 @@ class Index:
             differs &= (series.steps <= saved) | (self._saved[owners] <= saved)
         for known in (mine, disk.run.abandoned.get(key), disk.run.set_aside.get(key)):
             differs &= ~held(series, known)
-        return owners[differs]
+        # Another reader may have sent a spoilt row.
+        return np.flatnonzero(np.bincount(owners[differs], minlength=len(self._ids)) > self._was_read_otherwise)
 
     def _look_closer(self, possible: Mask, disk: DiskRun, keys: dict[str, str]) -> None:
         """Trials with one seed begin alike, and may end anywhere. Each is read back once, and not for each folder."""

@@ -82,7 +82,8 @@ def merit_of(disk: DiskRun, tracker: TrackerRun, is_here: bool) -> Merit | None:
         return None
     # A param may change on resume. But for a run from another folder, or a deleted one, it means a new training.
     at_home = is_here or rules.has_been_here(disk, tracker)
-    if (tracker.deleted or not at_home) and rules.a_setting_differs(disk, tracker):
+    is_surely_the_same = at_home and (not tracker.deleted or rules.began_at_the_same_time(disk, tracker))
+    if not is_surely_the_same and rules.a_setting_differs(disk, tracker):
         return None
     if not at_home and not rules.shares_enough_to_have_moved(disk, tracker):
         return None

@@ -52,9 +52,13 @@ def began_at_another_time(disk: DiskRun, tracker: TrackerRun) -> bool:
     return any(seconds > _SAME_MOMENT_SECONDS for seconds in _starts_apart(disk, tracker.state))
 
 
+def began_at_the_same_time(disk: DiskRun, tracker: TrackerRun) -> bool:
+    return bool(_starts_apart(disk, tracker.state)) and not began_at_another_time(disk, tracker)
+
+
 def is_a_copy(disk: DiskRun, tracker: TrackerRun) -> bool:
     """No two trainings log the same values at the same wall times."""
-    if not _starts_apart(disk, tracker.state) or began_at_another_time(disk, tracker):
+    if not began_at_the_same_time(disk, tracker):
         return False
     has_two_steps = disk.first_step != disk.last_step and tracker.state.first_step != tracker.state.last_step
     if not has_two_steps or a_setting_differs(disk, tracker):
@@ -153,8 +157,10 @@ def lies_wholly_later(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 def follows_on(disk: DiskRun, tracker: TrackerRun) -> bool:
     """Its first step is about the one that comes after the tracker's last."""
-    pace = max(stride(series.steps) for series in disk.measured.values())
-    return (disk.first_step or 0) - (tracker.state.last_step or 0) <= _MOST_ROWS_BETWEEN * pace
+    first, last = tracker.state.first_step or 0, tracker.state.last_step or 0
+    rows = max((number for _, number in tracker.state.ends), default=0)
+    pace = (last - first) / (rows - 1) if rows > 1 else max(stride(series.steps) for series in disk.measured.values())
+    return (disk.first_step or 0) - last <= _MOST_ROWS_BETWEEN * pace
 
 
 def shares_a_key(disk: DiskRun, tracker: TrackerRun) -> bool:

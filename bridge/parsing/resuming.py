@@ -48,8 +48,7 @@ def fed(file: File, begin: Callable[[], P], kind: str, variant: str = "") -> P:
 
 def is_checked_by_samples(file: File) -> bool:
     """A file in a bucket that is still being written. An edit between the samples shows once it has come to rest."""
-    is_growing = is_url(file.path) and time.time() - file.modified < _GROWING_SECONDS
-    return is_growing and file.parsed_cache is not None and file.size >= BLOCK_BYTES
+    return is_url(file.path) and time.time() - file.modified < _GROWING_SECONDS
 
 
 def bytes_to_parse(file: File) -> int:

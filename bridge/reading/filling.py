@@ -9,7 +9,7 @@ from bridge.adapters import Role
 from bridge.model import Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import abandoned_notes, by_key, distinct, held
 from bridge.model.settings import differing, is_same_setting
-from bridge.parsing.resuming import is_checked_by_samples
+from bridge.parsing.resuming import BLOCK_BYTES, is_checked_by_samples
 from bridge.reading import scores
 from bridge.reading.dating import add_times
 from bridge.reading.entry import Entry, recency
@@ -49,7 +49,9 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
     waiting = [source.entry.short_path for source in used if source.facts.growing]
     run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
     run.growing = bool(run.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
-    run.growing |= any(is_checked_by_samples(source.entry.file) for source in used)
+    run.growing |= any(
+        is_checked_by_samples(source.entry.file) for source in used if source.entry.file.size >= BLOCK_BYTES
+    )
     run.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
     run.trial = timeline.trial
     run.formats = sorted({facts.format for facts in ranked})

@@ -73,9 +73,11 @@ class Diff:
             return Position.AHEAD
         gained = 0 if run.times_estimated or state.ended is None else run.ended - state.ended
         sent = self.tracker.sample(disk)
-        trained_over = any(held(sent[key], run.abandoned[key]).any() for key in sent.keys() & run.abandoned.keys())
-        if gained > _LATER_SECONDS or trained_over:
-            return Position.AHEAD  # resumed, and not yet as far as it was
+        is_put_right = any(
+            held(sent[key], rows.get(key)).any() for rows in (run.abandoned, run.set_aside) for key in sent
+        )
+        if gained > _LATER_SECONDS or is_put_right:
+            return Position.AHEAD  # as after a resume that is not yet as far as it was
         shorter = (disk.last_step or 0) < (state.last_step or 0) if disk.history else disk.reach < state.reach
         earlier_settings = disk.settings_digest in state.settings[:-1]
         lacks_the_end = gained < -_LATER_SECONDS or (run.saved_step or 0) < (state.saved_step or 0)

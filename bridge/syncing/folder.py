@@ -316,7 +316,8 @@ class FolderVerify(FolderSync):
             verify.extras(diff, mend.going) + mend.doubts(),
         )
         if mend.points:
-            outcome.differences.append(mend.trouble() or f"a mend is due for {mend.what_is_wrong()}")
+            said = outcome.warnings if mend.way is Way.LATER else outcome.differences
+            said.append(mend.trouble() or f"a mend is due for {mend.what_is_wrong()}; a sync does it")
         outcome.notes = verify.not_compared(diff) + diff.notes()
         for twin in verdict.twins if isinstance(verdict, Continues) else ():
             outcome.differences.append(f"the run is doubled: {twin.id} has the same history")

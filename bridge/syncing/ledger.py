@@ -12,7 +12,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from bridge.errors import KeyDeletedError, KeyTakenError, TerminalError, TransientError
 from bridge.identity.state import State, is_among, settings_digests, value_digest
@@ -79,12 +79,11 @@ class Ledger:
     def _read(self, run: RemoteRun) -> dict[str, Entry]:
         """Each write gives the run's tag a new value, so an unchanged ledger costs no request."""
         key, revision = digest("ledger", self._sink.address, self._collection, run.id), str(run.tags[LEDGER_TAG])
-        entries: dict[str, Entry] | None = self._cache.get(key, revision)
-        if entries is None:
-            names = (name for name in self._sink.file_names(run) if name.startswith(_FOLDER))
-            entries = _latest(self._file(run, name) for name in names)
-            self._cache.put(key, entries, revision)
-        return dict(entries)
+        if (cached := self._cache.get(key, revision)) is not None:
+            return cast(dict[str, Entry], cached)
+        entries = _latest(self._file(run, name) for name in self._sink.file_names(run) if name.startswith(_FOLDER))
+        self._cache.put(key, entries, revision)
+        return entries
 
     def _file(self, run: RemoteRun, name: str) -> dict[str, Entry]:
         content = self._sink.read_file(run, name)
@@ -92,8 +91,8 @@ class Ledger:
             document = json.loads(content) if content else {"format": _FORMAT, "runs": {}}
             if document["format"] != _FORMAT:
                 raise TerminalError(f"the ledger ({run.url}) was written by a newer runbridge; upgrade this one")
-            return dict(document["runs"])
-        except (ValueError, TypeError, LookupError):
+            return {str(run_id): entry for run_id, entry in cast(Any, document)["runs"].items()}
+        except (ValueError, TypeError, LookupError, AttributeError):
             raise TerminalError(f"the file {name} of the ledger ({run.url}) is damaged; remove it") from None
 
     def note(self, run_id: str, entry: Entry) -> None:

@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass, field
 
 from bridge.commands.options import Options
 from bridge.commands.survey import aged, destination_of
+from bridge.identity.listing import Listing
 from bridge.identity.state import seal_of
 from bridge.model import Ignored, Run, Status
+from bridge.model.own_tags import LOCATION_TAG
 from bridge.model.redaction.secrets import Fingerprint, Secrets
 from bridge.reading.roots import Root
+from bridge.sinks import RemoteRun
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
 from bridge.syncing.connection import Connection
@@ -89,6 +92,13 @@ class Unchanged:
             gone_silent = aged(self._options.at(root.home), brief.status, brief.modified) != brief.status
             if run is None or seal_of(run) != outcome.seal or gone_silent or listing.by_id.keys() & outcome.own_ids:
                 return False
+            if run.deleted and _was_sent_again(run, listing, settled):
+                return False
             outcome.url = run.url
             outcome.as_a_repeat()
         return True
+
+
+def _was_sent_again(deleted: RemoteRun, listing: Listing, settled: Settled) -> bool:
+    others = listing.ids_at(str(deleted.tags.get(LOCATION_TAG))) - {outcome.run_id for _, outcome in settled.runs}
+    return any(not listing.by_id[one].deleted for one in others & listing.by_id.keys())

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import bridge
-from bridge.testing.faults import FaultySink
+from bridge.testing.faults import WRITES, FaultySink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
 
@@ -35,6 +35,11 @@ class SinkContract:
             pytest.skip("the sink does not take images, tables and files")
         (training.folder / "README.md").write_text("The first version")
         return training.log_media()
+
+    @pytest.fixture
+    def mends(self, sink):
+        if not (sink.limits.removes_points or sink.limits.replaces_runs):
+            pytest.skip("the sink can neither remove a point nor replace a run")
 
     @pytest.fixture
     def sweep(self, sink, tracker):
@@ -117,13 +122,98 @@ class SinkContract:
         assert tracker.points(run_id, "accuracy") == [(step, step / 100) for step in range(1, 11)]
 
     def test_resumed_from_the_last_checkpoint(self, tracker):
-        training = Training(tracker.folder / "out").train(10, live_log=True).train(3, save=False, live_log=True)
+        training = Training(tracker.folder / "out", max_steps=20).train(10, live_log=True)
+        training.train(3, save=False, live_log=True)
         first, abandoned = tracker.one(), training.losses[10:]
         training.resume().train(6, live_log=True)
-        second = tracker.one()
+        second, limits = tracker.one(), tracker.sink.limits
         assert second.run_id == first.run_id
-        assert tracker.points(first.run_id) == sorted(training.losses + abandoned)
-        assert any("abandoned" in warning for warning in second.warnings)
+        if limits.removes_points:
+            assert (tracker.points(first.run_id), second.points_taken_back) == (training.losses, 3)
+        else:
+            assert tracker.points(first.run_id) == sorted(training.losses + abandoned)
+            assert ("a mend is due" if limits.replaces_runs else "cannot take back") in second.warnings[-1]
+        training.train(4, live_log=True)
+        last = tracker.one()
+        if not (limits.removes_points or limits.replaces_runs):
+            assert "cannot take back 3 points" in tracker.verify()[0].differences[0]
+            return
+        assert last.replaces == (None if limits.removes_points else first.run_id)
+        assert ([run.id for run in tracker.runs()], tracker.points(last.run_id)) == ([last.run_id], training.losses)
+        assert tracker.taken_back(last.run_id) == abandoned
+        tracker.assert_settled()
+
+    def _early_sync_and_a_persons_edits(self, tracker):
+        """Returns a training that has since resumed and finished, and the id of its run."""
+        shutil.rmtree(tracker.folder, ignore_errors=True)
+        training = Training(tracker.folder / "out", max_steps=8).train(4, live_log=True).add_weights().log_media()
+        training.train(2, save=False, live_log=True)
+        run_id = tracker.one(tags={"team": "ours"}).run_id
+        edits = {"name": "renamed", "description": "Mine", "tags": {"team": "theirs", "note": "keep"}}
+        tracker.add(run_id, [(500, 8.0)], files={"notes/mine.txt": b"keep"}, params={"added": "yes"}, **edits)
+        return training.resume().train(4, live_log=True), run_id
+
+    def _assert_mended(self, tracker, training, run_id):
+        (run,) = map(tracker.run, [run.id for run in tracker.runs()])
+        assert tracker.points(run.id) == [*training.losses, (500, 8.0)]
+        assert (run.name, run.description, run.status) == ("renamed", "Mine", "finished")
+        assert (run.tags["team"], run.tags["note"], run.params["added"]) == ("theirs", "keep", "yes")
+        assert tracker.sink.read_file(run, "notes/mine.txt") == b"keep"
+        assert (len(tracker.taken_back(run.id)), tracker.lacking(run.id)) == (2, {})
+        if run.id != run_id:
+            old = tracker.run(run_id)
+            assert old.tags["runbridge.superseded_by"] == run.id
+            assert (run.id in old.description, old.description.endswith("Mine")) == (True, True)
+
+    def test_a_mend_keeps_what_people_added(self, tracker, mends):
+        training, run_id = self._early_sync_and_a_persons_edits(tracker)
+        assert tracker.one(tags={"team": "ours"}, dry_run=True).points_taken_back == 2
+        assert len(tracker.points(run_id)) == 7
+        assert tracker.one(tags={"team": "ours"}).points_taken_back == 2
+        self._assert_mended(tracker, training, run_id)
+        tracker.assert_settled()
+
+    @pytest.mark.parametrize("when", ["before", "midway", "after"])
+    def test_each_call_of_a_mend_fails_in_turn(self, tracker, mends, when):
+        self._early_sync_and_a_persons_edits(tracker)
+        counter = FaultySink(tracker.sink)
+        tracker.one(through=counter, tags={"team": "ours"})
+        # A read that fails leaves what a failure before the next write does.
+        kinds = ["append"] if when == "midway" else WRITES
+        for kind, call in ((one, number + 1) for one in kinds for number in range(counter.calls[one])):
+            tracker.renew()
+            training, run_id = self._early_sync_and_a_persons_edits(tracker)
+            tracker.sync(through=FaultySink(tracker.sink, kind, call, when, for_good=True), tags={"team": "ours"})
+            tracker.one(tags={"team": "ours"})
+            self._assert_mended(tracker, training, run_id)
+            assert tracker.verify().ok, (kind, call)
+
+    def test_a_point_that_was_sent_twice_is_mended(self, tracker, mends):
+        training = Training(tracker.folder / "out", max_steps=4).train(4)
+        tracker.add(tracker.one().run_id, training.losses[1:3])
+        result = tracker.one(force=True)
+        assert (result.points_taken_back, tracker.points(result.run_id)) == (2, training.losses)
+        tracker.assert_settled()
+
+    def test_resend_sends_a_run_clean(self, tracker, training):
+        if not tracker.sink.limits.replaces_runs:
+            pytest.skip("the sink cannot replace a run")
+        old = tracker.one(tags={"team": "ours"}, rename={"loss": "cost"}).run_id
+        tracker.add(old, [], description="Mine", tags={"note": "keep"}, files={"notes/mine.txt": b"keep"})
+        (result,) = tracker.call("resend", drop="epoch")
+        run = tracker.run(result.run_id)
+        assert (result.replaces, [one.id for one in tracker.runs()]) == (old, [run.id])
+        assert (tracker.points(run.id), tracker.points(run.id, "epoch")) == (training.losses, [])
+        assert (run.description, run.tags["note"], "team" in run.tags) == ("Mine", "keep", False)
+        assert tracker.sink.read_file(run, "notes/mine.txt") == b"keep"
+        tracker.assert_settled()
+
+    def test_retract_keeps_a_run_away_until_resend(self, tracker, training):
+        tracker.one()
+        assert [result.action for result in tracker.call("retract")] == ["retracted"]
+        assert (tracker.actions(), tracker.actions(force=True), tracker.runs()) == (["skipped"], ["skipped"], [])
+        (result,) = tracker.call("resend")
+        assert tracker.points(result.run_id) == training.losses
         tracker.assert_settled()
 
     @pytest.mark.parametrize("for_good", [True, False], ids=["killed", "reply lost"])
@@ -144,7 +234,8 @@ class SinkContract:
         tracker.one(through=counter)
         for call in range(1, counter.calls.total() + 1):
             tracker.renew()
-            assert not tracker.sync(through=FaultySink(tracker.sink, "*", call, when, for_good=True)).ok
+            killed = tracker.sync(through=FaultySink(tracker.sink, "*", call, when, for_good=True))
+            assert not killed.ok or "ledger" in killed.warnings[0]
             result = tracker.one()
             assert (result.warnings, [run.id for run in tracker.runs()]) == ([], [result.run_id]), call
             assert tracker.points(result.run_id) == training.losses

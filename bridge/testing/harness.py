@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import uuid
 from pathlib import Path
 from typing import Any, cast
 
 import bridge
 from bridge import Destination, RemoteRun, Report, Series, Sink, SyncResult, Update, VerifyResult
+from bridge.identity.taken_back import FILE_NAME
 from bridge.model.own_tags import GROUP_TAG, LEDGER_TAG, RETIRED_TAG, STATE_TAG
 from bridge.testing.faults import WRITES, FaultySink
 
@@ -76,6 +78,12 @@ class Harness:
     def points(self, run_id: str | None, key: str = "loss") -> list[tuple[int, float]]:
         series = self.sink.read_points(self.run(run_id), {self.name(key): "train/global_step"}).get(self.name(key))
         return sorted(zip(series.steps.tolist(), series.values.tolist(), strict=True)) if series else []
+
+    def taken_back(self, run_id: str | None, key: str = "loss") -> list[tuple[int, float]]:
+        """The points in the run's file of those."""
+        entries = json.loads(self.sink.read_file(self.run(run_id), FILE_NAME) or "{}").get("taken_back", [])
+        ours = (entry for entry in entries if entry["key"] == self.name(key))
+        return sorted(point for entry in ours for point in zip(entry["steps"], entry["values"], strict=True))
 
     def lacking(self, run_id: str | None, path: Path | None = None, **options: Any) -> dict[str, str]:
         """By key, the attachments that the sink reports as missing or changed."""
