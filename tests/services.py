@@ -116,6 +116,11 @@ class StandIn:
     def every_run(self):
         return requests.get(f"{self.url}/_runs").json()
 
+    def edit(self, run, **changes):
+        """As a person would. `Run.edit` in the stand-in has the arguments."""
+        path = "/".join(run[key] for key in ("entity", "project", "name"))
+        requests.post(f"{self.url}/_edit/{path}", json=changes).raise_for_status()
+
     def requests(self):
         return requests.get(f"{self.url}/_requests").json()
 

@@ -22,7 +22,9 @@ def test_killed_resumed_and_overwritten(tmp_path, database, standin, to):
 
     ((*first, run_id),) = sync("1-killed")
     assert first == ["created", "running"]
-    assert sync("2-resumed") == [("updated", "finished", run_id)]
+    ((*second, mended_id),) = sync("2-resumed")
+    assert (second, mended_id == run_id) == (["updated", "finished"], to == "mlflow")
+    run_id = mended_id
     old, new = sync("3-overwritten")
     # The old run's name gains a suffix, since the folder now holds two.
     assert (old, new[:2]) == (("updated", "finished", run_id), ("created", "finished"))
@@ -36,15 +38,16 @@ def test_killed_resumed_and_overwritten(tmp_path, database, standin, to):
         steps, tags = [row["train/global_step"] for row in run["history"] if "train/loss" in row], run["config"]
         name = run["displayName"]
     assert name.endswith("output (checkpoint-60)")
-    assert sorted(steps) == sorted([*range(5, 61, 5), 45, 50])
+    assert sorted(steps) == list(range(5, 61, 5))
     assert (tags["runbridge.superseded_by"], tags["runbridge.status"]) == (new[2], "finished")
 
 
 @pytest.mark.parametrize("tracker_name", kills.TRACKERS)
+@pytest.mark.parametrize("mends", [pytest.param(False, marks=pytest.mark.long), True])
 @pytest.mark.slow
-def test_kills_and_overlapping_syncs(tmp_path, tracker_name, request):
+def test_kills_and_overlapping_syncs(tmp_path, tracker_name, mends, request):
     if tracker_name == "server":
         request.getfixturevalue("postgres_uri")  # skips without PostgreSQL
-    outcome = kills.exercise(tracker_name, tmp_path, kills=effort(2, 4))
+    outcome = kills.exercise(tracker_name, tmp_path, kills=effort(2, 4), mends=mends)
     assert (outcome.kills, outcome.faults) == (effort(2, 4), 0), outcome
     assert min(outcome.points, outcome.images) > 0

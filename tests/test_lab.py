@@ -1,6 +1,10 @@
-"""Made-up stories of a lab: whatever happens, one clean sync leaves each training on the tracker once."""
+"""Made-up stories of a lab. Whatever happens, one more sync leaves what a single sync of the final files would.
+
+Besides that, the tracker has only what people added, and the points whose rows the files have lost.
+"""
 
 import collections
+import json
 import os
 import shutil
 import tempfile
@@ -15,7 +19,7 @@ from bridge.testing import FaultySink, MemorySink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
 from tests.effort import effort
-from tests.helpers import LIKE_MLFLOW, LIKE_WANDB
+from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB
 
 some = st.integers(0, 10)
 
@@ -26,6 +30,7 @@ class Story(Training):
     def __init__(self, folder, seed, live_log):
         super().__init__(folder, seed)
         self.live_log, self.ever_logged, self.run_id = live_log, set(), None
+        self.lost_rows, self.added, self.notes = set(), [], {}
         self.deleted = self.has_another_id = self.moved_unseen = self.changed_unseen = False
         self.grow(2, save=True)
 
@@ -33,17 +38,26 @@ class Story(Training):
         self.train(steps, save=save, live_log=self.live_log)
         self.ever_logged.update(self.losses)
 
+    def lose_its_log(self):
+        """The checkpoints keep what they had saved. The job is then started again."""
+        log = self.folder / "trainer_log.jsonl"
+        rows = map(json.loads, log.read_text().splitlines()) if log.exists() else ()
+        self.lost_rows.update((row["current_steps"], row["loss"]) for row in rows)
+        log.unlink(missing_ok=True)
+        self.resume()
+
 
 class Lab(RuleBasedStateMachine):
     def __init__(self, release):
         super().__init__()
-        self.release = release
+        self.release, self.patch = release, pytest.MonkeyPatch()
+        self.patch.setenv("RUNBRIDGE_RETRY_SECONDS", "0.05")  # so that a killed machine's turn is soon over
         self.home = Path(tempfile.mkdtemp())
         self.stories, self.overwritten, self.names = [], [], 0
         self.doubled_by_release = set()
-        self.cache_is_whole = release is None  # release 1 did not remember what it sent
+        self.deleted_under_release = []
 
-    @initialize(limits=st.sampled_from([LIKE_MLFLOW, LIKE_WANDB]))
+    @initialize(limits=st.sampled_from([LIKE_MLFLOW, LIKE_A_SERVER, LIKE_WANDB]))
     def begin(self, limits):
         self.tracker = Harness(MemorySink(limits), self.home)
         self.start(live_log=True)
@@ -93,6 +107,32 @@ class Lab(RuleBasedStateMachine):
     def rotate(self, which):
         self.pick(which).keep_checkpoints(self.pick(which).saved)
 
+    @precondition(lambda self: not self.release)
+    @rule(which=some, steps=st.integers(1, 4), save=st.booleans())
+    def requeue_and_lose_the_log(self, which, steps, save):
+        self.pick(which).lose_its_log()
+        self.pick(which).grow(steps, save)
+
+    @rule(which=some)
+    def fall_silent(self, which):
+        self.pick(which).fall_silent(2 * 86400)
+
+    @rule(which=some, with_a_point=st.booleans())
+    def someone_edits_its_run(self, which, with_a_point):
+        story = self.pick(which)
+        if not story.deleted:
+            number = self.next_number()
+            points, notes = [(1000 + number, 9.5)] * with_a_point, {f"note_{number}": "mine"}
+            self.tracker.add(self.sync()[story.folder], points, tags=notes, description=f"Note {number}")
+            story.added, story.notes, story.description = story.added + points, story.notes | notes, f"Note {number}"
+
+    @precondition(lambda self: not self.release)
+    @rule()
+    def go_to_another_machine(self):
+        name = f"pod-{self.next_number()}"
+        self.patch.setattr("socket.gethostname", lambda: name)
+        self.delete_the_cache()
+
     @rule(which=some)
     def move(self, which):
         self.moving(self.pick(which)).move(self.place())
@@ -121,11 +161,11 @@ class Lab(RuleBasedStateMachine):
         if not story.deleted:
             self.tracker.sink.delete(self.tracker.run(self.sync()[story.folder]))
             story.deleted = True
+            self.deleted_under_release += [story] * bool(self.release)
 
     @rule()
     def delete_the_cache(self):
         shutil.rmtree(os.environ["RUNBRIDGE_CACHE_DIR"], ignore_errors=True)
-        self.cache_is_whole = False
 
     @precondition(lambda self: self.release)
     @rule()
@@ -137,7 +177,7 @@ class Lab(RuleBasedStateMachine):
         self.sync()
 
     @precondition(lambda self: not self.release)
-    @rule(call=st.integers(1, 25), when=st.sampled_from(["before", "midway", "after"]), for_good=st.booleans())
+    @rule(call=st.integers(1, 45), when=st.sampled_from(["before", "midway", "after"]), for_good=st.booleans())
     def sync_with_a_failure(self, call, when, for_good):
         report = self.tracker.sync(through=FaultySink(self.tracker.sink, "*", call, when, for_good), jobs=1)
         assert report.ok or for_good
@@ -160,29 +200,49 @@ class Lab(RuleBasedStateMachine):
         assert differing <= {story.folder for story in self.stories if story.deleted}
 
     def teardown(self):
+        try:
+            self.assert_it_ends_up_right()
+        finally:
+            self.patch.undo()
+            shutil.rmtree(self.home)
+
+    def curves(self, run_id):
+        return [collections.Counter(self.tracker.points(run_id, key)) for key in ("loss", "epoch")]
+
+    def assert_it_ends_up_right(self):
         self.release = None
+        for story in self.stories:
+            story.fall_silent(2 * 86400)
         self.sync()
         self.assert_verified()
         assert set(self.tracker.actions()) <= {"unchanged", "skipped"}
-        ours = (run for run in self.tracker.runs() if run.id not in self.doubled_by_release)
-        stored = {run.id: collections.Counter(self.tracker.points(run.id)) for run in ours}
+        ours = (run.id for run in self.tracker.runs() if run.id not in self.doubled_by_release)
+        stored = {run_id: (self.tracker.run(run_id), *self.curves(run_id)) for run_id in ours}
+        self.tracker.renew()
+        at_once = {Path(result.path): self.curves(result.run_id) for result in self.tracker.sync()}
+
         for story in self.stories + self.overwritten:
-            runs = [run_id for run_id, points in stored.items() if points.keys() & story.ever_logged]
-            # A tracker that cannot list deleted runs knows one by its id, or else only by the cache.
-            may_return = self.tracker.sink.limits.key_is_id and story.has_another_id and not self.cache_is_whole
-            if story.deleted and not may_return:
+            runs = [run_id for run_id, (_, losses, _) in stored.items() if losses.keys() & story.ever_logged]
+            # Release 1 kept no record of what it had sent to a tracker that cannot list deleted runs.
+            may_return = self.tracker.sink.limits.key_is_id and story.has_another_id
+            if story.deleted and not (may_return and story in self.deleted_under_release):
                 assert runs == []
             else:
                 assert len(runs) == 1 or (runs == [] and (story.deleted or story in self.overwritten))
-            for run_id in runs:
-                points, epochs = stored.pop(run_id), collections.Counter(self.tracker.points(run_id, "epoch"))
-                assert points.keys() <= story.ever_logged
-                assert {*points.values(), *epochs.values()} == {1}
-                if story in self.stories:
-                    assert set(story.losses[: story.saved]) <= points.keys()
-                    assert "runbridge.superseded_by" not in self.tracker.run(run_id).tags
+            for run, losses, epochs in map(stored.pop, runs):
+                assert losses.keys() <= story.ever_logged | set(story.added)
+                assert {*losses.values(), *epochs.values()} == {1}
+                if story in self.stories and not story.deleted:
+                    self.assert_as_one_sync_leaves_it(story, run, losses, epochs, *at_once[story.folder])
         assert len(stored) <= len(self.overwritten)  # created by a sync that failed, and overwritten before the next
-        shutil.rmtree(self.home)
+
+    def assert_as_one_sync_leaves_it(self, story, run, losses, epochs, right_losses, right_epochs):
+        beyond = {point for point in story.lost_rows if point[0] > max(right_losses)[0]}
+        assert losses.keys() - beyond == right_losses.keys() | set(story.added)
+        assert {point for point in epochs if point[0] not in dict(beyond)} == right_epochs.keys()
+        assert {key: run.tags.get(key) for key in story.notes} == story.notes
+        assert not story.notes or run.description == story.description
+        assert "runbridge.superseded_by" not in run.tags
 
 
 def tell_stories(release):
@@ -198,8 +258,8 @@ def test_stories():
 
 
 @pytest.mark.long
-def test_stories_that_begin_under_release_1(real_releases):
-    tell_stories(real_releases(1))
+def test_stories_that_begin_under_an_earlier_release(real_release):
+    tell_stories(real_release)
 
 
 @pytest.mark.parametrize("limits", [LIKE_MLFLOW, LIKE_WANDB], ids=["like mlflow", "like wandb"])

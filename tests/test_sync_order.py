@@ -15,11 +15,8 @@ from bridge.testing import MemorySink
 from bridge.testing.harness import Harness
 from tests.answers import CASES, RUNS
 from tests.effort import effort
-from tests.helpers import LIKE_MLFLOW, LIKE_WANDB, age
+from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB, age
 from tests.layouts import LAYOUTS
-
-# A tracker cannot take a point back, so two files must not come alone: a later rank's, and one in `test/`.
-NEVER_FIRST = ("*.rank1", "ranks/*1700000001*", "*split/test/*")
 
 
 def on_tracker(tracker):
@@ -42,17 +39,17 @@ def are_alike(left, right):
 
 def assert_order_makes_no_difference(source, runs, data):
     files = data.draw(st.permutations(sorted(path for path in source.rglob("*") if path.is_file())))
-    files.sort(key=lambda path: any(map(path.match, NEVER_FIRST)))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, source.name)
-        tracker = Harness(MemorySink(data.draw(st.sampled_from([LIKE_MLFLOW, LIKE_WANDB]))), folder)
+        tracker = Harness(MemorySink(data.draw(st.sampled_from([LIKE_MLFLOW, LIKE_A_SERVER, LIKE_WANDB]))), folder)
         for file in files:
             target = folder / file.relative_to(source)
             target.parent.mkdir(parents=True, exist_ok=True)
             age(shutil.copy(file, target))
             with contextlib.suppress(bridge.UsageError):  # no run yet
                 assert tracker.sync().ok
-        tracker.assert_settled()
+        assert tracker.sync(stale_after="30m").ok  # a run is replaced only once it has ended
+        tracker.assert_settled(stale_after="30m")
         after_each = on_tracker(tracker)
         tracker.renew()
         tracker.sync()

@@ -72,6 +72,9 @@ class Listing:
         found = (self.sink.get_run(self.collection, run_id) for run_id in sorted(ids))
         return [one for one in found if one and not one.deleted and UNFINISHED_TAG in one.tags]
 
+    def has_replaced_a_run(self, run_id: str) -> bool:
+        return any(self.by_id[one].tags.get(SUPERSEDED_TAG) == run_id for one in self._hidden)
+
     def outdate(self, location: str) -> None:
         """Has `at` read that location anew. Call it before a write, whose effect is unknown if it fails."""
         self._written.add(location)

@@ -81,6 +81,8 @@ class Request:
     force: bool = False
     """Send a run again that was deleted or logged live."""
     run_id: str | None = None
+    resends: bool = False
+    """Pass over every deleted run, even a retracted one."""
     others: Callable[[DiskRun], Iterable[Listing]] | None = None
     """Gives the other collections that may have a run. None where the user asks for a copy in this one."""
 
@@ -128,12 +130,14 @@ def _of_recorded(disk: DiskRun, listing: Listing, request: Request) -> Verdict:
 
 
 def _stays_away(deleted: TrackerRun, request: Request) -> bool:
-    return not request.force or RETRACTED_TAG in deleted.listed.tags
+    return not request.resends and (not request.force or RETRACTED_TAG in deleted.listed.tags)
 
 
 def _already_there(disk: DiskRun, listing: Listing, request: Request) -> Deleted | LoggedLive | None:
-    there = None if request.force else recorded.there_under_its_own_id(disk, listing)
-    if there is None:
+    if request.force and not any(map(listing.has_replaced_a_run, recorded.own_ids(disk, listing.sink.name))):
+        return None
+    there = recorded.there_under_its_own_id(disk, listing)
+    if there is None or (there.deleted and request.resends):
         return None
     return Deleted(there) if there.deleted else LoggedLive(there)
 

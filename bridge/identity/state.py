@@ -20,6 +20,7 @@ from bridge.model.own_tags import (
     EDITS_TAG,
     FORMAT_TAG,
     FORMER_PATHS_TAG,
+    RESENDING_TAG,
     RETIRED_TAG,
     SENT_TAG,
     STATE_TAG,
@@ -210,7 +211,7 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
 
 def seal_of(run: RemoteRun) -> str:
     """Changes with every write by any sync, and when the run is deleted."""
-    flags = [tag in run.tags for tag in (RETIRED_TAG, UNFINISHED_TAG)]
+    flags = [tag in run.tags for tag in (RETIRED_TAG, UNFINISHED_TAG, RESENDING_TAG)]
     return digest(run.tags.get(STATE_TAG), run.tags.get(SENT_TAG), run.deleted, flags, writes_overlapped(run))
 
 

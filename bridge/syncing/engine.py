@@ -230,14 +230,16 @@ class _Pass:
         folders, failure = list[FolderSync](), None
         # `verify` reports other values as differences, where `sync` would refuse the run.
         force = options.force or (options.command == "verify" and bool(options.run_id))
-        request = Request(self.began, self.folders, self.moves.get(connection), force, options.run_id)
+        request = Request(
+            self.began, self.folders, self.moves.get(connection), force, options.run_id, options.command == "resend"
+        )
         job.waiting, job.mends_by_a_new_reader = {}, 0
         try:
             for collection, members in self._by_collection(job, disks):
                 listing = connection.listing(collection)
                 wanted = destination_of(self.options, job.root, members[0].run.destination, job.secrets)
                 # `resend` moves a run to the collection that it names.
-                wants_a_copy = is_spelt_out(wanted, options, connection.sink) and options.command != "resend"
+                wants_a_copy = is_spelt_out(wanted, options, connection.sink) and not request.resends
                 others = None if wants_a_copy else partial(connection.listings_that_may_have, besides=collection)
                 folder = _WORK.get(options.command, FolderSync)(
                     connection, listing, members, options, replace(request, others=others), self.progress.points_sent

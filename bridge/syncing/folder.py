@@ -17,7 +17,7 @@ from bridge.identity.moves import Moves
 from bridge.identity.resolve import Continues, Deleted, LoggedLive, New, ReadOtherwise, Request, Verdict, Wait, resolve
 from bridge.identity.state import Reader
 from bridge.identity.tracker_run import TrackerRun
-from bridge.model.own_tags import PATH_TAG, RETRACTED_TAG, UNFINISHED_TAG
+from bridge.model.own_tags import PATH_TAG, RESENDING_TAG, RETRACTED_TAG, UNFINISHED_TAG
 from bridge.sinks import RemoteRun
 from bridge.syncing import replacement, send, verify
 from bridge.syncing.connection import Connection
@@ -164,28 +164,35 @@ class FolderSync:
         return TrackerRun(listing.sink, replacement.take_over(listing.sink, old, tracker.run), whole=True)
 
     def _discard_unfinished(self, run: RemoteRun, search: bool = False) -> None:
-        for unfinished in self.listing.unfinished_successors(run, search) if self.connection.writes else ():
-            self.listing.sink.delete(unfinished)
+        """Deletes what a killed replacement or `resend` has begun."""
+        if not self.connection.writes:
+            return
+        place = run.tags.get(RESENDING_TAG)
+        listing = self.connection.look_into(str(place or run.collection))
+        for unfinished in listing.unfinished_successors(run, search or bool(place)):
+            listing.sink.delete(unfinished)
+        if place and not run.deleted:
+            listing.sink.set_tags(run, {RESENDING_TAG: None})
 
     def _has_yielded_to_its_own_id(self, disk: DiskRun, ours: TrackerRun, outcome: Outcome) -> bool:
         """`wandb sync` sends a run under its recorded id, even if it was sent from here. Then ours is retired."""
         listing = self._listing_of(ours)
-        outcome.own_ids = [one for one in recorded.own_ids(disk, listing.sink.name) if one != ours.id]
-        theirs = next((listing.current(one) for one in outcome.own_ids if one in listing.by_id), None)
+        ids = (one for one in recorded.own_ids(disk, listing.sink.name) if one != ours.id and one in listing.by_id)
+        theirs = next(map(listing.current, ids), None)
         if theirs is None or theirs.deleted or theirs.stored_state or ours.foreign:
-            outcome.own_ids = [one for one in outcome.own_ids if one not in listing.by_id]
             return False
         is_replaceable = listing.sink.limits.replaces_runs and not self.options.keep_ids
         if not is_replaceable or self._examine(disk, theirs)[0].missing:
             outcome.news.append(
                 f"the tracker also has this run under its own id ({theirs.listed.url}), but not all of it"
             )
+            outcome.own_ids = [theirs.id]  # so that the next sync looks again
             return False
         if self.connection.writes:
             listing.outdate(ours.state.locations[-1])
             replacement.retire(listing.sink, ours.run, theirs.run)
         outcome.point_to(theirs.listed)
-        outcome.action, outcome.replaces, outcome.own_ids, outcome.seal = "updated", ours.id, [], None
+        outcome.action, outcome.replaces, outcome.seal = "updated", ours.id, None
         outcome.remarks = [f"the tracker now has this run under its own id, which replaces {ours.id}"]
         return True
 
@@ -201,6 +208,7 @@ class FolderSync:
     ) -> None:
         listing, writes = self._listing_of(tracker), self.connection.writes
         diff, mend = self._examine(disk, tracker)
+        outcome.own_ids += [one for one in recorded.own_ids(disk, listing.sink.name) if one not in listing.by_id]
         if tracker.id:
             outcome.point_to(tracker.listed)
             outcome.status_before = diff.state.status if diff.state else None
@@ -266,7 +274,9 @@ class FolderSync:
             if not tracker.id:
                 known = listing.ids_at(disk.location) | {str(other.run_id) for other in self.begun.values()} | {beside}
                 free = (one for one in disk.possible_keys() if one not in known and one not in listing.by_id)
-                run = send.create(listing, disk, plan, [key] if key else free, known, self.request.force)
+                run = send.create(
+                    listing, disk, plan, [key] if key else free, known, self.request.force or self.request.resends
+                )
                 outcome.point_to(run)
             written = send.write(sink, run, plan, self._count_points, is_new=not tracker.id)
         outcome.point_to(written)
@@ -282,7 +292,7 @@ class FolderSync:
             except FileStoreError as error:
                 mend.give_up(f"its files cannot be copied to a new run, as {error}")
                 self._discard_unfinished(tracker.listed, search=True)
-        elif tracker.id and mend.way is not Way.LATER:
+        elif tracker.id:
             self._discard_unfinished(tracker.listed)
         if mend.way in (Way.IN_PLACE, Way.REPLACE):
             outcome.action, outcome.points_taken_back = "updated", mend.points

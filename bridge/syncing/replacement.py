@@ -24,6 +24,7 @@ from bridge.model.own_tags import (
     LOCATION_TAG,
     PATH_TAG,
     REPLACES_TAG,
+    RESENDING_TAG,
     RETIRED_TAG,
     SENT_TAG,
     STATE_TAG,
@@ -42,7 +43,7 @@ from bridge.support.digests import digest
 from bridge.syncing import turns
 from bridge.syncing.mend import Mend
 
-_OF_ONE_RUN = (STATE_TAG, SENT_TAG, FORMAT_TAG, REPLACES_TAG, UNFINISHED_TAG, WRITER_PREFIX)
+_OF_ONE_RUN = (STATE_TAG, SENT_TAG, FORMAT_TAG, REPLACES_TAG, RESENDING_TAG, UNFINISHED_TAG, WRITER_PREFIX)
 """The beginnings of the tags that are not copied."""
 _MOST_ROUNDS = 4
 

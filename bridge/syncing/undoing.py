@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from bridge.errors import TerminalError, TransientError
@@ -14,7 +13,7 @@ from bridge.identity.state import is_among
 from bridge.identity.taken_back import TakenBack
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Series
-from bridge.model.own_tags import OWN_PREFIX, RETRACTED_TAG
+from bridge.model.own_tags import OWN_PREFIX, RESENDING_TAG, RETRACTED_TAG
 from bridge.model.points import count
 from bridge.sinks import Handover, RemoteRun, Update
 from bridge.support.digests import short
@@ -84,7 +83,6 @@ class FolderResend(_Undoing):
         if old and old.id == outcome.run_id:  # an earlier attempt has made it
             self._update(disk, old, outcome)
         elif old is None:
-            self.request = replace(self.request, force=True)
             supersedes = verdict.supersedes if isinstance(verdict, New) else ()
             self._update(disk, TrackerRun.absent(self.listing.sink), outcome, supersedes=supersedes)
         else:
@@ -117,9 +115,8 @@ class FolderResend(_Undoing):
 
         home.outdate(old.state.locations[-1])
         turns.take_turn(sink, old.run, {})
-        for unfinished in listing.unfinished_successors(old.run, search=True):
-            sink.delete(unfinished)
-        self.request = replace(self.request, force=True)
+        self._discard_unfinished(old.run, search=True)
+        sink.set_tags(old.run, {RESENDING_TAG: listing.collection})
         self._write(listing, diff, plan, outcome, None, beside=old.id)
         new, still_old = (
             sink.get_run(*place) for place in ((listing.collection, str(outcome.run_id)), (home.collection, old.id))
