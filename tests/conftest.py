@@ -203,7 +203,7 @@ def s3(tmp_path, monkeypatch):
 @pytest.fixture
 def proxy(server, unique, monkeypatch):
     """The tracker of this test, with an experiment of its own."""
-    with Proxy(server) as proxy:
+    with Proxy(server, unique) as proxy:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.url)
         monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", unique)
         yield proxy

@@ -51,7 +51,9 @@ class RateLimit:
 
 
 class Proxy(ThreadingHTTPServer):
-    def __init__(self, server):
+    def __init__(self, server, own_name=""):
+        """Of the server's experiments, which all tests share, a search shows only those with `own_name` in theirs."""
+        self.own_name = own_name
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.url = server, f"http://127.0.0.1:{self.server_port}"
         self.rule, self.seen = lambda request: None, []
@@ -67,6 +69,9 @@ class Proxy(ThreadingHTTPServer):
     def forward(self, request):
         sent = {"json": request.body} if request.method == "POST" else {"data": request.content}
         reply = requests.request(request.method, self.upstream + request.path, **sent)
+        if request.endpoint == "experiments/search" and reply.ok:
+            own = [one for one in reply.json().get("experiments", []) if self.own_name in one["name"]]
+            return 200, {}, json.dumps({"experiments": own}).encode()
         return reply.status_code, {}, reply.content
 
     def get(self, endpoint, **query):

@@ -35,7 +35,16 @@ def test_json_has_the_documented_fields(tmp_path, capsys, to):
     )
     assert inspected.keys() == COMMON | {"params", "tags", "metrics"}
     assert inspected["metrics"] == {"loss": {"points": 2, "first_step": 1, "last_step": 2, "last_value": "NaN"}}
-    assert synced.keys() == COMMON | {"to", "action", "run_id", "url", "experiment", "points_sent"}
+    assert synced.keys() == COMMON | {
+        "to",
+        "action",
+        "run_id",
+        "url",
+        "experiment",
+        "points_sent",
+        "points_taken_back",
+        "replaces",
+    }
     assert verified.keys() == COMMON | {"to", "run_id", "differences"}
     assert (synced["points_sent"], verified["run_id"], verified["differences"]) == (2, synced["run_id"], [])
 
@@ -225,5 +234,5 @@ def test_a_standing_failure_is_said_once_a_day_and_fails_each_time(tmp_path, cap
     assert [errors(), errors()] == [1, 0]
     age(write(tmp_path / "b/trainer_state.json", "{]").parent)
     assert [errors(), errors()] == [1, 0]
-    monkeypatch.setattr("bridge.syncing.engine._DAY_SECONDS", 0)
+    monkeypatch.setattr("bridge.syncing.journal._DAY_SECONDS", 0)
     assert errors() == 2

@@ -85,8 +85,7 @@ def test_a_job_that_is_preempted_twice_and_runs_out_of_memory_is_one_run(tmp_pat
         assert len(tracker.runs()) == 1
     assert run.tags["exit.message"] == OUT_OF_MEMORY
     key = "loss" if "home-made" in layout else "lm loss"
-    trained_twice = [11, 12, 13, 21, 22] if drift else []
-    assert steps_on(tracker, run.id, key) == sorted([*range(1, 26), *trained_twice])
+    assert steps_on(tracker, tracker.one(stale_after=0).run_id, key) == list(range(1, 26))
     if layout != "emptied":
         assert (str(run.tags["restarts"]), run.tags["restarts.causes"]) == ("2", "preempted,preempted")
         assert read_one(tmp_path).metrics[key].steps.tolist() == list(range(1, 26))

@@ -26,6 +26,16 @@ def only(*words):
     return marked
 
 
+class WithOneKindOfKill(SinkContract):
+    """A replacement takes seconds there."""
+
+    @pytest.mark.parametrize(
+        "when", ["after", *(pytest.param(one, marks=pytest.mark.long) for one in ("before", "midway"))]
+    )
+    def test_each_call_of_a_mend_fails_in_turn(self, tracker, mends, when):
+        super().test_each_call_of_a_mend_fails_in_turn(tracker, mends, when)
+
+
 class TestMemory(SinkContract):
     @pytest.fixture(
         params=[Limits(), LIKE_MLFLOW, LIKE_A_SERVER, LIKE_WANDB],
@@ -59,7 +69,7 @@ class TestMlflowOnMariadb(SinkContract):
             yield sink
 
 
-@only("arrives_whole", "files", "attachments_are_sent", "deleted_the_run")
+@only("arrives_whole", "files", "attachments_are_sent", "deleted_the_run", "a_mend_keeps")
 class TestMlflowServerWithS3AndBasicAuth(SinkContract):
     @pytest.fixture
     def sink(self, guarded_server):
@@ -68,14 +78,24 @@ class TestMlflowServerWithS3AndBasicAuth(SinkContract):
 
 
 @pytest.mark.any_server
-class TestMlflowServer(SinkContract):
+class TestMlflowServer(WithOneKindOfKill):
     @pytest.fixture
     def sink(self, server):
         with opened(MlflowSink(Destination(server))) as sink:
             yield sink
 
 
-@only("arrives_whole", "long_values", "went_on", "attachments_are_sent", "the_run", "make_one_group", "moved")
+@only(
+    "arrives_whole",
+    "long_values",
+    "went_on",
+    "attachments_are_sent",
+    "the_run",
+    "make_one_group",
+    "moved",
+    "a_mend_keeps",
+    "resend",
+)
 class TestMlflowServerThroughTheClient(SinkContract):
     """The way that is left where MLflow changes the helpers that the quick one uses."""
 
@@ -87,7 +107,7 @@ class TestMlflowServerThroughTheClient(SinkContract):
 
 
 @pytest.mark.slow
-class TestWandb(SinkContract):
+class TestWandb(WithOneKindOfKill):
     @pytest.fixture(scope="class")
     @classmethod
     def sink(cls):

@@ -100,7 +100,9 @@ def test_every_case_arrives_on_both_trackers(shared, database, standin, together
             results += bridge.sync(group, sinks)
         checked = bridge.verify([corpus, *fixtures], sinks)
     assert {result.path for result in [*results, *checked] if result.error} == {(corpus / UNREADABLE).as_posix()}
-    assert {result.action for result in results if not result.error} == {"created"}
+    copies = {result.path for result in results if "it is a copy of" in str(result.notes)}
+    assert all("hf-resumed" in path for path in copies)  # its three folders are one at three moments
+    assert {result.action for result in results if not result.error and "hf-resumed" not in result.path} == {"created"}
     assert [result.differences for result in checked if result.differences] == []
 
     client, on_wandb = MlflowClient(database), {run["name"]: run for run in standin.runs()}

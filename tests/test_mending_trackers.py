@@ -163,6 +163,7 @@ class TestOnWandb:
 
     def test_a_run_goes_on_in_another_project_and_the_ledger_has_its_job_type(self, tmp_path, standin, monkeypatch):
         training = Training(tmp_path / "out").train(2)
+        training.fall_silent(3600)
         bridge.sync(tmp_path, "wandb", project="first")
         training.train(1).fall_silent(3600)
         assert bridge.sync(tmp_path, "wandb")[0].experiment == "first"

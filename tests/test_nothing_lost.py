@@ -149,12 +149,13 @@ def test_names_that_start_like_a_key_are_two_runs_with_their_names(tracker, tmp_
 
 
 def test_a_cut_number_waits_whatever_is_printed(tmp_path, capsys, to, database):
+    """With `--keep-ids`, it might not be taken back."""
     for flags in ([], ["--quiet"], ["--json"]):
         folder = tmp_path / f"lab{len(str(flags))}"
         write(folder / "metrics.csv", f"step,loss\n1,{len(str(flags))}\n2,0.2")
-        ran = call(capsys, "sync", folder, *to, *flags)
+        ran = call(capsys, "sync", folder, *to, "--keep-ids", *flags)
         assert ("waits for a later sync" in ran.err) is (flags != ["--quiet"])
-        assert call(capsys, "verify", folder, *to).status == 0
+        assert call(capsys, "verify", folder, *to, "--keep-ids").status == 0
         write(folder / "metrics.csv", f"step,loss\n1,{len(str(flags))}\n2,0.25\n")
         call(capsys, "sync", folder, *to, *flags)
         assert mlflow_points(database, mlflow_runs(database)[folder.name].info.run_id, "loss")[1:] == [(2, 0.25)]

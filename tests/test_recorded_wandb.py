@@ -421,7 +421,9 @@ def test_a_project_is_the_default_and_the_user_has_the_last_word(tmp_path, datab
     for options in ({}, {"experiment": "runbridge"}, {"experiment": "named"}):
         assert bridge.sync(tmp_path, tracking_uri=database, **options)[0].action == "created"
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "from-outside")
-    assert bridge.sync(tmp_path, tracking_uri=database)[0].action == "created"
+    assert bridge.sync(tmp_path, tracking_uri=database)[0].action == "unchanged"
+    wandb_run(tmp_path, [opening("other123"), *rows(LOSSES[::-1])], "other123")
+    assert bridge.sync(tmp_path, tracking_uri=database)[1].experiment == "from-outside"
     names = {one.name for one in MlflowClient(database).search_experiments()}
     assert names == {"Default", "vision", "runbridge", "named", "from-outside"}
 

@@ -144,8 +144,9 @@ def test_a_secret_in_the_runs_path_is_not_sent_and_a_copy_is_told_from_a_move(tm
     moved = first.rename(first.with_name("moved"))
     assert tracker.one(moved).run_id == created.run_id
     copy = shutil.copytree(moved, moved.with_name("copy"))
-    assert tracker.actions(copy) == ["created"]
-    assert SECRET not in f"{created} {tracker.runs()} {bridge.read(tmp_path)}"
+    result = tracker.one(copy)
+    assert (result.run_id, tracker.run(result.run_id).tags["runbridge.path"][-6:]) == (created.run_id, "/moved")
+    assert SECRET not in f"{created} {result} {tracker.runs()} {bridge.read(tmp_path)}"
 
 
 @pytest.mark.parametrize("key", ["wandb.key", "comet.key", "kaggle_key", "roboflow_key", "key", "login"])

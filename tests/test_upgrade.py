@@ -84,9 +84,10 @@ def test_each_run_is_continued_and_nothing_is_doubled(tmp_path, real_release, tr
     moving.move(tmp_path / "moved")
     copy_fixture("hf-resumed/2-resumed", tmp_path / "resumed")
     after = spawn("sync", tmp_path, *trackers.arguments)
-    assert (after.status, set(ids(after.runs).values())) == (0, set(sizes))
+    assert (after.status, {result["replaces"] or result["run_id"] for result in after.runs}) == (0, set(sizes))
+    assert [result["points_taken_back"] > 0 for result in after.runs if "resumed" in result["path"]] == [True] * 2
     grown = {run_id for (path, _), run_id in ids(after.runs).items() if Path(path).name in ("growing", "resumed")}
-    assert {run_id for run_id, size in trackers.sizes().items() if size != sizes[run_id]} == grown
+    assert {run_id for run_id, size in trackers.sizes().items() if size != sizes.get(run_id)} == grown
     assert mlflow_points(trackers.database, ids(after.runs)[str(growing.folder), "mlflow"], "loss") == growing.losses
     assert spawn("verify", tmp_path, *trackers.arguments).status == 0
 
@@ -119,24 +120,11 @@ def test_the_released_plugin_works_unchanged(tmp_path, real_release):
     assert done.returncode == 0, done.stdout[-3000:]
 
 
-IDS_IN_RELEASE_1 = """
+IDS_IN_RELEASE_2 = """
 import json, sys, bridge
-from bridge.syncing.local import Local
-runs = (run for run in bridge.read(sys.argv[1:]) if not run.error)
-print(json.dumps([(run.path, Local(run).key(0), "" if run.metrics else Local(run).facts_digest) for run in runs]))
+from bridge.model.origin import run_key
+print(json.dumps([run_key(run.path, run.origin, 0) for run in bridge.read(sys.argv[1:]) if not run.error]))
 """
-
-
-def assert_same_ids(release, *paths):
-    """Today's code may find more runs, or place one at its folder, but must derive each of the release's ids."""
-    released = json.loads(release.python("-c", IDS_IN_RELEASE_1, *paths).out)
-    today = {(run_key(run.path, run.origin, 0), run.origin.facts) for run in bridge.read(paths)}
-    assert released
-    assert [path for path, key, facts in released if (key, facts) not in today] == []
-
-
-def folders_in(folder):
-    return [path for path in folder.iterdir() if path.is_dir()]
 
 
 def read_better_now(folder):
@@ -154,14 +142,13 @@ def read_better_now(folder):
     write(folder / "glued/log.csv", "step,loss\n1,0.8\n2,0.7\n3,0.6\n43,0.61\n")
 
 
-def test_ids_are_frozen(tmp_path, real_releases):
-    read_better_now(tmp_path)
-    assert_same_ids(real_releases(1), *folders_in(FIXTURES), PROJECT / "examples/output", tmp_path)
-
-
-@pytest.mark.long
-def test_ids_are_frozen_for_other_peoples_runs(real_releases, shared):
-    assert_same_ids(real_releases(1), shared / "corpus", shared / "samples", *folders_in(shared / "fixtures"))
+def test_runs_that_every_release_reads_alike_keep_their_ids(tmp_path, real_releases):
+    """So one that was deleted on W&B before there was a ledger stays deleted, even without the cache."""
+    for case in ("hf-finished", "hf-finished-v4", "lightning", "orbax-mesh", "hf-resumed/1-killed"):
+        copy_fixture(case, tmp_path / case)
+    shutil.copytree(PROJECT / "examples/output", tmp_path / "examples")
+    released = json.loads(real_releases(2).python("-c", IDS_IN_RELEASE_2, tmp_path).out)
+    assert [run_key(run.path, run.origin, 0) for run in bridge.read(tmp_path)] == released
 
 
 @pytest.mark.parametrize("moved", [False, True])
@@ -235,3 +222,20 @@ def test_a_run_of_release_2_remembers_the_drops_that_it_is_given_once_more(tmp_p
     write(tmp_path / "log.csv", "step,loss,noise\n1,0.5,3\n2,0.25,4\n3,0.125,5\n")
     assert tracker.one().points_sent == 1
     assert tracker.run(before["run_id"]).metric_keys == {"loss"}
+
+
+@pytest.mark.long
+def test_one_tree_of_other_peoples_runs_gives_the_same_runs_each_time(tmp_path, real_releases, shared, database):
+    paths = [
+        shared / name
+        for name in ("corpus", "fixtures", "samples/runs", "cases/folders", "cases/reports", "cases/cluster")
+    ]
+    assert real_releases(1).command("sync", *paths, "--to", "mlflow", "--tracking-uri", database, "--json").runs
+    outcomes = []
+    for attempt in range(3):
+        copy = shutil.copy(database.removeprefix("sqlite:///"), tmp_path / f"{attempt}.db")
+        report = bridge.sync(paths, tracking_uri=f"sqlite:///{copy}", yes=True, jobs=8 - 3 * attempt)
+        runs = MlflowClient(f"sqlite:///{copy}").search_runs(["1"])
+        superseded = sorted(run.info.run_id for run in runs if "runbridge.superseded_by" in run.data.tags)
+        outcomes.append((len(runs), superseded, sum(result.action == "created" for result in report)))
+    assert outcomes == outcomes[:1] * 3

@@ -172,7 +172,7 @@ def test_verify_catches_what_is_planted_and_force_mends_it(tmp_path, monkeypatch
         assert [[line.partition(",")[0] for line in lines] for lines in found] == [
             ["loss: 1 point(s) missing"],
             ["loss: 1 point(s) changed"],
-            ["the run is missing from the tracker"],
+            ["the run is missing from the tracker (it was deleted)"],
         ]
         assert [result.points_sent for result in bridge.sync(tmp_path, "wandb", force=True)] == [1, 1, 10]
         assert bridge.verify(tmp_path, "wandb").ok

@@ -61,7 +61,7 @@ def is_a_copy(disk: DiskRun, tracker: TrackerRun) -> bool:
     if not began_at_the_same_time(disk, tracker):
         return False
     has_two_steps = disk.first_step != disk.last_step and tracker.state.first_step != tracker.state.last_step
-    if not has_two_steps or a_setting_differs(disk, tracker):
+    if not has_two_steps or a_setting_differs(disk, tracker) or _have_no_setting_in_common(disk, tracker):
         return False
     if holds_all_that_was_sent(disk, tracker):
         return True
@@ -287,6 +287,15 @@ def _compared_settings(disk: DiskRun, tracker: TrackerRun) -> list[bool]:
         # A param as given (-1 steps) and the same param as resolved (500 steps) are not compared.
         if (key in derived) == is_among(short(key), tracker.state.derived)
     ]
+
+
+def _have_no_setting_in_common(disk: DiskRun, tracker: TrackerRun) -> bool:
+    both_have_some = disk.settings and tracker.state.settings[-1:] != [short({})]
+    return (
+        bool(both_have_some)
+        and disk.settings_digest not in tracker.state.settings
+        and not _compared_settings(disk, tracker)
+    )
 
 
 def a_setting_differs(disk: DiskRun, tracker: TrackerRun) -> bool:

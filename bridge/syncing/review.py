@@ -139,10 +139,8 @@ class Review:
         if not self._open():
             return
         yield from self._moved_whole()
-        if self._is_read_anew:
-            yield from self._moved_in_part()
-        else:
-            yield from self._earlier_results()
+        yield from self._moved_scores()
+        yield from self._moved_in_part() if self._is_read_anew else self._earlier_results()
         yield from self._cut_short()
         yield from self._trained_over()
         if any(name not in self.totals for name, _ in self._open()):
@@ -190,6 +188,13 @@ class Review:
                 if (held(rest, curve) | found_by_value(rest, curve)).all():
                     yield MOVED, name, self._unexplained[name]
                     break
+
+    def _moved_scores(self) -> Iterator[_Finding]:
+        """A score without a step was put where the history then ended."""
+        for name, stored in self._open():
+            if name in self.wanted and self.wanted[name].key in self._disk.run.stepless:
+                at_the_end = stored.but(steps=np.full(len(stored), self.wanted[name].steps[-1]))
+                yield MOVED, name, held(at_the_end, self.wanted[name]) & (stored.steps == self._state.last_step)
 
     def _earlier_results(self) -> Iterator[_Finding]:
         """A total, a best value or a score that the files now give anew."""

@@ -84,7 +84,8 @@ def retire(store: ClientStore, old: RemoteRun, new: RemoteRun, tags: dict[str, s
             current = store.get(child.id)  # some servers ignore a filter
             if current and current.group == old.id and not current.deleted:
                 store.set_tags(child.id, {PARENT_TAG: new.id})
-    with contextlib.suppress(TerminalError):  # the new run gets its own entry for the best checkpoint
+    # The new run gets its own entry for the best checkpoint.
+    with contextlib.suppress(TerminalError, InternalError):
         for model_id in (one for one, model_tags in _models_made_by(store, old).items() if MODEL_TAG in model_tags):
             store.delete_model(model_id)
     store.delete(old.id)

@@ -85,8 +85,8 @@ def _other_cells(run: Any, curves: Mapping[str, str], with_own: bool) -> Iterato
 
 
 def _lacking_rows(old: Any, new: Any, curves: Mapping[str, str], with_own: bool) -> list[dict[str, Any]]:
-    """Compared without their steps, since the SDK gives a row that has none the step before it."""
-    axes = {*(old.config.get(queries.STEP_KEYS) or []), *(new.config.get(queries.STEP_KEYS) or [])}
+    """Compared without their steps and times, which the SDK fills in where a row has none."""
+    axes = {"_timestamp", *(old.config.get(queries.STEP_KEYS) or []), *(new.config.get(queries.STEP_KEYS) or [])}
 
     def content(row: dict[str, Any]) -> str:
         return json.dumps({key: value for key, value in row.items() if key not in axes}, sort_keys=True)
