@@ -4,6 +4,7 @@ Besides that, the tracker has only what people added, and the points whose rows 
 """
 
 import collections
+import itertools
 import json
 import os
 import shutil
@@ -30,7 +31,7 @@ class Story(Training):
     def __init__(self, folder, seed, live_log):
         super().__init__(folder, seed)
         self.live_log, self.ever_logged, self.run_id = live_log, set(), None
-        self.lost_rows, self.added, self.notes = set(), [], {}
+        self.lost_rows, self.lost_repeats, self.added, self.notes, self.log_begins = set(), set(), [], {}, 1
         self.deleted = self.has_another_id = self.moved_unseen = self.changed_unseen = False
         self.grow(2, save=True)
 
@@ -38,13 +39,22 @@ class Story(Training):
         self.train(steps, save=save, live_log=self.live_log)
         self.ever_logged.update(self.losses)
 
+    def start_again(self):
+        """A log that goes back to its own first row would be read as two trainings."""
+        if self.log_begins > self.saved:
+            self.lose_its_log()
+        return self.resume()
+
     def lose_its_log(self):
         """The checkpoints keep what they had saved. The job is then started again."""
         log = self.folder / "trainer_log.jsonl"
         rows = map(json.loads, log.read_text().splitlines()) if log.exists() else ()
-        self.lost_rows.update((row["current_steps"], row["loss"]) for row in rows)
+        lost = [(row["current_steps"], row["loss"]) for row in rows]
+        self.lost_rows.update(lost)
+        # To a reader, a step that is logged twice in a row is no resume.
+        self.lost_repeats.update(one for one, other in itertools.pairwise(lost) if one[0] == other[0])
         log.unlink(missing_ok=True)
-        self.resume()
+        self.log_begins = self.resume().saved + 1
 
 
 class Lab(RuleBasedStateMachine):
@@ -91,7 +101,7 @@ class Lab(RuleBasedStateMachine):
 
     @rule(which=some, steps=st.integers(1, 4), save=st.booleans())
     def restart(self, which, steps, save):
-        self.pick(which).resume().grow(steps, save)
+        self.pick(which).start_again().grow(steps, save)
 
     @rule(which=some)
     def change_a_param_on_resume(self, which):
@@ -101,7 +111,7 @@ class Lab(RuleBasedStateMachine):
         if not story.deleted:  # there, other settings are a new try
             story.arguments["learning_rate"] = self.next_number() / 1000
             story.changed_unseen = story.has_another_id = True
-            story.resume().grow(2, save=True)
+            story.start_again().grow(2, save=True)
 
     @rule(which=some)
     def rotate(self, which):
@@ -113,9 +123,11 @@ class Lab(RuleBasedStateMachine):
         self.pick(which).lose_its_log()
         self.pick(which).grow(steps, save)
 
-    @rule(which=some)
-    def fall_silent(self, which):
-        self.pick(which).fall_silent(2 * 86400)
+    @precondition(lambda self: not self.release)
+    @rule()
+    def fall_silent_or_wake_up(self):
+        """From then on, each sync finds the trainings stale, and so replaces their runs; or no longer."""
+        self.tracker.where["stale_after"] = "24h" if self.tracker.where.get("stale_after") == 0 else 0
 
     @rule(which=some, with_a_point=st.booleans())
     def someone_edits_its_run(self, which, with_a_point):
@@ -211,8 +223,7 @@ class Lab(RuleBasedStateMachine):
 
     def assert_it_ends_up_right(self):
         self.release = None
-        for story in self.stories:
-            story.fall_silent(2 * 86400)
+        self.tracker.where["stale_after"] = 0
         self.sync()
         self.assert_verified()
         assert set(self.tracker.actions()) <= {"unchanged", "skipped"}
@@ -238,7 +249,7 @@ class Lab(RuleBasedStateMachine):
 
     def assert_as_one_sync_leaves_it(self, story, run, losses, epochs, right_losses, right_epochs):
         beyond = {point for point in story.lost_rows if point[0] > max(right_losses)[0]}
-        assert losses.keys() - beyond == right_losses.keys() | set(story.added)
+        assert losses.keys() - beyond - story.lost_repeats == right_losses.keys() | set(story.added)
         assert {point for point in epochs if point[0] not in dict(beyond)} == right_epochs.keys()
         assert {key: run.tags.get(key) for key in story.notes} == story.notes
         assert not story.notes or run.description == story.description

@@ -163,11 +163,11 @@ class TestAFolderThatIsGone:
 
     def test_its_run_turns_killed_once_it_is_stale(self, tracker, tmp_path, run_id):
         shutil.rmtree(tmp_path / "disk/gone")
-        assert (len(tracker.sync()), tracker.run(run_id).status) == (1, "running")
+        assert (tracker.sync().losses, tracker.run(run_id).status) == ([], "running")
+        assert [one.run_id for one in tracker.call("status", stale_after="30m").dead] == [run_id]
         report = tracker.sync(stale_after="30m")
-        assert (report[1].run_id, report[1].status, tracker.run(run_id).status) == (run_id, "killed", "killed")
-        assert "its folder is gone" in report.losses[0]
-        assert len(tracker.sync(stale_after="30m")) == 1
+        assert ("gone: its folder is gone" in report.losses[0], tracker.run(run_id).status) == (True, "killed")
+        assert tracker.sync(stale_after="30m").losses == []
 
     @pytest.mark.parametrize("why", ["unmounted", "narrower", "excluded", "dry", "moved"])
     def test_but_not_where_it_is_only_out_of_sight(self, tracker, tmp_path, tmp_path_factory, run_id, why):

@@ -64,6 +64,8 @@ class Orphan(BaseModel):
     to: str
     run_id: str
     url: str | None
+    is_newly_dead: bool = Field(default=False, exclude=True)
+    """The tracker had it as running, though it is stale."""
 
 
 R = TypeVar("R", Run, SyncResult, VerifyResult)
@@ -95,6 +97,11 @@ class Report(Generic[R]):
     failures: list[Failure] = field(default_factory=list)
     """For `status`: those of earlier syncs."""
 
+    def add_warning(self, warning: str) -> None:
+        """One that concerns no folder of the tree, and that even `--quiet` prints."""
+        self.warnings.append(warning)
+        self.losses.append(warning)
+
     def add_losses(self, name: str, warnings: list[str]) -> None:
         self.losses += [f"{name}: {warning}" for warning in warnings]
 
@@ -123,7 +130,7 @@ class Standing(BaseModel):
     pending: list[SyncResult]
     """What a sync would create, update or mend."""
     failing: list[Failure]
-    dead: list[SyncResult]
+    dead: list[SyncResult | Orphan]
     """They have failed or were killed, and the tracker does not know yet."""
     orphans: list[Orphan]
 
@@ -148,7 +155,7 @@ class Standing(BaseModel):
             runs=len(report),
             pending=pending,
             failing=failing,
-            dead=dead,
+            dead=[*dead, *(one for one in report.orphans if one.is_newly_dead)],
             orphans=report.orphans,
         )
 

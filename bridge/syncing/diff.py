@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
@@ -59,12 +60,21 @@ class Diff:
             return self._position_by_steps
         if rules.holds_what_was_taken_back(self.disk, self.tracker):
             return Position.OLDER
-        is_put_right = (
-            self._position_by_steps.says_less
-            and not self.tracker.foreign
-            and (rules.has_all_its_values_at_other_steps(self.disk, self.tracker) or bool(self.points_of_other_runs))
-        )
-        return Position.AHEAD if is_put_right else self._position_by_steps
+        if not self._position_by_steps.says_less or self.tracker.foreign:
+            return self._position_by_steps
+        is_put_right = rules.has_all_its_values_at_other_steps(self.disk, self.tracker) or self.points_of_other_runs
+        return Position.AHEAD if is_put_right or self._is_a_later_attempt else self._position_by_steps
+
+    @property
+    def _is_a_later_attempt(self) -> bool:
+        """A resume that has left no row of the attempt before it, and is not yet as far as that was."""
+        state, run = self.tracker.state, self.run
+        if self.conflict is None or not self.has_resumed_at(self.conflict):
+            return False
+        if (run.saved_step or 0) != (state.saved_step or 0):
+            return (run.saved_step or 0) > (state.saved_step or 0)
+        is_its_own_folder = state.locations[-1] == self.disk.location and rules.was_sent_from_this_machine(self.tracker)
+        return is_its_own_folder or run.ended > state.anchor[-1][1]
 
     @cached_property
     def _position_by_steps(self) -> Position:
@@ -171,15 +181,18 @@ class Diff:
     def expected(self) -> dict[str, Series]:
         """The series that belong in the tracker's history."""
         metrics = self.curves if self.limits.chart_names else self.run.metrics
-        conflict = self.conflict if self.position is Position.OLDER else None
-        if conflict is not None and rules.is_copy_from_before_a_resume(conflict, self.disk, self.tracker):
-            metrics = {key: series.take(series.steps <= (self.run.saved_step or 0)) for key, series in metrics.items()}
         if not self.says_less:
             return metrics
-        taken = self.tracker.taken_back_of(self.disk)
-        if len(parts_at := overlap(self.disk.measured, taken).shared[:1]) and self.position is Position.OLDER:
-            metrics = {key: series.take(series.steps < parts_at[0]) for key, series in metrics.items()}
-        return {key: series.take(~held(series, taken.get(key))) for key, series in metrics.items()}
+        taken, last = self.tracker.taken_back_of(self.disk), math.inf
+        if self.position is Position.OLDER:  # what it logged once it had parted from the run is of another attempt
+            partings = [
+                *overlap(self.disk.measured, taken).shared[:1],
+                *([] if self.conflict is None else [self.conflict]),
+            ]
+            last = min(partings, default=math.inf) - 1
+            if self.conflict is not None and rules.is_copy_from_before_a_resume(self.conflict, self.disk, self.tracker):
+                last = min(last, self.run.saved_step or 0)
+        return {key: one.take((one.steps <= last) & ~held(one, taken.get(key))) for key, one in metrics.items()}
 
     @cached_property
     def _counts_sent(self) -> dict[str, int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import posixpath
 import threading
 import time
 from collections import Counter, defaultdict
@@ -14,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from bridge.commands.options import Options
-from bridge.commands.results import Orphan, Progress, Report, SyncResult, VerifyResult
+from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
 from bridge.commands.survey import NoRunError, Survey, applied, destination_of
 from bridge.errors import SinkError, UsageError
 from bridge.identity import moves
@@ -32,12 +31,12 @@ from bridge.sinks import RemoteRun, Sink
 from bridge.sinks.registry import load_sinks
 from bridge.support.cache import Cache
 from bridge.support.words import counted
-from bridge.syncing import orphans
 from bridge.syncing.collections import collection_for, is_spelt_out
 from bridge.syncing.connection import Connection
 from bridge.syncing.folder import FolderSync, FolderVerify
 from bridge.syncing.journal import Journal
 from bridge.syncing.mend import MOST_RUNS_UNASKED
+from bridge.syncing.orphans import mark_as_killed, orphans_in
 from bridge.syncing.outcome import Outcome
 from bridge.syncing.unchanged import Brief, Settled, Unchanged
 from bridge.syncing.undoing import FolderResend, FolderRetract
@@ -155,8 +154,7 @@ class _Pass:
             secrets.recognise(fingerprints, [one.path for one in survey.found.ignored] + survey.found.paths_without_run)
             report = survey.report(secrets, saw_run, [one for job in jobs for one in job.settled.ignored])
             for warning in (warning for warnings in troubles.values() for warning in warnings):
-                report.warnings.append(warning)
-                report.losses.append(warning)
+                report.add_warning(warning)
             return self._completed(report, jobs)
 
     def _open_connections(self) -> None:
@@ -303,7 +301,8 @@ class _Pass:
         missing: list[Run] = report.runs
         rows: list[_Row] = [(job.connection, brief, outcome) for job in jobs for brief, outcome in job.settled.runs]
         rows += [(one, Brief.of(run), Outcome(error=run.error)) for run in missing for one in self.connections]
-        rows += [row for connection in self.connections for row in list(self._orphans(connection, rows, report))]
+        for connection in self.connections:
+            self._look_for_orphans(connection, rows, report)
         report.runs = [self._result(*row) for row in rows]
         for _, brief, outcome in rows:
             report.add_losses(brief.name, brief.warnings + outcome.losses)
@@ -323,40 +322,26 @@ class _Pass:
             report.needs_yes = self._why_yes_is_needed(rows)
         return report
 
-    def _orphans(self, connection: Connection, rows: list[_Row], report: Report[Any]) -> Iterator[_Row]:
-        """`status` lists them all. A sync has a row for each that it finds dead."""
-        options, seen = self.options, {run_id for _, _, one in rows for run_id in (one.run_id, one.replaces)}
-        # A run that has failed here may have moved.
-        has_failed = any(one is connection and outcome.error and brief.status for one, brief, outcome in rows)
+    def _look_for_orphans(self, connection: Connection, rows: list[_Row], report: Report[Any]) -> None:
+        """`status` lists them all. A sync looks only for running ones, in the collections that it has listed anyway."""
+        options, is_status = self.options, self.options.command == "status"
+        outcomes = [(brief, outcome) for one, brief, outcome in rows if one is connection]
+        has_failed = any(brief.status and outcome.error for brief, outcome in outcomes)  # that run may have moved
         if options.command not in ("sync", "status") or options.own_root_only or options.shard[0] or has_failed:
             return
-        tops, is_status = (
-            [top for top in map(resolved, options.paths) if top not in self.missing],
-            options.command == "status",
-        )
-        with contextlib.suppress(SinkError):
+        seen = {run_id for _, outcome in outcomes for run_id in (outcome.run_id, outcome.replaces)}
+        tops = [top for top in map(resolved, options.paths) if top not in self.missing]
+        with contextlib.suppress(SinkError):  # the next pass tries again
             listings = (
                 connection.attempt(partial(connection.every_listing, "")) if is_status else connection.open_listings()
             )
             for listing in listings.values():
-                for orphan in orphans.orphans_in(listing, tops, seen, only_running=not is_status):
-                    run, name = orphan.run, orphan.run.name or posixpath.basename(orphan.path)
-                    report.orphans.append(
-                        Orphan(
-                            name=name,
-                            path=orphan.path,
-                            status=orphan.state.status,
-                            to=connection.sink.name,
-                            run_id=run.id,
-                            url=run.url,
-                        )
-                    )
-                    if not orphan.is_dead(options.at(orphan.path).stale_after):
-                        continue
-                    if not self.writes or connection.attempt(partial(orphans.mark_as_killed, listing, orphan)):
-                        outcome = Outcome("updated", status_before="running", losses=[_FOLDER_IS_GONE])
-                        outcome.point_to(run)
-                        yield connection, Brief(name, orphan.path, "killed"), outcome
+                for orphan in orphans_in(listing, tops, seen, only_running=not is_status):
+                    report.orphans.append(shown := orphan.shown(connection.sink.name))
+                    is_dead = orphan.is_dead(options.at(orphan.path).stale_after)
+                    if is_dead and (not self.writes or connection.attempt(partial(mark_as_killed, listing, orphan))):
+                        shown.status, shown.is_newly_dead = "killed", True
+                        report.add_warning(f"{shown.name}: {_FOLDER_IS_GONE}")
 
     def _why_yes_is_needed(self, rows: list[_Row]) -> str | None:
         for _, brief, outcome in rows:

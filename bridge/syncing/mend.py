@@ -123,18 +123,12 @@ class Mend:
     @cached_property
     def staying(self) -> dict[str, Series]:
         """Of the points that were sent twice, one stays."""
-        twice = points_in(entry for entry in self._due if entry.reason == TWICE)
-        wrong, right = (
-            points_in(one for one in self._due if one.reason != TWICE),
-            self.review.right if self.review else {},
-        )
-        kept = [right[name].take(exactly_in(right[name], series)) for name, series in twice.items() if name in right]
-        # Where the files have lost the row since, nothing else says that the point is right.
-        kept += [
-            distinct(series.take(~np.isin(series.steps, right[name].steps) & ~exactly_in(series, wrong.get(name))))
-            for name, series in twice.items()
-            if name in right
-        ]
+        wrong, kept = points_in(entry for entry in self._due if entry.reason != TWICE), []
+        for name, twice in points_in(entry for entry in self._due if entry.reason == TWICE).items():
+            right = (self.review.right if self.review else {}).get(name, twice.take(slice(0)))
+            # Where the files have lost the row since, nothing says any longer that the point is right.
+            rowless = twice.take(~np.isin(twice.steps, right.steps) & ~exactly_in(twice, wrong.get(name)))
+            kept += [right.take(exactly_in(right, twice)), distinct(rowless)]
         return by_key(kept)
 
     @cached_property
@@ -270,9 +264,9 @@ class Mend:
         if review is None or diff.says_less or self._waits_for_yes:
             return own and (added(own[0], sent, False), added(own[1], sent, True))
         left = [series for _, series in review.wrong if series.key in totals and not self.points]
-        of_totals = added(0, review.own + left + sent, True)
+        of_totals = added(0, [*review.own.values(), *left, *sent], True)
         if self._has_read_curves:
-            return added(0, review.own + sent, False), of_totals
+            return added(0, [*review.own.values(), *sent], False), of_totals
         if own is None:  # the digest of an earlier format shows that the run has these curves
             curves = diff.by_tracker_name(diff.curves)
             return checksum(series.but(key=name) for name, series in curves.items()), of_totals

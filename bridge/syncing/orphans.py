@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import time
 from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from bridge.commands.results import Orphan
 from bridge.identity.listing import Listing
 from bridge.identity.state import State
 from bridge.model.own_tags import PATH_TAG, RETIRED_TAG, STATUS_TAG, SUPERSEDED_TAG, location_of
@@ -33,10 +35,14 @@ def mark_of_folders_above(path: str) -> str:
         return ""
 
 
-class Orphan(NamedTuple):
+class ListedOrphan(NamedTuple):
     run: RemoteRun
     state: State
     path: str
+
+    def shown(self, tracker: str) -> Orphan:
+        run, name = self.run, self.run.name or posixpath.basename(self.path)
+        return Orphan(name=name, path=self.path, status=self.state.status, to=tracker, run_id=run.id, url=run.url)
 
     def is_dead(self, stale_after: float) -> bool:
         """Whether it is still called running, though it is stale, and its folder is surely not just out of sight."""
@@ -57,7 +63,7 @@ class Orphan(NamedTuple):
 
 def orphans_in(
     listing: Listing, tops: Iterable[str], seen: Container[str | None], only_running: bool
-) -> Iterator[Orphan]:
+) -> Iterator[ListedOrphan]:
     """Those that were sent from below `tops`. `seen` are the ids of the runs that this pass has found a folder for."""
     below = tuple(f"{top.rstrip('/')}/" for top in tops)
     for run in list(listing.by_id.values()):
@@ -68,7 +74,7 @@ def orphans_in(
         # The path of a recorded run is not its place, and neither is one that was redacted.
         is_its_place = state and not state.adopted and state.locations[-1] == location_of(path)
         if state and is_its_place and run.tags.keys().isdisjoint((SUPERSEDED_TAG, RETIRED_TAG)) and _is_gone(path):
-            yield Orphan(run, state, path)
+            yield ListedOrphan(run, state, path)
 
 
 def _is_gone(path: str) -> bool:
@@ -85,7 +91,7 @@ def _is_gone(path: str) -> bool:
     return False
 
 
-def mark_as_killed(listing: Listing, orphan: Orphan) -> RemoteRun | None:
+def mark_as_killed(listing: Listing, orphan: ListedOrphan) -> RemoteRun | None:
     """Returns the run, unless another sync has found its folder meanwhile."""
     sink, tracker = listing.sink, listing.current(orphan.run.id)
     if tracker is None or tracker.deleted or tracker.id != orphan.run.id or tracker.state != orphan.state:

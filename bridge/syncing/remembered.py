@@ -36,15 +36,15 @@ class SentRuns:
     def remember(self, collection: str, run_id: str, disk: DiskRun, state: State, is_retracted: bool = False) -> None:
         if not self._needed:
             return
+        # A resume may train over the last points, and one point is too few to know a run that has moved.
+        state = state.model_copy(update={"sample": state.sample + disk.second_points})
         tags = state.as_tags() | {LOCATION_TAG: state.locations[-1], PATH_TAG: disk.run.path}
         tags |= {RETRACTED_TAG: "yes"} if is_retracted else {}
         params = {self._sink.legal_key(key): cut(value, _VALUE_CHARS) for key, value in disk.settings.items()}
         entry = {"id": run_id, "name": disk.run.name, "tags": tags, "params": params}
         self._cache.put(f"{self._prefix(collection)}/{run_id}", entry)
         if book := self.ledgers.get(collection):
-            # The entry stays while the run grows, and a resume may train over its last points.
-            with_seconds = state.model_copy(update={"sample": state.sample + disk.second_points})
-            book.note(run_id, ledger.entry_of(with_seconds, disk.settings, True, is_retracted))
+            book.note(run_id, ledger.entry_of(state, disk.settings, True, is_retracted))
 
     def caught_up(self, collection: str, listed: Sequence[RemoteRun]) -> list[RemoteRun]:
         """The listing, with the runs that were sent a short while ago as they are now."""

@@ -57,36 +57,37 @@ class Review:
         self.totals = {name for name, series in self.wanted.items() if series.summary}
         self.stored = {name: series for name, series in stored.items() if name not in diff.names_of_other_options}
         self._right = {name: held(series, self.wanted.get(name)) for name, series in self.stored.items()}
-        self._unexplained = {name: ~right for name, right in self._right.items()}
-        self._take((TRAINED_OVER, name, exactly_in(series, due.get(name))) for name, series in self.stored.items())
+        was_due = {name: exactly_in(series, due.get(name)) for name, series in self.stored.items()}
+        self._unexplained = {name: ~(right | was_due[name]) for name, right in self._right.items()}
 
+        # Each step explains some of the points that are left.
         may_judge = diff.position is not Position.OLDER
-        twice = [(TWICE, name, self._twice(name)) for name in self.stored if name in self.wanted and may_judge]
+        twice = list(self._sent_twice()) if may_judge else []
         shown = self._take(self._shown_by_rows()) if may_judge else []
-        unshown = {name: mask.copy() for name, mask in self._unexplained.items()}
+        unknown = dict(self._unexplained)
         suspects = [] if diff.says_less or diff.tracker.foreign else self._take(self._suspects())
 
         repeated, by_rows, suspected = map(self._by_name, (twice, shown, suspects))
         right = {name: mask & ~repeated[name] for name, mask in self._right.items()}
         points = {
-            name: Sorted(series, right[name], by_rows[name], unshown[name], suspected[name])
+            name: Sorted(series, right[name] & ~was_due[name], by_rows[name], unknown[name], suspected[name])
             for name, series in self.stored.items()
         }
         own = proven_own(points, self._state, self.totals, known=self.wanted.keys())
-        self.wrong = self._series_of(twice + shown + [(why, name, mask & own[name]) for why, name, mask in suspects])
-        self.doubtful = self._series_of(
-            [(why, name, mask & ~own[name] & self._lacks_its_value(name)) for why, name, mask in suspects]
-        )
+        proven = [(reason, name, mask & own[name]) for reason, name, mask in suspects]
+        unproven = [(reason, name, mask & ~own[name] & self._stands_alone(name)) for reason, name, mask in suspects]
+
+        self.wrong = self._series_of(twice + shown + proven)
+        self.doubtful = self._series_of(unproven)
         """They look wrong, but a person may have logged them."""
-        self.own = [
-            series.take(right[name] | (own[name] & self._unexplained[name])) for name, series in self.stored.items()
-        ]
-        """The points that stay, and are known to be runbridge's."""
-        self.right = {name: series.take(right[name]) for name, series in self.stored.items()}
-        self.unexplained = {
-            name: self.stored[name].take(mask) for name, mask in self._unexplained.items() if mask.any()
-        }
+        self.right = self._points(right)
+        self.unexplained = self._points(self._unexplained)
         """The points that only the tracker has."""
+        self.own = self._points({name: right[name] | (own[name] & self._unexplained[name]) for name in right})
+        """The points that stay, and are known to be runbridge's."""
+
+    def _points(self, masks: Mapping[str, Mask]) -> dict[str, Series]:
+        return {name: self.stored[name].take(mask) for name, mask in masks.items() if mask.any()}
 
     def _take(self, findings: Iterator[_Finding]) -> list[_Finding]:
         """Gives each point the first reason that applies to it."""
@@ -110,10 +111,11 @@ class Review:
         """The metrics that still have an unexplained point."""
         return [(name, series) for name, series in self.stored.items() if self._unexplained[name].any()]
 
-    def _twice(self, name: str) -> Mask:
-        return surplus(self.stored[name], self.wanted[name])
+    def _sent_twice(self) -> Iterator[_Finding]:
+        for name in sorted(self.stored.keys() & self.wanted.keys()):
+            yield TWICE, name, surplus(self.stored[name], self.wanted[name])
 
-    def _lacks_its_value(self, name: str) -> Mask:
+    def _stands_alone(self, name: str) -> Mask:
         """The points at a step where the tracker has no right one."""
         stored = self.stored[name]
         return ~np.isin(stored.steps, stored.steps[self._right[name]])
@@ -218,15 +220,15 @@ class Review:
 
     def _trained_over(self) -> Iterator[_Finding]:
         """Where a resume has not left the rows of the attempt before it in the files."""
-        measured = [
-            name for name, _ in self._open() if name in self.wanted and self.wanted[name].key in self._disk.measured
-        ]
-        firsts = [
-            (int(step), name) for name in measured for step in self.stored[name].steps[self._contradicted(name)][:1]
-        ]
-        if not (resumes := [first for first in firsts if self._diff.has_resumed_at(first[0])]):
+        firsts = []
+        for name, stored in self._open():
+            if name in self.wanted and self.wanted[name].key in self._disk.measured:
+                steps = stored.steps[self._contradicted(name)]
+                tried = [*steps[:1].tolist(), *steps[steps > (self._state.saved_step or 0)][:1].tolist()]
+                firsts += [(step, name) for step in tried if self._diff.has_resumed_at(step)]
+        if not firsts:
             return
-        step, main = min(resumes)
+        step, main = min(firsts)
         for name, stored in self._open():
             if name in self.wanted and self.wanted[name].step_key == self.wanted[main].step_key:
                 yield TRAINED_OVER, name, stored.steps >= step

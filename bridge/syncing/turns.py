@@ -39,8 +39,8 @@ def take_turn(sink: Sink, run: RemoteRun, tags: Mapping[str, str | None]) -> Non
     """Stores the tags. Raises TransientError where another machine is writing, or has written since `run` was read."""
     own = mark(sink, is_writing=True)
     others = {key: value for key, value in writers_of(run).items() if own and key not in own}
-    if any(map(_is_recent, others.values())):
-        raise TransientError("another machine is writing to the run", retry_after=1)
+    if wait := max(map(_seconds_to_wait, others.values()), default=0):
+        raise TransientError("another machine is writing to the run", retry_after=min(wait, 1))
     sink.set_tags(run, {**own, **tags})
     if not own:
         return
@@ -53,6 +53,10 @@ def take_turn(sink: Sink, run: RemoteRun, tags: Mapping[str, str | None]) -> Non
         sink.set_tags(run, dict.fromkeys(others))
 
 
-def _is_recent(value: str) -> bool:
+def _seconds_to_wait(value: str) -> float:
     began = number(value.removeprefix(_WRITING)) if value.startswith(_WRITING) else None
-    return began is not None and abs(time.time() - began) < min(_LONGEST_WAIT_SECONDS, retry_seconds())
+    if began is None:
+        return 0
+    longest = min(_LONGEST_WAIT_SECONDS, retry_seconds())
+    # A mark from the future shows a wrong clock, and says nothing of how long it has been there.
+    return max(longest - abs(time.time() - began), 0) if began < time.time() + longest / 2 else 0
