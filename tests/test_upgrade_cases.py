@@ -73,3 +73,18 @@ def test_what_was_deleted_under_a_release_stays_deleted(
     for _ in ("with the cache", "by the ledger alone"):
         assert tracker.actions().count("skipped") == min(len(before), runs_in_folder)
         monkeypatch.setenv("RUNBRIDGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.mark.parametrize("jobs", [1, 8])
+def test_a_folder_with_equal_values_does_not_take_the_run_of_anothers_part(tmp_path, release_1, tracker, jobs):
+    """The invented curves of these two cases are the same."""
+    for name, case in (("a", "folders/keras-history"), ("b", "folders/dvclive")):
+        copy_case(case, tmp_path / name)
+    age(tmp_path)
+    release_1.sync(tracker)
+    other, whole = tracker.sync(jobs=jobs)
+    assert other.action == "created"
+    assert {run.id for run in tracker.runs() if "runbridge.superseded_by" not in run.tags} == {
+        other.run_id,
+        whole.run_id,
+    }

@@ -20,7 +20,7 @@ from bridge.identity.state import former_paths
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model.own_tags import PATH_TAG, location_of
 from bridge.model.redaction import MASK, redacted_path
-from bridge.parsing.files import is_url, parent_of
+from bridge.parsing.files import is_url, parent_of, upwards
 from bridge.reading.assembly import read_root
 from bridge.reading.discovery import discover
 from bridge.reading.roots import Root
@@ -84,14 +84,23 @@ class Folders:
         location, path = tracker.state.locations[-1], str(tracker.listed.tags.get(PATH_TAG, ""))
         if location in self._roots:
             return self._roots[location]
+        if wider := _root_with_the_part(path, (self._roots.get(location_of(above)) for above in upwards(path))):
+            return wider
         if is_url(path):  # a tag never makes runbridge contact a host that the user did not name
             paths = [path] if _bucket(path) in self._buckets else []
         else:  # the tag is redacted
             paths = glob.glob("*".join(map(glob.escape, re.split(f"{re.escape(MASK)}|\ufffd", path))))
         with contextlib.suppress(UsageError):
             roots = discover(paths, with_stores=False).roots
-            return next((root for root in roots if location_of(root.path) == location), None)
+            return next(
+                (root for root in roots if location_of(root.path) == location), _root_with_the_part(path, roots)
+            )
         return None
+
+
+def _root_with_the_part(path: str, roots: Iterable[Root | None]) -> Root | None:
+    """What was a run of its own may now be a part of a larger one. It has not moved."""
+    return next((root for root in roots if root and path in root.inner_paths), None)
 
 
 def _bucket(path: str) -> str | None:

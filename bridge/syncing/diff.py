@@ -149,12 +149,14 @@ class Diff:
             return {}
         # Checkpoints are rotated all the time, and each sync would read the neighbours.
         is_rotated = disk.run.checkpoint and (last_step(rest.values()) or 0) < (disk.first_step or 0)
-        found: list[Series] = []
-        for other in self._neighbours(self.tracker.reader is not Reader.SAME or not is_rotated):
+        found, is_read_anew = list[Series](), self.tracker.reader is not Reader.SAME
+        for other in self._neighbours(is_read_anew or not is_rotated):
             theirs = self.by_tracker_name(other.run.metrics)
             shared = by_key(series.take(held(series, theirs.get(name))) for name, series in rest.items())
             is_kin = len(overlap(disk.measured, other.measured).shared) > 1  # a fuller copy, or a fork
-            if not is_kin and any(len(series) > 1 and is_measured(series) for series in shared.values()):
+            # One point may be the first of any training with this seed, which a rotation has taken from these files.
+            telling = (one for name, one in shared.items() if len(one) > 1 or (is_read_anew and len(theirs[name]) == 1))
+            if not is_kin and any(map(is_measured, telling)):
                 found += shared.values()
         return by_key(found)
 

@@ -81,7 +81,8 @@ def _of_a_killed_sync(points: Mapping[str, Sorted], state: State, known: Collect
     reach = max(state.last_step or 0, state.extras_until or 0)
     own = {}
     for name in points.keys() & known:
-        steps = points[name].series.steps
-        is_alone = np.searchsorted(steps, steps, side="right") - np.searchsorted(steps, steps) == 1
-        own[name] = points[name].suspect & is_alone & (steps <= reach)
+        one = points[name]
+        steps, rivals = one.series.steps, one.series.steps[one.right | one.unknown]
+        is_alone = np.searchsorted(rivals, steps, side="right") - np.searchsorted(rivals, steps) == 1
+        own[name] = one.suspect & is_alone & (steps <= reach)
     return own
