@@ -8,6 +8,7 @@ import sqlalchemy as sql
 from mlflow import MlflowClient
 
 import bridge
+from bridge.sinks.mlflow.artifacts import write_into
 from bridge.testing.training import Training
 from tests.helpers import mlflow_points, spawn, write
 
@@ -35,6 +36,17 @@ def test_a_database_is_mended_in_place_with_its_latest_values(tmp_path, request,
     assert MlflowClient(uri).get_run(run_id).data.metrics == {"loss": 0.3}
     with sql.create_engine(uri, poolclass=sql.NullPool).connect() as db:
         assert db.execute(sql.text(f"SELECT count(*) FROM metrics WHERE run_uuid = '{run_id}'")).scalar() == 4
+
+
+def test_a_file_whose_writing_is_cut_off_keeps_its_old_content(tmp_path):
+    def cut_off(source, target):
+        target.write_bytes(source.read_bytes()[:2])
+        raise KeyboardInterrupt
+
+    write_into(tmp_path / "run", {"taken-back.json": b"old"})
+    with pytest.raises(KeyboardInterrupt):
+        write_into(tmp_path / "run", {"taken-back.json": write(tmp_path / "new", "newer")}, cut_off)
+    assert {file.name: file.read_bytes() for file in (tmp_path / "run").iterdir()} == {"taken-back.json": b"old"}
 
 
 class TestThroughAServer:

@@ -18,7 +18,7 @@ from bridge.errors import FileStoreError, RateLimitedError
 from bridge.model.attachment import Content
 from bridge.model.redaction import redacted_text
 from bridge.sinks.mlflow.failures import brief, missing_package, translated
-from bridge.support.digests import md5_of_stream
+from bridge.support.digests import md5_of_stream, short
 
 Sizes = dict[str, int | None]
 """Of the files in one folder, by name."""
@@ -54,10 +54,13 @@ def write_into(folder: Path, files: Mapping[str, Content], copy: Callable[..., A
     new = {path for name in files for path in (folder / name, *(folder / name).parents) if not path.exists()}
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, Path):
-            copy(content, folder / name)
-        else:
-            (folder / name).write_bytes(content)
+        # A kill must not leave half of a file. The draft's name is fixed, so that the next attempt clears it away.
+        draft = (folder / name).with_name(f".runbridge-{short(name)}.part")
+        try:
+            copy(content, draft) if isinstance(content, Path) else draft.write_bytes(content)
+            draft.replace(folder / name)
+        finally:
+            draft.unlink(missing_ok=True)
     return sorted(new, reverse=True)
 
 
