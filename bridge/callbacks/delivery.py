@@ -112,7 +112,8 @@ def _flags(options: Options, given: Options) -> list[str]:
         flags["--names"] = (given.names,)
     if options.config:
         flags["--config"] = (str(options.config),)
-        flags |= {Options.spelled(name): (value,) for name in _COLLECTIONS if (value := getattr(given, name))}
+    # The record has these too, but only a flag asks for a copy of a run that lives elsewhere.
+    flags |= {Options.spelled(name): (value,) for name in _COLLECTIONS if (value := getattr(given, name))}
     words = [word for flag, values in flags.items() for value in values for word in (flag, value)]
     return (
         words
