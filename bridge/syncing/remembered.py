@@ -21,6 +21,8 @@ from bridge.syncing.ledger import Ledger
 
 _VALUE_CHARS = 300
 _LONGEST_LAG_SECONDS = 3600
+_SEAL = "seal"
+"""Among a remembered run's tags: the seal that a listing shows once it has caught up."""
 
 
 class SentRuns:
@@ -36,9 +38,10 @@ class SentRuns:
     def remember(self, collection: str, run_id: str, disk: DiskRun, state: State, is_retracted: bool = False) -> None:
         if not self._needed:
             return
+        seal = seal_of(RemoteRun(run_id, collection, tags=state.as_tags()))
         # A resume may train over the last points, and one point is too few to know a run that has moved.
         state = state.model_copy(update={"sample": state.sample + disk.second_points})
-        tags = state.as_tags() | {LOCATION_TAG: state.locations[-1], PATH_TAG: disk.run.path}
+        tags = state.as_tags() | {LOCATION_TAG: state.locations[-1], PATH_TAG: disk.run.path, _SEAL: seal}
         tags |= {RETRACTED_TAG: "yes"} if is_retracted else {}
         params = {self._sink.legal_key(key): cut(value, _VALUE_CHARS) for key, value in disk.settings.items()}
         entry = {"id": run_id, "name": disk.run.name, "tags": tags, "params": params}
@@ -50,9 +53,8 @@ class SentRuns:
         """The listing, with the runs that were sent a short while ago as they are now."""
         runs, since = {run.id: run for run in listed}, time.time() - _LONGEST_LAG_SECONDS
         for entry in self._cache.below(self._prefix(collection), since=since) if self._needed else []:
-            sent = RemoteRun(collection=collection, **entry)
-            is_behind = sent.id not in runs or seal_of(runs[sent.id]) != seal_of(sent)
-            if is_behind and (run := self._sink.get_run(collection, sent.id)):
+            is_behind = entry["id"] not in runs or seal_of(runs[entry["id"]]) != entry["tags"].get(_SEAL)
+            if is_behind and (run := self._sink.get_run(collection, entry["id"])):
                 runs[run.id] = run
         return list(runs.values())
 
