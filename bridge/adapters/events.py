@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from bridge.adapters.event_media import Logged, MediaCollector
 from bridge.adapters.event_schema import message_class
 from bridge.errors import FormatError
+from bridge.link.cut import unwrapped
 from bridge.model import Param, Precision, Series
 from bridge.model.points import Column, Mask
 from bridge.parsing import limits
@@ -33,6 +34,8 @@ class Events:
     """Points that a restart declared void."""
     in_logged_order: dict[str, Series] = field(default_factory=dict)
     """Only those scalars whose step goes back somewhere."""
+    counted_on: str | None = None
+    """The key whose step starts again with each epoch, and was counted on."""
     texts: dict[str, bytes] = field(default_factory=dict)
     changing_texts: set[str] = field(default_factory=set)
     settings: dict[str, Param] = field(default_factory=dict)
@@ -169,6 +172,7 @@ class _Decoder:
         events.restarts_at = min((step for step, _ in self.purges), default=None)
         for tag, column in self.columns.items():
             steps, values, times = np.frombuffer(column).reshape(-1, 3).T
+            steps = unwrapped(steps)
             in_range = np.abs(steps) <= limits.STEP
             too_far += int((~in_range).sum())
             is_purged = self.purged_points(tag, steps)

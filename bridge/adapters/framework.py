@@ -35,6 +35,8 @@ class Table:
     """A row's step is in the first of these columns that it has. With none, it is found from the rows."""
     first_epoch: int | None = None
     """Where the step may start again with each epoch: what the epochs count from."""
+    steps_yield: bool = False
+    """Its steps count from a start of their own, so those of another record with its values go first."""
     process: str | None = None
     """A column that changes with each start of the job."""
     ignored: frozenset[str] = frozenset()

@@ -14,6 +14,7 @@ import numpy as np
 
 from bridge.adapters.framework import Table
 from bridge.errors import FormatError
+from bridge.link.cut import Course, trained_over, turns
 from bridge.model import Facts, Series
 from bridge.model.points import Mask
 from bridge.model.series import LATEST_TIME
@@ -142,14 +143,12 @@ def _trained_over(rows: Frame, steps: Indexes, ignored: set[Any] | frozenset[Any
     logged = np.flatnonzero(rows.is_given(main or None))
     if are_distinct(steps[logged]):
         return none  # merely out of order, as after sorting in a spreadsheet
-    goes_back = steps[logged[1:]] < steps[logged[:-1]]
-    restarts, before = logged[1:][goes_back], logged[:-1][goes_back]
+    found = turns(steps[logged], rows.numbers(main)[logged], may_count_epochs=False)
+    resumes = np.array([row for row, course in found if course is not Course.REPEAT], dtype=np.intp)
     epochs = np.where(rows.is_number("epoch"), rows.numbers("epoch"), 0)
-    if (epochs[restarts] > epochs[before]).any():
+    if (epochs[logged[resumes]] > epochs[logged[resumes - 1]]).any():
         return none  # the step starts again with each epoch
-    next_restart = np.full(len(rows), np.iinfo(np.int64).max)
-    next_restart[restarts - 1] = steps[restarts]
-    return steps >= np.minimum.accumulate(next_restart[::-1])[::-1]
+    return trained_over(steps, logged[resumes])
 
 
 def _count_of_numbers(column: Column) -> int:

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from bridge.adapters import log_labels, log_steps, starting_over
+from bridge.adapters import log_labels, log_steps
 from bridge.adapters.framework import Table
 from bridge.adapters.log_rows import are_distinct, columns_named, facts_from_rows, time_column_of
+from bridge.link import cut
+from bridge.link.cut import Course
 from bridge.model import Facts
 from bridge.parsing import hints
 from bridge.parsing.cells import Row
 from bridge.parsing.columns import to_columns
-from bridge.parsing.frames import SAMPLE_ROWS, Column, Frame, Indexes
+from bridge.parsing.frames import SAMPLE_ROWS, Column, Frame, Indexes, Numbers
 from bridge.parsing.nested_tables import INDEX
 
 GENERIC = Table("table")
@@ -76,22 +78,47 @@ def _split_into_trainings(rows: Frame, steps: list[str], table: Table) -> list[F
     numbers = rows.numbers(steps[0])
     if not table.process and (numbers[1:] >= numbers[:-1]).all():
         return [rows]
+    rows = _unwrapped(rows, steps[0])
     main, epoch = log_steps.main_column(rows.sample), _epoch_of_restarts(rows, steps, table)
     has_step, positions = ~np.isnan(rows.wholes(steps[0])), _positions(rows, steps[0], epoch)
     logged = np.flatnonzero(has_step & rows.is_number(main or ""))
     if are_distinct(positions[logged]):
         return [rows]  # merely out of order, as after sorting in a spreadsheet
     values, processes = rows.numbers(main or "")[logged], rows.cells(table.process) if table.process else None
-    starts = starting_over.starts(positions[logged], values, [processes[at] for at in logged] if processes else ())
-    counts_epochs = log_steps.epoch_column(steps[:1])
-    if not (epoch or counts_epochs or table.steps) and starting_over.are_epochs(values, starts):
-        return [_numbered_epochs(rows, logged[starts], steps[0])]
-    bounds = []
-    for start in starts:
+    if jobs := _interleaved_jobs(rows, logged, positions[logged], values):
+        return jobs
+    may_count_epochs = not (epoch or log_steps.epoch_column(steps[:1]) or table.steps)
+    turns = cut.turns(
+        positions[logged], values, [processes[at] for at in logged] if processes else (), may_count_epochs
+    )
+    bounds = [0]
+    for start in (row for row, course in turns if course is Course.NEW_TRAINING):
         # An evaluation before the first step belongs to the training that follows it.
         between = range(logged[start - 1] + 1, logged[start] + 1)
         bounds.append(next(at for at in between if has_step[at] and positions[at] <= positions[logged[start]]))
-    return [rows.take(slice(*span)) for span in pairwise([0, *bounds, len(rows)])] if bounds else [rows]
+    epoch_starts = logged[[row for row, course in turns if course is Course.NEXT_EPOCH]]
+    return [
+        _numbered_epochs(rows.take(slice(start, end)), epoch_starts - start, steps[0])
+        for start, end in pairwise([*bounds, len(rows)])
+    ]
+
+
+def _unwrapped(rows: Frame, step: str) -> Frame:
+    steps = rows.wholes(step)
+    if not (steps < 0).any():
+        return rows
+    steps, is_given = steps.copy(), ~np.isnan(steps)
+    steps[is_given] = cut.unwrapped(steps[is_given])
+    return rows if np.array_equal(steps, rows.wholes(step), equal_nan=True) else rows.with_numbers(step, steps)
+
+
+def _interleaved_jobs(rows: Frame, logged: Indexes, steps: Indexes, values: Numbers) -> list[Frame]:
+    """The rows of each job, where several have appended to the file at the same time. Else nothing."""
+    numbers = cut.strands(steps)
+    if numbers is None or not numbers.any() or values[0] == values[numbers == 1][0]:
+        return []
+    of_each_row = numbers[np.maximum(np.searchsorted(logged, np.arange(len(rows)), side="right") - 1, 0)]
+    return [rows.where(of_each_row == number) for number in np.unique(numbers)]
 
 
 def _positions(rows: Frame, step: str, epoch: str | None) -> Indexes:
@@ -104,7 +131,9 @@ def _positions(rows: Frame, step: str, epoch: str | None) -> Indexes:
 
 
 def _numbered_epochs(rows: Frame, starts: Indexes, step: str) -> Frame:
-    """For a log that does not say which epoch a row is of."""
+    """For a log that does not say which epoch a row is of. Only those of `starts` count that lie within the rows."""
+    if not len(starts := starts[(starts > 0) & (starts < len(rows))]):
+        return rows
     epochs = np.searchsorted(starts, np.arange(len(rows)), side="right").astype(np.float64)
     return log_steps.counted_on(rows.with_numbers("", epochs), step, "", None).renamed(lambda key: key or None)
 
@@ -140,6 +169,7 @@ def _facts(rows: Frame, steps: list[str], time_column: str | None, table: Table)
     counted = log_steps.counted_on(rows, steps[0], epoch, table.first_epoch) if epoch else rows
     facts = facts_from_rows(counted, steps, time_column, table)
     facts.scores = to_columns(evaluations[-1:], [0], ignored={*steps, "epoch"}).series
+    facts.steps_counted = table.steps_yield or steps[:1] == [INDEX]
     if epoch and not np.array_equal(counted.numbers(steps[0]), rows.numbers(steps[0]), equal_nan=True):
         facts.steps_counted = True
         facts.notes.append(f"the column {steps[0]} starts again with each epoch, so it is counted on through them")

@@ -9,9 +9,9 @@ from bridge.adapters import event_folders, frameworks
 from bridge.adapters.base import Adapter, Claim, Refusal
 from bridge.adapters.event_folders import Placing
 from bridge.adapters.event_texts import take_settings
+from bridge.adapters.event_trainings import trainings_in
 from bridge.adapters.events import Events, read_events
 from bridge.adapters.frameworks.lightning import HPARAMS
-from bridge.adapters.starting_over import trainings_in
 from bridge.model import Facts, Series
 from bridge.model.settings import settings_of
 from bridge.parsing import hints
@@ -74,6 +74,9 @@ def _facts(file: File, events: Events, placing: Placing) -> Facts:
     facts.restarts_at, facts.started = events.restarts_at, events.started
     facts.makes_run = bool(facts.series or facts.params or events.hparams)
     facts.warnings += events.warnings
+    if events.counted_on:
+        facts.steps_counted = True
+        facts.notes.append(f"the step of {events.counted_on} starts again with each epoch, so it is counted on")
     if skipped := sorted(events.other_tags):
         facts.notes.append(f"left out summaries of a kind that is not read, such as audio: {listed(skipped, 3)}")
     return facts

@@ -10,8 +10,9 @@ import numpy as np
 from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.tracker_run import TrackerRun
+from bridge.link.curves import is_copy, same_in_order
+from bridge.link.thresholds import COARSEST_ROUNDING, TELLING_POINTS
 from bridge.model import Series
-from bridge.model.kinship import COARSEST_ROUNDING, TELLING_POINTS, is_copy, same_in_order
 from bridge.model.points import History, comparable, overlap, same_values
 from bridge.support.words import listed
 

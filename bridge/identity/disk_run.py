@@ -11,8 +11,8 @@ from functools import cached_property, reduce
 import numpy as np
 
 from bridge.identity.state import State
+from bridge.link.curves import is_schedule
 from bridge.model import Param, Precision, Run, Series
-from bridge.model.kinship import is_schedule
 from bridge.model.origin import run_key
 from bridge.model.own_tags import location_of, without_password
 from bridge.model.points import coarse, comparable, first_step, is_curve, last_step, same_values

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import Reader, State, value_digest
 from bridge.identity.tracker_run import TrackerRun
+from bridge.link.curves import is_measured
 from bridge.model import Series
-from bridge.model.kinship import is_measured
 from bridge.model.points import Mask, held
 from bridge.model.series import EXACT, Precision
 from bridge.support.digests import short

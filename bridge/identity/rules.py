@@ -11,9 +11,10 @@ import numpy as np
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import Reader, State, is_among, settings_digests, this_machine
 from bridge.identity.tracker_run import TrackerRun
+from bridge.link.curves import found_by_value, is_measured, same_in_order
+from bridge.link.steps import stride
 from bridge.model import Series
 from bridge.model.job import JOB_TAG
-from bridge.model.kinship import found_by_value, is_measured, same_in_order, stride
 from bridge.model.own_tags import PATH_TAG, SUPERSEDED_TAG, location_of
 from bridge.model.points import count, exactly_in, held, overlap
 from bridge.model.redaction import MASK

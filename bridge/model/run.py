@@ -242,6 +242,8 @@ class Run(BaseModel):
     origin: Origin = Origin()
     files: dict[str, str] = {}
     """For `--explain`: what each file gave."""
+    joined_because: dict[str, str] = {}
+    """For `--explain`: why each of those files is part of this run."""
 
     logged_to: list[str] = []
     logged_under: dict[str, str] = {}

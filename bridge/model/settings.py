@@ -24,6 +24,7 @@ _OUTPUT = re.compile(r"(?<![a-z])(out|output|save|logs?|logging|cache|checkpoint
 _CHECKPOINT = re.compile(r".*(checkpoint|ckpt|step)[-_=]?\d+.*|last\.ckpt")
 _GENERIC_FOLDER = re.compile(r"|final|best|last|latest|model|train|val|test|images|checkpoints?")
 _ABSOLUTE_PATH = re.compile(r"/|~/|\.\.?/|[A-Za-z]:[\\/]")
+_CHANGES_ON_RESUME = re.compile(r"epoch|iter|step|resum|load|restore|checkpoint|ckpt|start|name|date|time")
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?")
 
 
@@ -96,3 +97,12 @@ def canonical(value: Param) -> str:
 def differing(left: Mapping[str, Param], right: Mapping[str, Param]) -> list[str]:
     """The keys whose values differ. A key that only one side has does not count, as a partial copy lacks files."""
     return sorted(key for key in left.keys() & right.keys() if not is_same_setting(left[key], right[key]))
+
+
+def lasting(settings: Mapping[str, Param]) -> dict[str, Param]:
+    """Those that a resume leaves as they are. It may train for longer, and has its own name and paths."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if not _CHANGES_ON_RESUME.search(key.lower()) and "/" not in canonical(value)
+    }

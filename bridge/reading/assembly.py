@@ -7,24 +7,24 @@ import traceback
 from dataclasses import dataclass, field
 
 from bridge.adapters import Role
+from bridge.link.fitting import fitted
+from bridge.link.training import Training
 from bridge.model import Ignored, Run
 from bridge.model.redaction import Secrets, redact
 from bridge.reading.drafts import Draft, drafts_of
 from bridge.reading.explaining import by_cause, unused_files, what_it_gave
 from bridge.reading.figures import add_figures
 from bridge.reading.filling import most_trusted_first
-from bridge.reading.fitting import fitted
 from bridge.reading.media import add_media
 from bridge.reading.naming import tell_apart
 from bridge.reading.performance import add_performance, add_restarts
 from bridge.reading.recorded_runs import load_recorded
+from bridge.reading.recorded_twin import with_recorded
 from bridge.reading.roots import Root
 from bridge.reading.run_files import RunFiles
 from bridge.reading.run_secrets import learn_from_facts, learn_from_neighbours
 from bridge.reading.sources import Source, Sources
 from bridge.reading.surroundings import add_surroundings
-from bridge.reading.timeline import Timeline
-from bridge.reading.twins.joining import with_recorded
 from bridge.support.words import listed
 
 _LONGEST_LABEL = 60
@@ -111,10 +111,10 @@ def _place_files_with_only_media(drafts: list[Draft], histories: list[Source]) -
 def _complete(draft: Draft, sources: Sources, secrets: Secrets, files: RunFiles | None) -> None:
     """Adds everything that the run's id must not depend on."""
     run, root = draft.run, sources.root
-    ranked = [source.facts for source in most_trusted_first(draft.timeline, draft.extra)]
+    ranked = [source.facts for source in most_trusted_first(draft.training, draft.extra)]
     add_figures(run, ranked)
     add_performance(run, ranked, draft.printed.history if draft.printed else {})
-    add_restarts(run, ranked, draft.timeline.restarts)
+    add_restarts(run, ranked, draft.training.restarts)
     add_surroundings(run, root, draft.sources)
     oldest_first = sorted(draft.sources, key=lambda source: source.facts.started or 0)
     add_media(run, [source.facts.attachments for source in oldest_first], secrets)
@@ -133,15 +133,15 @@ def _labels(drafts: list[Draft]) -> list[str | None]:
     differences = [", ".join(sorted(trial - common)) for trial in trials]
     short_enough = all(len(label) <= _LONGEST_LABEL for label in differences)
     return [
-        (label if short_enough else "") or draft.run.checkpoint or _first_file_or_folder(draft.timeline)
+        (label if short_enough else "") or draft.run.checkpoint or _first_file_or_folder(draft.training)
         for draft, label in zip(drafts, differences, strict=True)
     ]
 
 
-def _first_file_or_folder(timeline: Timeline) -> str | None:
-    if not timeline.sources:
+def _first_file_or_folder(training: Training[Source]) -> str | None:
+    if not training.pieces:
         return None
-    entry, facts, _ = timeline.sources[0]
+    entry, facts = training.pieces[0].entry, training.pieces[0].facts
     if facts.stream or facts.snapshot:
         return posixpath.basename(facts.session or entry.file.folder.path)
     return entry.file.stem

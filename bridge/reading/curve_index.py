@@ -7,9 +7,9 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from bridge.link.curves import at_common_steps, begin_alike
+from bridge.link.thresholds import COARSEST_ROUNDING
 from bridge.model import Series
-from bridge.model.kinship import COARSEST_ROUNDING
-from bridge.reading.likeness import are_alike, at_common_steps
 from bridge.reading.roots import Root
 
 _MOST_TRIED = 20
@@ -34,7 +34,7 @@ class CurveIndex:
         for curve in curves:
             for number, votes in self._votes(curve).most_common(_MOST_TRIED):
                 root, theirs = self._curves[number]
-                if votes > 1 and are_alike(*at_common_steps(curve, theirs)):
+                if votes > 1 and begin_alike(*at_common_steps(curve, theirs)):
                     shared[root] = max(shared[root], votes)
         return {root for root, votes in shared.items() if votes == max(shared.values())}
 

@@ -7,20 +7,20 @@ from collections.abc import Iterable
 import numpy as np
 
 from bridge.adapters import Role
+from bridge.link.training import Training
 from bridge.model import Run
 from bridge.model.series import is_a_time
 from bridge.reading.entry import Entry
 from bridge.reading.sources import Source
-from bridge.reading.timeline import Timeline
 
 
-def add_times(run: Run, timeline: Timeline, used: list[Source], checkpoints: Iterable[Entry]) -> None:
+def add_times(run: Run, training: Training[Source], used: list[Source], checkpoints: Iterable[Entry]) -> None:
     recorded = [moment for source in used for moment in (source.facts.started, source.facts.ended) if moment]
     for series in run.metrics.values():
         if len(known := series.times[np.isfinite(series.times)]):
             recorded += [known.min(), known.max()]
     recorded = [float(moment) for moment in recorded if is_a_time(moment)]
-    for facts in (source.facts for source in timeline.sources):
+    for facts in (source.facts for source in training.pieces):
         for series in facts.series:
             if len(series) and np.isfinite(series.times[0]):
                 first = int(series.steps[0]), float(series.times[0])
@@ -30,11 +30,11 @@ def add_times(run: Run, timeline: Timeline, used: list[Source], checkpoints: Ite
     if recorded:
         run.started, run.ended = min(recorded), max(recorded)
     else:
-        _estimate(run, timeline, used, list(checkpoints))
+        _estimate(run, training, used, list(checkpoints))
 
 
-def _estimate(run: Run, timeline: Timeline, used: list[Source], checkpoints: list[Entry]) -> None:
-    logs = [source.entry for source in timeline.sources or used]
+def _estimate(run: Run, training: Training[Source], used: list[Source], checkpoints: list[Entry]) -> None:
+    logs = [source.entry for source in training.pieces or used]
     homes = {entry.file.folder.path for entry in logs} | {entry.claim.root for entry in logs}
     written = [*logs, *checkpoints, *(source.entry for source in used if _is_written_by_the_job(source.entry, homes))]
     runtime = next((source.facts.runtime for source in used if source.facts.runtime), 0)
@@ -45,7 +45,7 @@ def _estimate(run: Run, timeline: Timeline, used: list[Source], checkpoints: lis
         run.ended - (run.runtime or 0),
         run.ended,
     )
-    jobs = [source.facts.job for source in timeline.sources if source.facts.job]
+    jobs = [source.facts.job for source in training.pieces if source.facts.job]
     if printed := [dated for job in jobs for dated in job.dated_steps]:
         run.started = min(run.started, *(date for _, date in printed))
         run.ended = run.ended if jobs[-1].is_last else max(run.started, printed[-1][1])

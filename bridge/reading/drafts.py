@@ -7,36 +7,36 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from bridge.link.link import link
+from bridge.link.training import Training
 from bridge.model import Run
 from bridge.model.origin import origin_of
 from bridge.parsing.files import is_url
-from bridge.reading.consoles.chaining import trainings_of
-from bridge.reading.consoles.joining import join
+from bridge.reading.console_jobs import printed_trainings
 from bridge.reading.explaining import by_cause
 from bridge.reading.filling import fill, makes_run
-from bridge.reading.grouping import trainings
 from bridge.reading.leftovers import leftovers
+from bridge.reading.printed import join
 from bridge.reading.roots import Root
 from bridge.reading.shares import Shares
 from bridge.reading.sources import Damage, Source, Sources
-from bridge.reading.timeline import Timeline
 
 
 class Draft(NamedTuple):
     """A run with the files that it was made of. It has no attachments yet, and is not redacted."""
 
     run: Run
-    timeline: Timeline
+    training: Training[Source]
     extra: list[Source]
-    """Its files besides those of the timeline: settings, scores, arrays and console logs."""
+    """Its files besides those of the training: settings, scores, arrays and console logs."""
     left_out: dict[str, str]
     """For the path of each file that is not this training's after all, the reason."""
-    printed: Timeline | None = None
+    printed: Training[Source] | None = None
     """The same training in a console log, where better files have its history."""
 
     @property
     def sources(self) -> list[Source]:
-        return self.timeline.sources + self.extra
+        return self.training.pieces + self.extra
 
     @property
     def paths(self) -> set[str]:
@@ -44,42 +44,57 @@ class Draft(NamedTuple):
 
 
 def drafts_of(sources: Sources, histories: list[Source]) -> list[Draft]:
-    timelines, loose = trainings(histories)
-    consoles = join(trainings_of(sources.jobs()), timelines)
-    if consoles.only_printed and not timelines:  # the last printed training is the one that the other files describe
-        timelines.append(consoles.only_printed.pop())
-    timelines = timelines or [Timeline()]
-    shares = Shares(timelines, sources)
-    drafts = [_printed_draft(one, sources.root) for one in consoles.only_printed if makes_run(one.sources)]
-    for timeline in timelines:
-        extra = _extra_sources(timeline, loose, sources, shares) + consoles.sources.get(timeline, [])
-        if not makes_run(extra + timeline.sources):
+    trainings, loose = _trainings(histories)
+    consoles = join(printed_trainings(sources.jobs()), trainings)
+    if consoles.only_printed and not trainings:  # the last printed training is the one that the other files describe
+        trainings.append(consoles.only_printed.pop())
+    trainings = trainings or [Training()]
+    shares = Shares(trainings, sources)
+    drafts = [_printed_draft(one, sources.root) for one in consoles.only_printed if makes_run(one.pieces)]
+    for training in trainings:
+        extra = _extra_sources(training, loose, sources, shares) + consoles.jobs.get(training, [])
+        if not makes_run(extra + training.pieces):
             continue
         run = _empty_run(sources.root)
-        _warn_of_damage(run, [damage for damage in sources.damaged if shares.concerns(timeline, damage.entry)])
-        left_out = leftovers(extra, timeline, run)
+        _warn_of_damage(run, [damage for damage in sources.damaged if shares.concerns(training, damage.entry)])
+        left_out = leftovers(extra, training, run)
         extra = [source for source in extra if source.entry.file.path not in left_out]
-        fill(run, timeline, extra, shares.checkpoints[timeline])
+        fill(run, training, extra, shares.checkpoints[training])
         run.origin = origin_of(run)
-        printed = consoles.as_printed.get(timeline)
+        printed = consoles.as_printed.get(training)
         run.printed = printed.history if printed else {}
-        drafts.append(Draft(run, timeline, extra, left_out, printed))
+        drafts.append(Draft(run, training, extra, left_out, printed))
     return drafts
 
 
-def _printed_draft(timeline: Timeline, root: Root) -> Draft:
+def _trainings(histories: list[Source]) -> tuple[list[Training[Source]], list[Source]]:
+    """The trainings, the oldest first, and the files that have no history to place them by."""
+    pieces = [one for one in histories if one.facts.series or (one.facts.stream and not one.facts.snapshot)]
+    placed = set(pieces)
+    loose = [one for one in histories if one not in placed]
+    linked = link(sorted(pieces, key=lambda one: (one.facts.started or 0, one.entry.claim.step or 0, one.number)))
+    trainings, empty = [one for one in linked if one.history], [one for one in linked if not one.history]
+    # A process that logged nothing is a run only where nothing else is.
+    if empty and not trainings:
+        loose += empty[-1].pieces
+        # It may have begun two files, of which only the earlier says how it ended.
+        loose += [source for log in empty[-2:-1] for source in log.pieces if source.facts.exit]
+    return trainings, loose
+
+
+def _printed_draft(training: Training[Source], root: Root) -> Draft:
     """For a training that only a console log has."""
     run = _empty_run(root)
-    fill(run, timeline, [], {})
+    fill(run, training, [], {})
     run.origin = origin_of(run)
-    return Draft(run, timeline, [], {})
+    return Draft(run, training, [], {})
 
 
-def _extra_sources(timeline: Timeline, loose: list[Source], sources: Sources, shares: Shares) -> list[Source]:
+def _extra_sources(training: Training[Source], loose: list[Source], sources: Sources, shares: Shares) -> list[Source]:
     """Trials may have settings in common, but never scores."""
-    extra = [source for source in loose if shares.preference(timeline, source.entry)]
-    extra += sources.others(partial(shares.preference, timeline))
-    return [source for source in extra if not (source.facts.scores and shares.is_shared(timeline, source.entry))]
+    extra = [source for source in loose if shares.preference(training, source.entry)]
+    extra += sources.others(partial(shares.preference, training))
+    return [source for source in extra if not (source.facts.scores and shares.is_shared(training, source.entry))]
 
 
 def _warn_of_damage(run: Run, damaged: list[Damage]) -> None:

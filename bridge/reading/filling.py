@@ -1,4 +1,4 @@
-"""Fills one run from the files that belong to it: `timeline` has its history, and `extra` the rest."""
+"""Fills one run from the files that belong to it: `training` has its history, and `extra` the rest."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator
 
 from bridge.adapters import Role
+from bridge.link.training import Training
 from bridge.model import Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import abandoned_notes, by_key, distinct, held
 from bridge.model.settings import differing, is_same_setting
@@ -16,26 +17,25 @@ from bridge.reading.entry import Entry, recency
 from bridge.reading.layout import first_known, joined_sharding
 from bridge.reading.sources import Source
 from bridge.reading.status import add_status
-from bridge.reading.timeline import Timeline
 from bridge.support.words import listed
 
 
-def _furthest_first(timeline: Timeline) -> list[Source]:
-    return sorted(timeline.sources, key=lambda source: source.facts.step or 0)[::-1]
+def _furthest_first(training: Training[Source]) -> list[Source]:
+    return sorted(training.pieces, key=lambda source: source.facts.step or 0)[::-1]
 
 
-def most_trusted_first(timeline: Timeline, extra: list[Source]) -> list[Source]:
+def most_trusted_first(training: Training[Source], extra: list[Source]) -> list[Source]:
     """Among equals, the snapshot that reaches furthest and the latest piece of a log come first."""
-    return sorted(_furthest_first(timeline) + extra, key=lambda source: -source.facts.rank)
+    return sorted(_furthest_first(training) + extra, key=lambda source: -source.facts.rank)
 
 
-def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[str, Entry]) -> None:
-    own, used = _furthest_first(timeline), most_trusted_first(timeline, extra)
+def fill(run: Run, training: Training[Source], extra: list[Source], checkpoints: dict[str, Entry]) -> None:
+    own, used = _furthest_first(training), most_trusted_first(training, extra)
     ranked = [source.facts for source in used]
 
-    run.metrics = {key: distinct(series) for key, series in timeline.history.items()}
-    run.abandoned = not_in_run(timeline.abandoned, run)
-    run.set_aside = not_in_run(timeline.set_aside, run)
+    run.metrics = {key: distinct(series) for key, series in training.history.items()}
+    run.abandoned = not_in_run(training.abandoned, run)
+    run.set_aside = not_in_run(training.set_aside, run)
     run.notes += abandoned_notes(run.abandoned)
     run.saved_step = max((facts.step for facts in ranked if facts.snapshot and facts.step is not None), default=None)
     scores.add_scores(run, [source for source in extra + own if source.facts.scores], run.saved_step or 0)
@@ -44,8 +44,8 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
 
     _add_settings(run, _without_clashes(ranked))
     run.notes += _overruled_notes(run, used)
-    add_times(run, timeline, used, checkpoints.values())
-    add_status(run, timeline, extra, used)
+    add_times(run, training, used, checkpoints.values())
+    add_status(run, training, extra, used)
     waiting = [source.entry.short_path for source in used if source.facts.growing]
     run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
     run.growing = bool(run.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
@@ -53,7 +53,7 @@ def fill(run: Run, timeline: Timeline, extra: list[Source], checkpoints: dict[st
         is_checked_by_samples(source.entry.file) for source in used if source.entry.file.size >= BLOCK_BYTES
     )
     run.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
-    run.trial = timeline.trial
+    run.trial = training.trial
     run.formats = sorted({facts.format for facts in ranked})
     in_checkpoints = list(checkpoints.values()) or [source.entry for source in extra if source.checkpoint]
     if latest := max(in_checkpoints, key=lambda one: (recency(one), one.file.modified), default=None):

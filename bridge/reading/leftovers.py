@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+from bridge.link.training import Training
 from bridge.model import Run
 from bridge.model.settings import differing, settings_of
 from bridge.reading.sources import Source
-from bridge.reading.timeline import Timeline
 from bridge.support.words import listed
 
 _EPOCH_ROUNDING = 0.01
 
 
-def leftovers(sources: list[Source], timeline: Timeline, run: Run) -> dict[str, str]:
+def leftovers(sources: list[Source], training: Training[Source], run: Run) -> dict[str, str]:
     """For the path of each file to leave out, the reason. Also adds notes and warnings to `run`."""
     reasons: dict[str, str] = {}
     rivals = Counter(source.facts.format for source in sources if source.facts.alternative)
@@ -28,13 +28,13 @@ def leftovers(sources: list[Source], timeline: Timeline, run: Run) -> dict[str, 
         run.notes.append(f"left out {listed([source.entry.short_path for source in recipes])}: {reason}")
         reasons |= {source.entry.file.path: reason for source in recipes}
     if run.half_written or any(
-        source.facts.growing and not source.facts.scores for source in timeline.sources + sources
+        source.facts.growing and not source.facts.scores for source in training.pieces + sources
     ):
         # A score goes to the last step, which is not known yet.
         reason = "its scores wait until the run's other files are whole"
         reasons |= {source.entry.file.path: reason for source in sources if source.facts.scores}
     for source in sources:
-        if not source.checkpoint and (_has_stale_scores(source, timeline) or _has_stale_settings(source, timeline)):
+        if not source.checkpoint and (_has_stale_scores(source, training) or _has_stale_settings(source, training)):
             run.notes.append(f"left out {source.entry.short_path}, which is from an earlier end of training")
             reasons[source.entry.file.path] = "it is from an earlier end of training"
     return reasons
@@ -52,18 +52,18 @@ def _other_recipes(sources: list[Source]) -> list[Source]:
     return [one for one in named_freely if any(are_rivals(one, other) for other in sources if not other.facts.scores)]
 
 
-def _has_stale_scores(source: Source, timeline: Timeline) -> bool:
-    if not source.facts.scores or not timeline.history:
+def _has_stale_scores(source: Source, training: Training[Source]) -> bool:
+    if not source.facts.scores or not training.history:
         return False
     epoch = next((score.values[0] for score in source.facts.scores if score.key == "epoch"), None)
-    if epoch is not None and "epoch" in timeline.history:
-        ahead = float(epoch - timeline.history["epoch"].values[-1])
+    if epoch is not None and "epoch" in training.history:
+        ahead = float(epoch - training.history["epoch"].values[-1])
         if ahead <= _EPOCH_ROUNDING:
             return ahead < -_EPOCH_ROUNDING
-    written = max(other.entry.file.modified for other in timeline.sources)
-    return timeline.finished is False and source.entry.file.modified < written
+    written = max(other.entry.file.modified for other in training.pieces)
+    return training.finished is False and source.entry.file.modified < written
 
 
-def _has_stale_settings(source: Source, timeline: Timeline) -> bool:
-    earlier = source.facts.saved_with_model and source.entry.file.modified < timeline.started < math.inf
-    return earlier and bool(differing(settings_of(source.facts.params), timeline.settings))
+def _has_stale_settings(source: Source, training: Training[Source]) -> bool:
+    earlier = source.facts.saved_with_model and source.entry.file.modified < training.started < math.inf
+    return earlier and bool(differing(settings_of(source.facts.params), training.settings))

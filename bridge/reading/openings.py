@@ -14,11 +14,13 @@ import numpy as np
 
 from bridge.adapters import registry
 from bridge.errors import FormatError
+from bridge.link.curves import is_measured
+from bridge.link.thresholds import TELLING_POINTS
 from bridge.model import Facts, Series
 from bridge.model.job import Job
-from bridge.model.kinship import TELLING_POINTS, Steps, is_measured
 from bridge.model.points import is_curve
 from bridge.model.redaction import redacted_params
+from bridge.model.series import Steps
 from bridge.model.settings import canonical, settings_of
 from bridge.parsing import hints, limits
 from bridge.parsing.files import Beginning, File, Folder, is_url

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from bridge.link.training import UNKNOWN_CAUSE
 from bridge.model import Facts, Run, Series
 from bridge.model.job import JOB_TAG, Gauge
 from bridge.model.points import History
-from bridge.reading.timeline import UNKNOWN_CAUSE
 
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.1, 100
 _DIGITS, _ABSURD = 6, 1e18

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from bridge.link.curves import rounding
 from bridge.model import Run, Series
-from bridge.model.kinship import rounding
 from bridge.model.points import comparable, last_step, same_values
 from bridge.reading.sources import Source
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bridge.adapters import Role
 from bridge.errors import CutShortError, FormatError
 from bridge.model import Facts
+from bridge.model.piece import Piece, Trust
 from bridge.parsing.files import is_url
 from bridge.parsing.text import UNDECODABLE
 from bridge.reading.entry import Entry, recency
@@ -19,24 +21,22 @@ from bridge.support.words import cause_of, listed
 _RECENT_SNAPSHOTS = 8
 
 
-class Source(NamedTuple):
-    """A file, with what it says of one training."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source(Piece):
+    """A piece, with the file that it was read from."""
 
     entry: Entry
-    facts: Facts
-    number: int = 0
-    """Which of the file's trainings it is: 0 the last, -1 the one before."""
+    companions: list[Source] = field(default_factory=list)
+    """For a console log's job: the same job as other logs have it, such as its errors or another rank."""
 
-    @property
-    def stream(self) -> str:
-        return self.facts.stream or self.entry.file.path
+    @classmethod
+    def of(cls, entry: Entry, facts: Facts, number: int = 0) -> Source:
+        trust = Trust.PRINTED if entry.claim.role is Role.CONSOLE else Trust.LOGGED
+        return cls(facts, entry.file.path, number, entry.file.modified, trust, entry=entry)
 
     @property
     def checkpoint(self) -> str | None:
         return self.entry.claim.checkpoint
-
-    def with_facts(self, **changes: object) -> Source:
-        return self._replace(facts=self.facts.model_copy(update=changes))
 
 
 class Damage(NamedTuple):
@@ -64,7 +64,7 @@ class Sources:
         if path not in self._read:
             self._read[path] = None
             try:
-                self._read[path] = Source(entry, _facts(entry))
+                self._read[path] = Source.of(entry, _facts(entry))
             except FileNotFoundError:
                 self.damaged.append(Damage(entry, "it was removed while being read", True))
             except FormatError as error:
@@ -141,7 +141,7 @@ class Sources:
 
 def _with_earlier(source: Source) -> list[Source]:
     earlier = source.facts.earlier
-    return [*(Source(source.entry, facts, at - len(earlier)) for at, facts in enumerate(earlier)), source]
+    return [*(Source.of(source.entry, facts, at - len(earlier)) for at, facts in enumerate(earlier)), source]
 
 
 def _facts(entry: Entry) -> Facts:

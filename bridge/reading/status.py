@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
+from bridge.link.training import Training
 from bridge.model import Exit, Run
 from bridge.parsing.files import SETTLE_SECONDS
 from bridge.reading.sources import Source
-from bridge.reading.timeline import Timeline
 
 
-def add_status(run: Run, timeline: Timeline, extra: list[Source], used: list[Source]) -> None:
-    """`used` has the timeline's sources and `extra`, the most trusted first."""
+def add_status(run: Run, training: Training[Source], extra: list[Source], used: list[Source]) -> None:
+    """`used` has the training's sources and `extra`, the most trusted first."""
     run.says_finished = any(source.facts.finished for source in used)
     job = next((source.facts.job for source in used if source.facts.job), None)
-    if exit := _last_exit(timeline, used):
+    if exit := _last_exit(training, used):
         run.status, run.tags = exit.status, run.tags | exit.tags()
-    elif _unfinished(timeline, extra):
+    elif _unfinished(training, extra):
         run.status = "killed" if job and not job.is_last else "running"
     elif job and job.is_live and not run.says_finished:
         # A job script may sync as its last line. So where other files have the history, a fresh log is not enough.
-        is_all_there_is = any(source.facts.job for source in timeline.sources)
-        run.status = "running" if is_all_there_is or timeline.restarts else "finished"
+        is_all_there_is = any(source.facts.job for source in training.pieces)
+        run.status = "running" if is_all_there_is or training.restarts else "finished"
     else:
         run.status = "finished"
 
 
-def _last_exit(timeline: Timeline, used: list[Source]) -> Exit | None:
+def _last_exit(training: Training[Source], used: list[Source]) -> Exit | None:
     """None where the training has been taken up again."""
     standing = []
     for source in sorted(used, key=lambda source: -(source.facts.ended or 0)):
         facts = source.facts
         moment = facts.ended or source.entry.file.modified + SETTLE_SECONDS
         restarted = any((other.facts.started or 0) > moment for other in used)
-        went_on = facts.step is not None and facts.step < timeline.last_step
+        went_on = facts.step is not None and facts.step < training.last_step
         if facts.exit and not restarted and not went_on:
             standing.append(facts.exit)
     if not standing:
@@ -42,8 +42,8 @@ def _last_exit(timeline: Timeline, used: list[Source]) -> Exit | None:
     return next((exit for exit in standing if exit.status == "killed" and exit.reason != "interrupted"), standing[0])
 
 
-def _unfinished(timeline: Timeline, extra: list[Source]) -> bool:
+def _unfinished(training: Training[Source], extra: list[Source]) -> bool:
     said = [source.facts for source in extra if source.facts.finished is not None]
-    if any(facts.finished and (facts.step is None or facts.step >= timeline.last_step) for facts in said):
+    if any(facts.finished and (facts.step is None or facts.step >= training.last_step) for facts in said):
         return False
-    return timeline.finished is False or (timeline.finished is None and bool(said))
+    return training.finished is False or (training.finished is None and bool(said))

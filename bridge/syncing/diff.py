@@ -12,9 +12,9 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.matching import first_conflict
 from bridge.identity.state import Reader
 from bridge.identity.tracker_run import TrackerRun
+from bridge.link.curves import is_measured
 from bridge.model import Attachment, Group, Series, Status
 from bridge.model.ending import REASON_TAG
-from bridge.model.kinship import is_measured
 from bridge.model.points import by_key, comparable, held, lacking, last_step, overlap, same_values
 from bridge.pages.sharding_files import sharding_files
 from bridge.parsing.cells import number

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.identity.state import Reader
+from bridge.link.curves import digits_of, found_by_value, is_measured, same_in_order
 from bridge.model import Series
-from bridge.model.kinship import digits_of, found_by_value, is_measured, same_in_order
 from bridge.model.points import Mask, exactly_in, held, surplus
 from bridge.syncing.diff import Diff
 from bridge.syncing.ownership import Sorted, proven_own

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
 from bridge.adapters.console.fields import FieldFinder, Fields
 from bridge.adapters.console.grammar import Found, Grammar, rule, without_commas
+from bridge.adapters.console.rows import StepCounter
 from bridge.adapters.console.transcript import Transcript
 from bridge.parsing import hints
 
 _NO_STEP = "they have values, but no step"
 _LONGEST_ROW = 4000
-_SHORTEST_EPOCH = 20
 
 
 class General(Grammar):
@@ -19,7 +17,7 @@ class General(Grammar):
         super().__init__(log)
         self._epoch: int | None = None
         self._total_epochs: int | None = None
-        self._counter, self._finder = _StepCounter(), FieldFinder()
+        self._counter, self._finder = StepCounter(), FieldFinder()
 
     @rule(("step", "iter", "itr", "epoch", "batch", "update", "episode", "loss", "acc"), r"\d")
     def row(self, found: Found) -> None:
@@ -78,41 +76,6 @@ class General(Grammar):
             self.log.row(self, step + counter.offset, values, trains=False)
         else:
             job.left_out["they count an evaluation's batches"] += 1
-
-
-class _StepCounter:
-    """Counts a step on through the epochs, where it starts again with each."""
-
-    def __init__(self) -> None:
-        self.offset = self.rows = 0
-        self._offsets: dict[int | None, int] = {}
-        self._epoch: int | None = None
-        self._first, self._last = (0, math.nan), (0, math.nan)
-        """A step as printed, with its measurement."""
-
-    def counted_on(self, step: int, total: int | None, epoch: int | None, measure: float, may_be_epoch: bool) -> int:
-        starts_again = self.rows > 0 and step <= self._first[0] and (step < self._last[0] or epoch != self._epoch)
-        if epoch is not None and self._epoch is not None and epoch > self._epoch and step <= self._last[0]:
-            self._begin_epoch(step, total)
-        elif epoch is not None and epoch != self._epoch:
-            self.offset = self._offsets.get(epoch, 0) if self._epoch is None or epoch < self._epoch else self.offset
-        elif starts_again and epoch is None and may_be_epoch and self._continues_the_curve(measure):
-            self._begin_epoch(step, total)
-        elif starts_again and epoch is None:
-            self.offset = self.rows = 0
-        if not self.rows:
-            self._first = step, measure
-        self._epoch, self._last, self._offsets[epoch] = epoch, (step, measure), self.offset
-        self.rows += 1
-        return step + self.offset
-
-    def _begin_epoch(self, step: int, total: int | None) -> None:
-        self.offset += max(total or 0, self._last[0] + (step == 0))
-
-    def _continues_the_curve(self, measure: float) -> bool:
-        """With no word of epochs, another training would begin about where the first one did."""
-        first, last = self._first[1], self._last[1]
-        return self.rows >= _SHORTEST_EPOCH and abs(measure - last) < 0.3 * abs(first - last)
 
 
 def _count(fields: Fields, at: int | None) -> int | None:

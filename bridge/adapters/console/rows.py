@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from array import array
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
 from enum import Enum, auto
 
 import numpy as np
 
+from bridge.link.cut import epoch_length, is_next_epoch
+from bridge.link.thresholds import LAG_ROWS, SHORTEST_EPOCH
 from bridge.model import Series
 from bridge.parsing import hints
-
-_LAG_ROWS = 3
 
 
 class Fit(Enum):
@@ -49,7 +50,7 @@ class Track:
         if self._has(step, values):
             return Fit.REPEATS
         # Without labels, other values at the same step show that several ranks print. Then one of them may lag.
-        if step == steps[-1] or (self.ranks_differ and not self._other_ranks and step >= steps[-_LAG_ROWS:][0]):
+        if step == steps[-1] or (self.ranks_differ and not self._other_ranks and step >= steps[-LAG_ROWS:][0]):
             self.ranks_differ = True
             return Fit.REPEATS
         return Fit.GOES_BACK
@@ -76,3 +77,41 @@ class Track:
         steps, times = np.frombuffer(self.steps, dtype=np.int64), np.broadcast_to(np.nan, len(self.steps))
         for key, column in zip(self.keys, self._columns, strict=True):
             yield Series.of(key, steps, np.broadcast_to(np.frombuffer(column), len(steps)), times, step_key=self.axis)
+
+
+class StepCounter:
+    """Counts a step on through the epochs, where it starts again with each."""
+
+    def __init__(self) -> None:
+        self.offset = self.rows = 0
+        self._offsets: dict[int | None, int] = {}
+        self._epoch: int | None = None
+        self._first_step = self._last_step = self._epochs_over = 0
+        """The steps are as printed."""
+        self._first_values: list[float] = []
+        self._last_values = deque[float](maxlen=SHORTEST_EPOCH)
+
+    def counted_on(self, step: int, total: int | None, epoch: int | None, measure: float, may_be_epoch: bool) -> int:
+        starts_again = self.rows > 0 and step <= self._first_step and (step < self._last_step or epoch != self._epoch)
+        if epoch is not None and self._epoch is not None and epoch > self._epoch and step <= self._last_step:
+            self._begin_epoch(step, total)
+        elif epoch is not None and epoch != self._epoch:
+            self.offset = self._offsets.get(epoch, 0) if self._epoch is None or epoch < self._epoch else self.offset
+        elif starts_again and epoch is None and may_be_epoch and self._goes_on_with(measure):
+            self._begin_epoch(step, total)
+        elif starts_again and epoch is None:
+            self.offset = self.rows = self._epochs_over = 0
+        if not self.rows:
+            self._first_step, self._first_values = step, []
+            self._last_values.clear()
+        (self._first_values if self.rows < SHORTEST_EPOCH else self._last_values).append(measure)
+        self._epoch, self._last_step, self._offsets[epoch] = epoch, step, self.offset
+        self.rows += 1
+        return step + self.offset
+
+    def _goes_on_with(self, measure: float) -> bool:
+        return is_next_epoch([*self._first_values, *self._last_values], measure, self._epochs_over)
+
+    def _begin_epoch(self, step: int, total: int | None) -> None:
+        self.offset += max(total or 0, epoch_length(self._last_step, step))
+        self._epochs_over += 1

@@ -8,10 +8,11 @@ from functools import partial
 from bridge.adapters.console.draft import Draft, RowKind
 from bridge.adapters.console.grammar import Grammar
 from bridge.adapters.console.rows import Fit
+from bridge.link.cut import follows
 from bridge.model.redaction import Secrets
 from bridge.parsing import limits
 
-_MOST_KNOWN_OUTLINES = 20_000
+_MOST_KNOWN_OUTLINES, _MOST_AT_ONCE = 20_000, 8
 
 Listener = Callable[[str], bool]
 """Takes each further line of a block, and says whether the block goes on."""
@@ -33,6 +34,10 @@ class Transcript:
         """A job script may echo its environment, and an error may repeat a value from it without its name."""
         self.is_full = False
         """It has reached the limit on jobs, and the rest of the log is not read."""
+        self._repeated: list[tuple[RowKind, int, list[float]]] = []
+        """The latest rows, which had the very values of earlier ones. They may turn out to begin another job."""
+        self._interrupting: Draft | None = None
+        """An earlier job that has printed the last row, as it is still running."""
 
     def listen(self, method: Callable[..., bool], *arguments: object) -> None:
         """Gives `method` the next lines of this process. It takes no closure, as the transcript is pickled."""
@@ -87,6 +92,12 @@ class Transcript:
 
     def _job_for(self, grammar: Grammar, kind: RowKind, step: int, numbers: list[float], trains: bool) -> Draft | None:
         job = self.training
+        if trains:
+            self._interrupting = self._still_running(grammar, kind, step) if len(self.jobs) > 1 else None
+        if self._interrupting and job.rows:
+            return (
+                self._interrupting if self._interrupting.fit(kind, step, numbers, self.label) is Fit.GOES_ON else None
+            )
         if job.rows and job.grammar is not grammar:
             return self._job_for_another_grammar(job)
         fit = job.fit(kind, step, numbers, self.label)
@@ -99,13 +110,44 @@ class Transcript:
                 return None
             later = self._job_after(job)
             later.info.is_aftermath = job.is_over and fit is Fit.GOES_ON and job.cancelled_at is not None
+            self._add_repeated_rows(later, step)
             return later
         if fit is not Fit.GOES_ON:
+            if trains and step < (job.last_step or 0):
+                self._hold_back(kind, step, numbers)
             return None
+        if trains and self._repeated:
+            self._repeated = []
         if job is not self.job:  # the training goes on, so the tentative job was none
             self.jobs.pop()
             self.job = job
         return job
+
+    def _still_running(self, grammar: Grammar, kind: RowKind, step: int) -> Draft | None:
+        """Two jobs may append to one file. A row that does not follow the latest job's may follow another's."""
+        latest = self.training
+        if latest.last_step is None or follows(step, latest.last_step, latest.stride):
+            return None
+        for job in reversed(self.jobs[-_MOST_AT_ONCE:]):
+            is_running = job.grammar is grammar and not (job.is_over or job.is_done or job.facts.exit)
+            if job is not latest and is_running and kind in job.tracks and job.last_step is not None:
+                pace = max(job.stride, latest.stride)
+                if follows(step, job.last_step, pace) and not follows(step, latest.last_step, pace):
+                    return job
+        return None
+
+    def _hold_back(self, kind: RowKind, step: int, numbers: list[float]) -> None:
+        if self._repeated and step < self._repeated[-1][1]:
+            self._repeated = []
+        self._repeated.append((kind, step, numbers))
+
+    def _add_repeated_rows(self, later: Draft, next_step: int) -> None:
+        """A training with the same seed begins with the same values."""
+        repeated, self._repeated = self._repeated, []
+        for kind, step, numbers in repeated if repeated and repeated[-1][1] < next_step and not later.rows else ():
+            if later.fit(kind, step, numbers, self.label) is Fit.GOES_ON:
+                later.add_row(kind, step, numbers, self.label)
+                later.reach(step, "")
 
     def _job_after(self, job: Draft) -> Draft:
         return self.new_job() if job is self.job else self.job

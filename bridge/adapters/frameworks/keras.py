@@ -100,6 +100,7 @@ FRAMEWORK = Framework(
     table=Table(
         "keras",
         _fits,
+        steps_yield=True,
         chart=_charted,
     ),
     console=KerasLog,

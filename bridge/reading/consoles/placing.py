@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
+from bridge.link.steps import begins_midway, leaves_a_gap, share_kept
 from bridge.model import Series
-from bridge.model.kinship import begins_midway, share_kept
 from bridge.parsing import hints
 from bridge.parsing.files import upwards
 from bridge.reading import neighbours
@@ -143,7 +143,7 @@ class _Placing:
         if curve is None:  # it died before its first row, or has not come to it
             same = (log for log in before[::-1][:_MOST_TRIED] if outputs and self._curves(log))
             return next((log for log in same if outputs <= self._outputs(log)), None)
-        if not begins_midway(curve):
+        if not begins_midway(curve.steps):
             return None
         kept = {log: self._share_kept_by(curve, later, log) for log in candidates}
         shares_outputs = {log: bool(outputs & self._outputs(log)) for log in kept}
@@ -169,7 +169,7 @@ class _Placing:
             return 0
         ends = (self._openings.whole(entry).curves.get(curve.key) for entry in earlier.entries[:2])
         end = next(filter(None, ends), None)
-        if end is None:
+        if end is None or leaves_a_gap(end.steps, curve.steps):
             return 0
         return share_kept(start.take(slice(2)).followed_by([end]), curve) or 0
 

@@ -11,8 +11,9 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from bridge.adapters import Role
+from bridge.link.curves import is_copy
+from bridge.link.thresholds import COARSEST_ROUNDING
 from bridge.model import Series
-from bridge.model.kinship import COARSEST_ROUNDING, is_copy
 from bridge.parsing import hints
 from bridge.parsing.files import upwards
 from bridge.reading.entry import Entry

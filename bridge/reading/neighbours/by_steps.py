@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from bridge.link.steps import begins_midway, is_at_the_start, leaves_a_gap, share_kept
 from bridge.model import Series
-from bridge.model.kinship import begins_midway, is_at_the_start, share_kept
 from bridge.reading.neighbours.pairs import MOST_FILES, Pair, are_trials, setting_digests
 from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
@@ -33,7 +33,7 @@ def resumed(roots: list[Root], openings: Openings) -> Iterator[Pair]:
     for family in _families(roots):
         firsts = {root: first for root in family if (first := _first_curve(root, openings))}
         for later, curve in sorted(firsts.items(), key=lambda pair: pair[1].steps[0]):
-            if len(curve) > 1 and not begins_midway(curve):
+            if len(curve) > 1 and not begins_midway(curve.steps):
                 continue
             position = family.index(later)
             nearest_first = [*family[:position][::-1], *family[position + 1 :]]
@@ -78,8 +78,9 @@ def _share_kept_by(later: Root, curve: Series, earlier: Root, openings: Openings
     if any(mine[key] != theirs[key] for key in common):
         return 0
     ends = [whole for entry in having if (whole := openings.whole(entry).curves.get(curve.key))]
-    kept = share_kept(ends[0].followed_by(ends[1:]), curve) if ends else None
-    if kept is None:
+    whole = ends[0].followed_by(ends[1:]) if ends else None
+    kept = share_kept(whole, curve) if whole and not leaves_a_gap(whole.steps, curve.steps) else 0
+    if not kept:
         return 0
     # The more points a resume would replace, the more signs it needs: shared settings, and a similar name.
     signs_needed = 0 if kept == 1 else 1 if kept >= 0.5 else 2

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bridge.adapters import Role
+from bridge.link.steps import begins_midway
+from bridge.link.thresholds import TELLING_POINTS
 from bridge.model import Series
-from bridge.model.kinship import TELLING_POINTS, begins_midway
 from bridge.parsing.files import upwards
 from bridge.reading.curve_index import CurveIndex
 from bridge.reading.entry import recency
@@ -74,7 +75,7 @@ class _Placing:
         opening, named = self._openings.recorded(run), self._named_by(run)
         curves = list(opening.curves.values())
         alike = self._by_step.roots_like(curves) or self._by_position.roots_like(map(_by_position, curves))
-        if not alike and any(map(begins_midway, curves)):  # a resume that was given a new id
+        if not alike and any(begins_midway(one.steps) for one in curves):  # a resume that was given a new id
             samples = ((root, curve) for root in named for curve in self._whole_sample(root))
             alike = CurveIndex(samples).roots_like(curves)
         # Trainings with one seed are alike in every point.
@@ -82,7 +83,7 @@ class _Placing:
         ranks = {
             root: (root not in named, seconds, -len({*upwards(root.folder)} & {*upwards(run.path)}))
             for root, seconds in apart.items()
-            if seconds < _CLOCKS_APART_SECONDS or any(map(begins_midway, curves))
+            if seconds < _CLOCKS_APART_SECONDS or any(begins_midway(one.steps) for one in curves)
         }
         best = [root for root, rank in ranks.items() if rank == min(ranks.values())]
         return best[0] if len(best) == 1 else None

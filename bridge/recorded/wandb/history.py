@@ -8,9 +8,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from bridge.link.cut import cut_off, resume_cut
 from bridge.model import Series
-from bridge.model.kinship import Steps
 from bridge.model.points import by_key, distinct
+from bridge.model.series import Steps
 from bridge.parsing import limits
 from bridge.recorded.wandb.start import OWN_KEYS, STEP, TIME, Column, Start
 
@@ -97,17 +98,14 @@ class History:
 
     def curves(self) -> tuple[dict[str, Series], dict[str, Series]]:
         """The curves, and the points that a resume trained over."""
-        curves, abandoned = {}, []
-        for key in self.keys:
-            whole: Series | None = None
-            for part in self._parts(key):
-                if whole and part.steps[0] > whole.steps[0]:  # else it is another job of the run, not a resume
-                    abandoned.append(whole.take(whole.steps >= part.steps[0]))
-                    whole = whole.take(whole.steps < part.steps[0])
-                whole = whole.followed_by([part]) if whole else part
-            if whole:
-                curves[key] = distinct(whole)
-        return curves, by_key(abandoned)
+        curves: dict[str, Series] = {}
+        abandoned = []
+        parts = {key: self._parts(key) for key in self.keys}
+        for number in range(len(self._starts)):
+            later = by_key(found[number] for found in parts.values())
+            abandoned += cut_off(curves, resume_cut(curves, later))
+            curves = by_key([*curves.values(), *later.values()])
+        return {key: distinct(curves[key]) for key in self.keys if key in curves}, by_key(abandoned)
 
     def _parts(self, key: str) -> list[Series]:
         axis = self._axes[key]
@@ -120,5 +118,4 @@ class History:
                 step_key=self.step_key(axis),
             )
             for start_number, rows in enumerate(self._rows_of(key))
-            if len(rows)
         ]

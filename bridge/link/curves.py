@@ -1,4 +1,4 @@
-"""What the numbers say of two records: whether they are of one training, and whether one goes on from the other."""
+"""What the values of two curves say: whether they are the same measurements, and how one was rounded."""
 
 from __future__ import annotations
 
@@ -6,22 +6,14 @@ import re
 from decimal import Decimal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bridge.model.points import Column, History, Mask, as_float32, comparable, is_curve, same_values
+from bridge.link.thresholds import DIGITS_BEYOND_CHANCE, FEWEST_TELLING_DIGITS, TELLING_POINTS
+from bridge.model.points import Column, Mask, as_float32, comparable, is_curve, positions, same_values
 from bridge.model.series import EXACT, Precision, Series
 
-Steps = NDArray[np.int64]
-
-TELLING_POINTS = 6
-"""How many of its first values are enough to show that one curve is a copy of another."""
-COARSEST_ROUNDING = 0.006
-"""The most that rounding may have moved a value, as a share of it. A value below 0.1 counts as 0.1."""
 _SCHEDULE = re.compile(r"(?<![a-z])(lr|learning[_ ]rate)(?![a-z])", re.IGNORECASE)
-_TELLING_DIGITS = 6
 _SAMPLE_SIZE = 100
 _FEWEST_DECIMALS = 2
-_EARLY_POINTS = 5
 
 
 def is_schedule(key: str) -> bool:
@@ -71,15 +63,49 @@ def rounding(coarse: Column, fine: Column, known: Precision = EXACT, column: Col
     return best if len(same) and same[0] and 2 * same.sum() >= len(same) else None
 
 
+def at_common_steps(left: Series, right: Series) -> tuple[Series, Series]:
+    """Both curves, cut down to one point at each of the first steps that they share."""
+    if len(right) < len(left):
+        return at_common_steps(right, left)[::-1]
+    start = int(np.searchsorted(left.steps, right.steps[0]))
+    steps = np.unique(left.steps[start : start + _SAMPLE_SIZE])
+    there = np.minimum(np.searchsorted(right.steps, steps), len(right) - 1)
+    is_common = right.steps[there] == steps
+    here, there = np.searchsorted(left.steps, steps[is_common]), there[is_common]
+    # Where a step has several values, one that both curves hold is compared with itself.
+    if _has_repeats(left, here):
+        here = np.where((same := positions(right.take(there), left)) >= 0, same, here)
+    if _has_repeats(right, there):
+        there = np.where((same := positions(left.take(here), right)) >= 0, same, there)
+    return left.take(here), right.take(there)
+
+
+def _has_repeats(series: Series, firsts: np.typing.NDArray[np.intp]) -> bool:
+    return bool((np.searchsorted(series.steps, series.steps[firsts], side="right") > firsts + 1).any())
+
+
+def rounding_of(mine: Series, theirs: Series) -> Precision | None:
+    """How `mine` rounds `theirs` at their common steps. None where they have none, or other values there."""
+    left, right = at_common_steps(mine, theirs)
+    known = mine.precision.coarser(theirs.precision)
+    return rounding(left.values, right.values, known, mine.values) if len(left) else None
+
+
 def is_copy(left: Series, right: Series) -> bool:
-    """Whether the two begin with the same measurements, whatever their keys, steps and rounding."""
+    """Whether they have the same measurements in order, as far as both go, whatever their keys, steps and rounding."""
     length = min(len(left), len(right))
     coarse, fine = sorted((left.values[:length], right.values[:length]), key=digits_of)
     if not length or (precision := rounding(coarse, fine)) is None:
         return False
     # With few digits, or a rounding that hides how the curve moves, different trainings would match by chance.
-    is_telling = length * digits_of(coarse) >= 5 and precision.absolute <= np.ptp(comparable(coarse)) / 4 + 1e-3
-    return bool(is_telling and same_values(comparable(coarse), comparable(fine), precision).all())
+    has_digits = length * digits_of(coarse) >= FEWEST_TELLING_DIGITS
+    shows_its_moves = precision.absolute <= np.ptp(comparable(coarse)) / 4 + 1e-3
+    return bool(has_digits and shows_its_moves and same_values(comparable(coarse), comparable(fine), precision).all())
+
+
+def begin_alike(mine: Series, theirs: Series) -> bool:
+    """Like `is_copy`, for the first points of a measured curve. A resume may have changed the later ones."""
+    return is_measured(mine) and is_copy(mine.take(slice(TELLING_POINTS)), theirs)
 
 
 def same_in_order(left: Series, right: Series) -> Mask:
@@ -92,51 +118,6 @@ def same_in_order(left: Series, right: Series) -> Mask:
 
 def found_by_value(series: Series, within: Series) -> Mask:
     """Which values `within` has at any step. None, unless they have so many digits that chance is ruled out."""
-    if digits_of(series.values) < _TELLING_DIGITS:
+    if digits_of(series.values) < DIGITS_BEYOND_CHANCE:
         return np.zeros(len(series), dtype=bool)
     return np.isin(as_float32(series.values), as_float32(within.values))
-
-
-def main_key(earlier: History, later: History) -> str | None:
-    """Of the curves that both have, the one that the earlier logged most often."""
-    shared = [key for key in earlier if key in later and is_curve(key)]
-    return max(shared, key=lambda key: len(earlier[key]), default=None)
-
-
-def stride(steps: Steps) -> int:
-    """The usual distance between two steps; 0 where there is only one."""
-    distances = np.diff(np.unique(steps[:_SAMPLE_SIZE]))
-    return int(np.sort(distances)[len(distances) // 2]) if len(distances) else 0
-
-
-def is_at_the_start(later_steps: Steps, earlier_steps: Steps) -> bool:
-    """Whether a log begins at a training's beginning, and not in the middle of the earlier log.
-
-    The first steps need not be equal: it may log at another pace, and episodes end at other steps each time.
-    """
-    step, early = later_steps[0], earlier_steps[:_EARLY_POINTS]
-    if step <= early[0]:
-        return True
-    if len(later_steps) > 1 and not _begins_midway(later_steps):
-        # A resume from the very first checkpoint repeats the earlier log's next steps.
-        return bool(step <= 1) or not np.array_equal(later_steps[:2], early[1:3])
-    return bool(step < early.max() and step < earlier_steps[-1] / 10 and step not in early)
-
-
-def _begins_midway(steps: Steps) -> bool:
-    return bool(steps[0] > max(1.5 * stride(steps), 1))
-
-
-def begins_midway(series: Series) -> bool:
-    return _begins_midway(series.steps)
-
-
-def share_kept(earlier: Series, later: Series) -> float | None:
-    """The share of `earlier`'s step range that lies before the resume. None unless `later` is a resume of it."""
-    first, last, resumed = int(earlier.steps[0]), int(earlier.steps[-1]), int(later.steps[0])
-    pace = max(stride(earlier.steps), stride(later.steps)) or max(first, 1)
-    if is_at_the_start(later.steps, earlier.steps) or not begins_midway(later) or resumed > last + 3 * pace:
-        return None
-    if later.times[0] < earlier.times[-1]:  # false where either time is unknown
-        return None
-    return min((resumed - first) / (last + 1 - first), 1.0)

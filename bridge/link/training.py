@@ -1,32 +1,36 @@
-"""A timeline is one training's history, gathered from the files that hold parts of it."""
+"""A training is one or more pieces, with the history that they add up to."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import Generic
 
+from bridge.link.cut import cut_off
 from bridge.model import Param, Series
+from bridge.model.piece import P, Trust
 from bridge.model.points import History, by_key, first_step, last_step, merged
 from bridge.model.settings import settings_of
-from bridge.reading.sources import Source
 
 UNKNOWN_CAUSE = "unknown"
 
 
 @dataclass(eq=False)
-class Timeline:
-    sources: list[Source] = field(default_factory=list)
+class Training(Generic[P]):
+    pieces: list[P] = field(default_factory=list)
     history: dict[str, Series] = field(default_factory=dict)
     abandoned: list[Series] = field(default_factory=list)
     set_aside: list[Series] = field(default_factory=list)
     """See `Run.set_aside`."""
     restarts: list[str] = field(default_factory=list)
     """Why each job before the last one ended."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For the path of each file that was joined to it, why."""
     _copies: list[History] = field(default_factory=list)
 
     @classmethod
-    def of(cls, source: Source) -> Timeline:
-        return cls([source], by_key(source.facts.series), list(source.facts.abandoned))
+    def of(cls, piece: P) -> Training[P]:
+        return cls([piece], by_key(piece.facts.series), list(piece.facts.abandoned))
 
     @property
     def first_step(self) -> int:
@@ -38,14 +42,14 @@ class Timeline:
 
     @property
     def started(self) -> float:
-        return min((source.facts.started for source in self.sources if source.facts.started), default=math.inf)
+        return min((piece.facts.started for piece in self.pieces if piece.facts.started), default=math.inf)
 
     @property
     def age_order(self) -> tuple[float, int, int]:
-        recorded = [source.facts.started for source in self.sources if source.facts.started]
+        recorded = [piece.facts.started for piece in self.pieces if piece.facts.started]
         return (
-            max(recorded or [source.entry.file.modified for source in self.sources] or [0]),
-            min((source.number for source in self.sources), default=0),
+            max(recorded or [piece.written for piece in self.pieces] or [0]),
+            min((piece.number for piece in self.pieces), default=0),
             self.last_step,
         )
 
@@ -58,23 +62,31 @@ class Timeline:
 
     @property
     def trial(self) -> str | None:
-        return next((source.facts.trial for source in self.sources if source.facts.trial), None)
+        return next((piece.facts.trial for piece in self.pieces if piece.facts.trial), None)
 
-    def is_surely_not(self, other: Timeline) -> bool:
-        """Two trials are never one training, and neither are two that one file tells apart."""
-        numbers = {source.entry.file.path: source.number for source in self.sources}
-        in_one_file = any(numbers.get(one.entry.file.path, one.number) != one.number for one in other.sources)
-        return in_one_file or len({self.trial, other.trial} - {None}) > 1
+    @property
+    def trust(self) -> Trust:
+        return self.pieces[0].trust
+
+    @property
+    def paths(self) -> set[str]:
+        return {piece.path for piece in self.pieces}
+
+    @property
+    def writer(self) -> tuple[str, Trust] | None:
+        """What has written all of its pieces, where they are parts of one log. A snapshot holds the whole."""
+        first, last = self.pieces[0], self.pieces[-1]
+        is_one_log = first.facts.format == last.facts.format and not (first.facts.snapshot or last.facts.snapshot)
+        return (first.facts.format, first.trust) if is_one_log else None
 
     @property
     def stream_formats(self) -> set[str]:
-        """A training writes one stream of a format, so two of them with the same numbers are two trainings."""
-        return {source.facts.format for source in self.sources if source.facts.series and source.facts.stream}
+        return {piece.facts.format for piece in self.pieces if piece.facts.series and piece.facts.stream}
 
     @property
     def settings(self) -> dict[str, Param]:
         """As the latest file that has any gives them."""
-        given = (source.facts.params or source.facts.derived_params for source in reversed(self.sources))
+        given = (piece.facts.params or piece.facts.derived_params for piece in reversed(self.pieces))
         return settings_of(next(filter(None, given), {}))
 
     @property
@@ -82,7 +94,7 @@ class Timeline:
         """What the files that reach furthest say."""
         end = self.last_step
         said = []
-        for facts in (source.facts for source in self.sources):
+        for facts in (piece.facts for piece in self.pieces):
             if facts.finished is not None:
                 # A piece may reach further than the history, by points that were abandoned.
                 reached = min(last_step(facts.series) or 0, end)
@@ -91,26 +103,25 @@ class Timeline:
 
     def abandon(self, steps: dict[str, int]) -> None:
         """Gives up each key's points from its step on."""
-        for key, step in steps.items():
-            series = self.history.pop(key)
-            self.abandoned.append(series.take(series.steps >= step))
-            if series.steps[0] < step:
-                self.history[key] = series.take(series.steps < step)
+        self.abandoned += cut_off(self.history, steps)
+        self._copies = []
 
-    def extend(self, later: Timeline) -> None:
-        """Adds a further piece of the same log."""
-        self.sources += later.sources
-        self.abandoned += later.abandoned
-        self.set_aside += later.set_aside
+    def extend(self, later: Training[P]) -> None:
+        """Adds a further part of the same log."""
+        self._take_over(later)
         self.restarts += later.restarts
-        self.history = by_key([*self.history.values(), *later.history.values()])
+        self.history, self._copies = by_key([*self.history.values(), *later.history.values()]), []
 
-    def merge(self, other: Timeline) -> None:
+    def merge(self, other: Training[P]) -> None:
         """Adds another record of the same training."""
         self._copies = [*(self._copies or [self.history]), other.history]
-        self.sources += other.sources
-        self.abandoned += other.abandoned
-        self.set_aside += other.set_aside
+        self._take_over(other)
         self.restarts = max(self.restarts, other.restarts, key=len)
         keys = dict.fromkeys(key for copy in self._copies for key in copy)
         self.history = {key: merged([copy[key] for copy in self._copies if key in copy]) for key in keys}
+
+    def _take_over(self, other: Training[P]) -> None:
+        self.pieces += other.pieces
+        self.abandoned += other.abandoned
+        self.set_aside += other.set_aside
+        self.reasons = other.reasons | self.reasons

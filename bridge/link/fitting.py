@@ -4,44 +4,45 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from bridge.model import Facts, Precision, Series
-from bridge.model.kinship import digits_of, is_copy, is_measured, rounding
-from bridge.model.points import History, count, is_curve, overlap, positions
+from bridge.link.curves import digits_of, is_copy, is_measured, rounding_of
+from bridge.model import Facts, Series
+from bridge.model.piece import P, Piece
+from bridge.model.points import History, count, is_curve, overlap
 from bridge.parsing import hints
-from bridge.parsing.nested_tables import INDEX
-from bridge.reading.sources import Source
 
 _MOST_COMPARED = 50
 
 
-def fitted(sources: list[Source]) -> list[Source]:
-    """The same sources, in the same order. Those that had to change have new Facts."""
-    if len(sources) < 2:
-        return sources
-    sources = _with_parts_apart(sources)
-    pairs = _tables_and_their_peers(sources)
+def fitted(pieces: list[P]) -> list[P]:
+    """The same pieces, in the same order. Those that had to change have new Facts."""
+    if len(pieces) < 2:
+        return pieces
+    pieces = _with_parts_apart(pieces)
+    pairs = _tables_and_their_peers(pieces)
     for table, peer in pairs:
-        sources[table] = sources[table]._replace(facts=_fitted_to(sources[peer], sources[table]))
+        pieces[table] = replace(pieces[table], facts=_fitted_to(pieces[peer], pieces[table]))
     for table, peer in pairs:
-        if keys := _keys_summarised_by_epoch(sources[table].facts, sources[peer].facts):
-            for at in [at for at, source in enumerate(sources) if _repeats(source.facts, sources[table].facts)]:
-                sources[at] = sources[at]._replace(facts=_with_prefix(sources[at].facts, "epoch", keys))
-    return sources
+        if keys := _keys_summarised_by_epoch(pieces[table].facts, pieces[peer].facts):
+            for at in [at for at, piece in enumerate(pieces) if _repeats(piece.facts, pieces[table].facts)]:
+                pieces[at] = replace(pieces[at], facts=_with_prefix(pieces[at].facts, "epoch", keys))
+    return pieces
 
 
-def _tables_and_their_peers(sources: list[Source]) -> list[tuple[int, int]]:
+def _tables_and_their_peers(pieces: list[P]) -> list[tuple[int, int]]:
     """The position of each table, with that of each other file that has one of its curves."""
     holders: dict[str, list[int]] = defaultdict(list)
-    for at, source in enumerate(sources):
-        for series in source.facts.series:
+    for at, piece in enumerate(pieces):
+        for series in piece.facts.series:
             holders[series.key].append(at)
     pairs = []
-    for at, (entry, facts, _) in enumerate(sources):
+    for at, piece in enumerate(pieces):
+        facts = piece.facts
         curves = [series.key for series in facts.series if is_curve(series.key)] if _is_table(facts) else []
-        peers = {peer for key in curves for peer in holders[key] if sources[peer].entry.file.path != entry.file.path}
+        peers = {peer for key in curves for peer in holders[key] if pieces[peer].path != piece.path}
         pairs += [(at, peer) for peer in sorted(peers)[:_MOST_COMPARED]]
     return pairs
 
@@ -75,30 +76,30 @@ def _with_prefix(facts: Facts, prefix: str, keys: set[str]) -> Facts:
     return _changed(facts, change)
 
 
-def _with_parts_apart(sources: list[Source]) -> list[Source]:
+def _with_parts_apart(pieces: list[P]) -> list[P]:
     """`loss` in `val.csv` becomes `val/loss`, where `train.csv` has another one."""
     owners: dict[str, list[tuple[str | None, Series]]] = defaultdict(list)
-    result = list(sources)
-    parts = [source.facts.part for source in sources]
-    for at in sorted(range(len(sources)), key=lambda at: (parts[at] not in (None, hints.TRAIN), parts[at] or "")):
-        facts = sources[at].facts
+    result = list(pieces)
+    parts = [piece.facts.part for piece in pieces]
+    for at in sorted(range(len(pieces)), key=lambda at: (parts[at] not in (None, hints.TRAIN), parts[at] or "")):
+        facts = pieces[at].facts
         part = None if facts.part == hints.TRAIN else facts.part
         rivals = {
             series.key: [theirs for owner, theirs in owners[series.key] if owner != part] for series in facts.series
         }
         copies = any(is_copy(one, theirs) for one in facts.series if is_measured(one) for theirs in rivals[one.key])
         if part and not copies and (taken := {key for key, found in rivals.items() if found}):
-            result[at] = sources[at]._replace(facts=_with_prefix(facts, part, taken))
+            result[at] = replace(pieces[at], facts=_with_prefix(facts, part, taken))
         for series in result[at].facts.series:
             owners[series.key].append((part, series))
     return result
 
 
-def _fitted_to(reference: Source, table: Source) -> Facts:
+def _fitted_to(reference: Piece, table: Piece) -> Facts:
     """The table's facts, with the steps and the rounding that show when it is compared with the reference."""
     facts, theirs = table.facts, {series.key: series for series in reference.facts.series}
     measured = [(mine, other) for mine, other in _curves_in_both(facts, reference.facts) if is_measured(mine)]
-    if not any(_rounding_at_common_steps(*pair) for pair in measured):
+    if not any(rounding_of(*pair) for pair in measured):
         copies = [(mine, other) for mine, other in measured if min(len(mine), len(other)) > 1 and is_copy(mine, other)]
         if not copies or (
             _is_table(reference.facts) and not _has_less_trusted_steps(facts, reference.facts, *copies[0])
@@ -107,12 +108,12 @@ def _fitted_to(reference: Source, table: Source) -> Facts:
         facts = _at_their_steps(facts, copies)
     facts = _with_rounding(facts, theirs)
     if not _is_table(reference.facts) and (keys := _keys_of_other_measures(facts, theirs)):
-        return _with_prefix(facts, table.entry.file.stem, keys)
+        return _with_prefix(facts, table.path.rpartition("/")[2].rsplit(".", 1)[0], keys)
     return facts
 
 
 def _with_rounding(facts: Facts, theirs: History) -> Facts:
-    found = {one.key: _rounding_at_common_steps(one, theirs[one.key]) for one in facts.series if one.key in theirs}
+    found = {one.key: rounding_of(one, theirs[one.key]) for one in facts.series if one.key in theirs}
     return _changed(facts, lambda one: one.but(precision=one.precision.coarser(found.get(one.key) or one.precision)))
 
 
@@ -124,30 +125,11 @@ def _keys_of_other_measures(facts: Facts, theirs: History) -> set[str]:
     return {one.key for one, both in overlaps if both.conflicts.size and not both.shared.size}
 
 
-def _rounding_at_common_steps(mine: Series, theirs: Series) -> Precision | None:
-    _, here, there = np.intersect1d(mine.steps, theirs.steps, return_indices=True)
-    if not len(here):
-        return None
-    # Where a step has several values, one that both files hold is compared with itself.
-    if (np.diff(mine.steps) == 0).any():
-        same = positions(theirs.take(there), mine)
-        here = np.where(same >= 0, same, here)
-    if (np.diff(theirs.steps) == 0).any():
-        same = positions(mine.take(here), theirs)
-        there = np.where(same >= 0, same, there)
-    return rounding(mine.values[here], theirs.values[there], mine.precision, mine.values)
-
-
 def _has_less_trusted_steps(mine: Facts, theirs: Facts, my_copy: Series, their_copy: Series) -> bool:
     """Of two tables with the same values at other steps, the one that names its steps is right."""
 
     def trust(facts: Facts, series: Series) -> tuple[object, ...]:
-        return (
-            not facts.steps_counted,
-            series.step_key != INDEX and facts.format != "keras",
-            digits_of(series.values),
-            int(series.steps[0]),
-        )
+        return not facts.steps_counted, digits_of(series.values), int(series.steps[0])
 
     return trust(mine, my_copy) < trust(theirs, their_copy)
 
@@ -180,7 +162,7 @@ def _keys_summarised_by_epoch(table: Facts, finer: Facts) -> set[str]:
     def is_summary(mine: Series, theirs: Series) -> bool:
         by_epoch = [hints.has(series.step_key, frozenset({"epoch"})) for series in (mine, theirs)]
         longer = theirs.steps[-1] > 2 * (mine.steps[-1] + 1)
-        return by_epoch == [True, False] and longer and not _rounding_at_common_steps(mine, theirs)
+        return by_epoch == [True, False] and longer and not rounding_of(mine, theirs)
 
     pairs = _curves_in_both(table, finer)
     curves = [pair for pair in pairs if is_measured(pair[0])]
