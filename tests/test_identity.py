@@ -644,7 +644,7 @@ class TestAWiderRoot:
             with monkeypatch.context() as patch:
                 for adapter in ("logs.Logs.recognise", "tensorboard.TensorBoard.claim"):
                     patch.setattr(f"bridge.adapters.{adapter}", lambda _, file: bridge.Claim(file.folder.path))
-                patch.setattr("bridge.reading.neighbours.joined", lambda roots, _: roots)
+                patch.setattr("bridge.reading.bundling.joined", lambda roots, _: roots)
                 patch.setenv("RUNBRIDGE_CACHE_DIR", str(tmp_path / "old-cache"))
                 return {os.path.basename(result.path): result.run_id for result in tracker.sync()}
 
@@ -688,7 +688,7 @@ class TestAWiderRoot:
         assert (tracker.actions(), SUPERSEDED in tracker.run(before["logs"]).tags) == (["created"], False)
 
     def test_an_inner_folder_that_is_still_a_run_keeps_it(self, tracker, tmp_path, monkeypatch):
-        monkeypatch.setattr("bridge.reading.neighbours.joined", lambda roots, _: roots)
+        monkeypatch.setattr("bridge.reading.bundling.joined", lambda roots, _: roots)
         job(tmp_path / "a/logs")
         inner = tracker.one()
         write_lines(tmp_path / "a/logs/metrics.jsonl", losses([1, 2]))

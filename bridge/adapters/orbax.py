@@ -13,7 +13,7 @@ from bridge.adapters.frameworks import pax
 from bridge.adapters.orbax_arrays import FORMAT
 from bridge.errors import FormatError
 from bridge.model import Facts
-from bridge.parsing import jsons
+from bridge.parsing import hints, jsons
 from bridge.parsing.cells import number
 from bridge.parsing.columns import not_numbers_warnings, to_columns
 from bridge.parsing.files import File, Folder
@@ -24,6 +24,7 @@ _STEP_METADATA = "_CHECKPOINT_METADATA"
 _TEMPORARY = ".orbax-checkpoint-tmp"
 _EARLIER_STEPS_TRIED = 3
 _ARRAY_FILES = ("_sharding", "_METADATA")
+_MANAGERS_ITEMS = frozenset({"default", "metrics"})
 _JSON_ITEMS = ("metadata", "data.json")
 
 
@@ -90,6 +91,11 @@ def _checkpoint_of(item: Folder) -> Folder:
 
 def _claim_in(checkpoint: Folder, role: Role) -> Claim:
     step = step_in(checkpoint.name)
+    # Only a manager writes these items, and it names a step `<step_prefix>_<step>`.
+    prefix, _, number = checkpoint.name.rpartition("_")
+    is_a_trial = hints.has(prefix, hints.TRIALS) or hints.is_hyperparameter(prefix)
+    if step is None and prefix and not is_a_trial and not _MANAGERS_ITEMS.isdisjoint(checkpoint.names):
+        step = step_in(number)
     if step is None:
         return in_unnumbered_checkpoint(checkpoint, role)
     return Claim(above_checkpoints(checkpoint.parent).path, role, checkpoint.path, step)

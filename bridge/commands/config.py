@@ -20,7 +20,7 @@ from bridge.reading.patterns import plain_beginnings
 from bridge.reading.walk import resolved
 from bridge.support.words import cause_of
 
-_TABLES, _GLOB = "path", "glob"
+_TABLES, _GLOB, _RUN = "path", "glob", "run"
 
 
 def from_python(command: Command, paths: object, given: Mapping[str, Any], callback: bool = False) -> Options:
@@ -72,11 +72,13 @@ def from_file(path: Path, given: Options, is_a_terminal: bool) -> Options:
     parts = []
     for number, table in enumerate(tables, 1):
         where = f"{path}, [[{_TABLES}]] number {number}"
-        glob, values = table.get(_GLOB), usable(_valid(_without(table, _GLOB), where, in_a_table=True))
+        glob, values = table.get(_GLOB), usable(_valid(_without(table, _GLOB, _RUN), where, in_a_table=True))
         if not isinstance(glob, str) or not glob:
             raise UsageError(f'{where}: it needs a `{_GLOB}`, such as {_GLOB} = "vision/*"')
+        if (run := table.get(_RUN)) not in (None, "one", "each"):
+            raise UsageError(f'{where}: `{_RUN}` is "one" or "each"')
         folder = resolved(path.parent)
-        parts.append(PathTable(glob, folder, values, _links(glob, folder, given.paths)))
+        parts.append(PathTable(glob, folder, values, _links(glob, folder, given.paths), run))
     return options.updated(direct).model_copy(update={"config": path, "tables": tuple(parts)})
 
 
@@ -140,8 +142,10 @@ def _valid(values: Mapping[str, Any], where: str, in_a_table: bool) -> dict[str,
 
 def _suggestion(wrong: str) -> str:
     offered = [name for name, flag in Options.flags().items() if flag.in_files]
-    names = {name: name for name in (*offered, _TABLES, _GLOB)} | {Options.spelled(name)[2:]: name for name in offered}
+    names = {name: name for name in (*offered, _TABLES, _GLOB, _RUN)} | {
+        Options.spelled(name)[2:]: name for name in offered
+    }
     close = get_close_matches(wrong.lower().lstrip("-"), names, n=1)
     if close and names[close[0]] != wrong:
         return f"; did you mean `{names[close[0]]}`?"
-    return f"; it belongs in a [[{_TABLES}]] table" if wrong == _GLOB else "; docs/settings.md lists the keys"
+    return f"; it belongs in a [[{_TABLES}]] table" if wrong in (_GLOB, _RUN) else "; docs/settings.md lists the keys"

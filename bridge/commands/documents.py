@@ -17,8 +17,15 @@ def as_json(report: Report[Any], explain: bool = False, indent: int | None = 2) 
         "ignored": [{"path": one.path, "reason": one.reason} for one in report.ignored],
     }
     if explain:
-        used = [{"path": path, "run": run.name, "detail": gave} for run in report for path, gave in run.files.items()]
-        left = [{"path": one.path, "run": None, "detail": one.reason} for one in report.ignored + report.passed_over]
+        used = [
+            {"path": path, "run": run.name, "detail": gave, "why": run.joined_because.get(path)}
+            for run in report
+            for path, gave in run.files.items()
+        ]
+        left = [
+            {"path": one.path, "run": None, "detail": one.reason, "why": None}
+            for one in report.ignored + report.passed_over
+        ]
         document["files"] = sorted(used + left, key=lambda file: file["path"])
     return json.dumps(document, indent=indent, allow_nan=False)
 

@@ -72,6 +72,8 @@ class PathTable(NamedTuple):
     """Valid ones, without those that a flag gives."""
     links: tuple[tuple[str, str], ...] = ()
     """Real paths, each with the way through a link by which the glob or a PATH names it."""
+    run: str | None = None
+    """`one`: all that the glob matches is one run. `each`: each match is a run of its own."""
 
     def _spellings(self, path: str) -> list[str]:
         linked = (written + path[len(real) :] for real, written in self.links if f"{path}/".startswith(f"{real}/"))
@@ -79,6 +81,11 @@ class PathTable(NamedTuple):
 
     def covers(self, path: str) -> bool:
         return any(_matcher(self.glob)(above) for one in self._spellings(path) for above in upwards(one))
+
+    def match_of(self, path: str) -> str | None:
+        """The outermost of the path and the folders above it that the glob matches."""
+        matching = (above for above in upwards(path) if any(map(_matcher(self.glob), self._spellings(above))))
+        return min(matching, key=len, default=None)
 
     def within(self, option: str) -> list[str]:
         """The globs of `include` or `exclude`, confined to this part of the tree."""

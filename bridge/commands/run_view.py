@@ -54,8 +54,9 @@ def run_view(run: Run, unicode: bool, width: int) -> Iterator[RenderableType]:
     if (rest := len(run.metrics) - _MOST_METRICS) > 0:
         yield Text(f"  and {rest} more (see --json)", "dim")
     if run.files:
-        files = {path.removeprefix(f"{run.path}/"): gave for path, gave in sorted(run.files.items())}
-        yield file_table(("file", "gave"), files.items())
+        files = sorted(run.files.items())
+        rows = ((path.removeprefix(f"{run.path}/"), gave, run.joined_because.get(path, "")) for path, gave in files)
+        yield file_table(("file", "gave", "why"), rows)
     yield Text()
 
 

@@ -18,7 +18,7 @@ from bridge.errors import UsageError
 from bridge.model import Group, Ignored, Run, Status
 from bridge.model.redaction import Secrets, redact, redacted_text
 from bridge.reading.assembly import Reading
-from bridge.reading.claims import Scope
+from bridge.reading.claims import Declared, Scope
 from bridge.reading.discovery import LOOSE_SETTINGS, discover
 from bridge.reading.ignored import folded
 from bridge.reading.naming import RecordedNames, tell_apart
@@ -53,7 +53,9 @@ class Survey:
         self.parsed_cache = (
             ParsedCache(version, cache.read_only) if cache and options.command in ("sync", "status") else None
         )
-        scope = Scope(_included(options), _exclusion(options), _patterns(options), _pattern_globs(options))
+        scope = Scope(
+            _included(options), _exclusion(options), _patterns(options), _pattern_globs(options), _declared(options)
+        )
         self.found = discover(
             options.paths, scope, cache, for_tracker, options.explain, destinations, parsed_cache=self.parsed_cache
         )
@@ -107,10 +109,12 @@ class Survey:
 
 
 def _is_used(table: PathTable, roots: list[Root]) -> bool:
-    """Only a table with a `pattern` can be about single files."""
+    """Only a table with a `pattern` or a `run` can be about single files."""
     if table.values and table.values.keys() <= {"include", "exclude"}:  # it may be why there is no run
         return True
-    files = (entry.file.path for root in roots for entry in root.entries) if "pattern" in table.values else ()
+    files = (
+        (entry.file.path for root in roots for entry in root.entries) if "pattern" in table.values or table.run else ()
+    )
     return any(map(table.covers, chain((root.home for root in roots), files)))
 
 
@@ -135,6 +139,16 @@ def _patterns(options: Options) -> Callable[[str], tuple[str, ...]]:
     if not _pattern_globs(options):
         return lambda path: options.pattern
     return lambda path: options.at(path).pattern
+
+
+def _declared(options: Options) -> Callable[[str], Declared | None]:
+    tables = [table for table in reversed(options.tables) if table.run]  # a later one wins
+
+    def declared(path: str) -> Declared | None:
+        found = (Declared(str(table.run), table.glob, match) for table in tables if (match := table.match_of(path)))
+        return next(found, None)
+
+    return declared
 
 
 def _pattern_globs(options: Options) -> list[str]:

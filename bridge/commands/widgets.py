@@ -26,7 +26,7 @@ def status_text(run: Run) -> Text:
     return plain(run.status or "unreadable", _STATUS_STYLES.get(run.status or "", "red"))
 
 
-def file_table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> RenderableType:
+def file_table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> RenderableType:
     table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim")
     for heading in headings:
         table.add_column(heading, overflow="fold")

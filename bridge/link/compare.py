@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.link.curves import at_common_steps, begin_alike, is_measured, rounding_of
+from bridge.link.curves import at_common_steps, begin_alike, is_copy, is_measured, rounding_of
 from bridge.link.thresholds import FEWEST_CONTRADICTING_CURVES
 from bridge.model import Precision, Series
 from bridge.model.points import History, held
@@ -160,7 +160,8 @@ class Comparison:
     @property
     def mostly_agrees(self) -> bool:
         """Trainings with one seed have the same batch sizes or token counts, though other losses."""
-        return self.shared > 1 and 2 * self.shared > self.compared
+        is_telling = self.shared > 1 or any(is_copy(*pair) for pair in self._measured_pairs())
+        return is_telling and 2 * self.shared > self.compared
 
     @property
     def theirs_goes_further(self) -> bool:

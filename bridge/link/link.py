@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from bridge.link import steps
-from bridge.link.cut import resume_cut
+from bridge.link.cut import epoch_length, resume_cut
 from bridge.link.relate import (
     Beside,
     Copy,
@@ -245,3 +245,16 @@ def _is_a_further_part(found: Pairing, taken: Training[Any]) -> bool:
     if isinstance(found.relation, Copy) and found.relation.comparison and found.lesser.trust is Trust.PRINTED:
         return found.relation.comparison.has_them_all
     return found.lesser.writer != taken.writer or found.lesser.first_step != taken.first_step
+
+
+def as_one(trainings: Sequence[Training[P]]) -> list[Training[P]]:
+    """For files that the user says are one run. A part that starts over is counted on, so that no point is lost."""
+    in_order = sorted(trainings, key=_order)
+    for later in in_order[1:]:
+        whole = in_order[0]
+        if steps.starts_over(whole.history, later.history) and not steps.repeats(whole.history, later.history):
+            for key in later.history.keys() & whole.history.keys():
+                series, last = later.history[key], int(whole.history[key].steps[-1])
+                later.history[key] = series.but(steps=series.steps + epoch_length(last, int(series.steps[0])))
+        _append_resume(whole, later, Resume("the user has said so"))
+    return in_order[:1]

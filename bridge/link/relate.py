@@ -91,6 +91,11 @@ class Pair:
         """Whether they may be parts of one log: the same kind of writer made both."""
         return self.earlier.writer is not None and self.earlier.writer == self.later.writer
 
+    @property
+    def needs_fitting(self) -> bool:
+        """Whether their keys, steps and rounding may differ. The tables of one root have been fitted already."""
+        return self.earlier.trust is not self.later.trust or self.nearness is Nearness.NEIGHBOURS
+
     @cached_property
     def are_streams(self) -> bool:
         """Whether their format has each process write files of its own."""
@@ -267,8 +272,8 @@ def continues_the_steps(pair: Pair) -> Relation | None:
 
 
 def _are_named_alike(earlier: str, later: str) -> bool:
-    """Whether the paths differ only in numbers, or the earlier was moved aside within the folder of the later."""
-    return without_numbers(earlier) == without_numbers(later) or earlier.startswith(f"{later}/")
+    """Whether the paths differ only in numbers, or the earlier lies in the folder of the later."""
+    return without_numbers(earlier) == without_numbers(later) or earlier.startswith(later[: later.rfind("/") + 1])
 
 
 # Records whose keys and steps are the training's own.
@@ -299,7 +304,7 @@ def have_other_values(pair: Pair) -> Relation | None:
 def complement_each_other(pair: Pair) -> Relation | None:
     earlier, later = pair.earlier.history, pair.later.history
     common = [key for key in later.keys() & earlier.keys() if is_curve(key)]
-    if pair.nearness is Nearness.NEIGHBOURS or any(later[key].steps[0] <= earlier[key].steps[-1] for key in common):
+    if any(later[key].steps[0] <= earlier[key].steps[-1] for key in common):
         return None
     return Beside("it lies with the run, and has other keys or later steps")
 
@@ -311,7 +316,11 @@ def has_its_measurements(pair: Pair) -> Relation | None:
     """A printed loss may be a mean, so there any curve is enough."""
     found = pair.comparison
     is_so = found.shared if pair.later.trust is Trust.PRINTED else found.mostly_agrees
-    return Copy("it has the run's measurements", found.shared, comparison=found) if is_so else None
+    return (
+        Copy("it has the run's measurements", found.shared, comparison=found)
+        if is_so and not pair.are_two_jobs
+        else None
+    )
 
 
 def was_printed_before_the_training(pair: Pair) -> Relation | None:
@@ -348,7 +357,7 @@ RULES: list[tuple[Callable[[Pair], bool], list[Rule]]] = [
         ],
     ),
     (
-        lambda pair: pair.later.trust is Trust.LOGGED,
+        lambda pair: not pair.needs_fitting and pair.later.trust is Trust.LOGGED,
         [
             are_two_streams_of_a_format,
             share_points,
@@ -357,9 +366,9 @@ RULES: list[tuple[Callable[[Pair], bool], list[Rule]]] = [
             complement_each_other,
         ],
     ),
-    (lambda pair: pair.later.trust is not pair.earlier.trust, [has_its_measurements]),
+    (lambda pair: pair.needs_fitting, [has_its_measurements]),
     (
-        lambda pair: (pair.earlier.trust, pair.later.trust) == (Trust.LOGGED, Trust.PRINTED),
+        lambda pair: pair.needs_fitting and pair.later.trust is Trust.PRINTED and pair.nearness is Nearness.ONE_ROOT,
         [was_printed_before_the_training, printed_other_values, was_printed_beside_it],
     ),
 ]

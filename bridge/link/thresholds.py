@@ -45,3 +45,5 @@ LATER_JOB_SECONDS = 60
 """A file that was written so much later than another is from a later job."""
 CLOCKS_APART_SECONDS = 86400
 """A log's times may have no zone, so only a day tells its training from one that a tracker has recorded."""
+EDITED_LATER_SECONDS = 86400
+"""Settings that are so much newer than the run's last log are not those that it ran with. A copy takes less long."""

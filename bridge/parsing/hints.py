@@ -64,6 +64,7 @@ _TRAINING_COUNTERS = _EVERY_COUNTER - _word_set(
 )
 _ONE_OF_SEVERAL = re.compile(r"(?<![a-z])(seed|k?fold|trial|rep|repeat|split)[-_= ]?\d", re.IGNORECASE)
 _SLURMS_OWN_NAME = re.compile(r"slurm[-_.](\d{1,12}(?:_\d{1,7})?)\.(?:out|err|log)")
+_ROTATION = re.compile(r"(?<=\.(?:log|txt|out|err))[.-](\d{1,3}|20\d\d-?\d\d-?\d\d[\d_-]*)$")
 _RANK = re.compile(r"[-_.]?(?<![a-z])(?:global|local)?rank[-_=]?(\d+)", re.IGNORECASE)
 
 
@@ -147,6 +148,11 @@ def job_id_in(name: str) -> str | None:
     """The job id in SLURM's `slurm-123.out`, or in `slurm-123_4.out` for a task of an array."""
     found = _SLURMS_OWN_NAME.fullmatch(name)
     return found[1] if found else None
+
+
+def unrotated(name: str) -> str:
+    """`train.log` for `train.log.1` and `train.log.2026-01-31`, to which a logger has moved its older lines."""
+    return _ROTATION.sub("", name)
 
 
 def rank_in(name: str) -> int | None:

@@ -28,6 +28,15 @@ CONFIG_NAME = "runbridge.toml"
 _NOT_OBEYED = Refusal("runbridge takes its options only from the current directory, or from --config")
 
 
+class Declared(NamedTuple):
+    """What `run` in a `[[path]]` table says of a file."""
+
+    run: str
+    glob: str
+    match: str
+    """The file itself or the folder above it that the glob matches."""
+
+
 class Scope(NamedTuple):
     """The options that choose files, or say how to read them."""
 
@@ -37,6 +46,7 @@ class Scope(NamedTuple):
     """Gives the user's line patterns for a file's path."""
     printed: Sequence[str] = ()
     """Globs that have such patterns. A file that one names is a console log, whatever it is called."""
+    declared: Callable[[str], Declared | None] = lambda path: None
 
 
 @lru_cache(maxsize=4)
@@ -52,7 +62,7 @@ class Claimer:
         self._near_runs = [one for one in every if getattr(one[1], "needs_a_run", False)]
         self._adapters = [one for one in every if one not in self._near_runs]
         self._included, self._cache = path_matcher(scope.include), cache
-        self._line_patterns = scope.line_patterns
+        self._line_patterns, self.declared = scope.line_patterns, scope.declared
         printed = [glob for glob in scope.printed if posixpath.basename(glob).strip("*")]
         self._is_printed = path_matcher(printed)
         self._misses = Misses()

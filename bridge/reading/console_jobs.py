@@ -10,8 +10,8 @@ from bridge.link.training import UNKNOWN_CAUSE, Training
 from bridge.model import Exit
 from bridge.model.points import count
 from bridge.parsing import hints
-from bridge.reading.consoles.launches import launch_of, launch_order
 from bridge.reading.layout import first_known
+from bridge.reading.places import launch_of, launch_order
 from bridge.reading.sources import Source
 
 _NOT_TRAINING = hints.EVALUATING | {"test", "infer", "inference", "predict", "export", "convert", "generate"}
@@ -59,8 +59,8 @@ def _without_rows(job: Source) -> Source:
 def _in_launch_order(logs: list[Source]) -> list[Source]:
     """Of a launch's logs, such as its output, its errors and its ranks, the first with rows stands for all."""
     launches: dict[object, dict[str, list[Source]]] = defaultdict(lambda: defaultdict(list))
-    for job in logs:
-        launches[launch_of(job.entry.file)][job.path].append(job)
+    for job in sorted(logs, key=_older_lines_first):
+        launches[launch_of(job.entry.file)][hints.unrotated(job.path)].append(job)
     found = []
     for files in launches.values():
         jobs, *others = sorted(files.values(), key=_precedence)
@@ -72,6 +72,12 @@ def _in_launch_order(logs: list[Source]) -> list[Source]:
                 _add_companion(job, companion, with_its_end=not went_on)
         found.append(jobs)
     return [job for jobs in sorted(found, key=lambda jobs: launch_order(jobs[0].entry.file)) for job in jobs]
+
+
+def _older_lines_first(job: Source) -> tuple[bool, float, int]:
+    """Of a rotated log. A higher number is older, and a date is not."""
+    ending = job.path.removeprefix(hints.unrotated(job.path))[1:]
+    return not ending, job.written if ending else 0, -int(ending) if ending.isdigit() and len(ending) < 4 else 0
 
 
 def _precedence(jobs: list[Source]) -> tuple[object, ...]:
@@ -128,6 +134,9 @@ def _add_ends(training: Training[Source], chain: list[Source]) -> None:
 
 def _is_a_restart(job: Source, before: Source) -> bool:
     """A job with only an exit is a restart only if the one before had stopped. Else the exit is that job's."""
+    was_rotated = job.path != before.path and hints.unrotated(job.path) == hints.unrotated(before.path)
+    if was_rotated and not _has_stopped(before):
+        return False
     return bool(job.facts.series or job.job.is_of_a_framework or (job.facts.exit and _has_stopped(before)))
 
 

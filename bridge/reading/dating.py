@@ -35,8 +35,7 @@ def add_times(run: Run, training: Training[Source], used: list[Source], checkpoi
 
 def _estimate(run: Run, training: Training[Source], used: list[Source], checkpoints: list[Entry]) -> None:
     logs = [source.entry for source in training.pieces or used]
-    homes = {entry.file.folder.path for entry in logs} | {entry.claim.root for entry in logs}
-    written = [*logs, *checkpoints, *(source.entry for source in used if _is_written_by_the_job(source.entry, homes))]
+    written = [*logs, *checkpoints, *(source.entry for source in used if is_written_by_the_job(source.entry, logs))]
     runtime = next((source.facts.runtime for source in used if source.facts.runtime), 0)
     run.ended = max(entry.file.modified for entry in logs)
     run.runtime = runtime if 0 < runtime < run.ended else None
@@ -66,10 +65,11 @@ def _rising(dated: list[tuple[int, float]]) -> list[tuple[int, float]]:
     return kept[::-1]
 
 
-def _is_written_by_the_job(entry: Entry, homes: set[str]) -> bool:
+def is_written_by_the_job(entry: Entry, logs: list[Entry]) -> bool:
     """Settings beside code or further up may have been typed months earlier."""
     claim, folder = entry.claim, entry.file.folder
     if claim.role is Role.JOB or claim.checkpoint:
         return True
     has_code = any(name.endswith((".py", ".ipynb", ".sh")) for name in folder.names)
-    return claim.role is Role.SETTINGS and folder.path in homes and not has_code
+    is_with_a_log = any(folder.path in (log.file.folder.path, log.claim.root) for log in logs)
+    return claim.role is Role.SETTINGS and is_with_a_log and not has_code

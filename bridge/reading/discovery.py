@@ -16,14 +16,14 @@ from bridge.errors import UsageError
 from bridge.model import Ignored
 from bridge.parsing.files import File, Folder, is_url, marks_on_disk, parent_of, upwards
 from bridge.reading import stores
+from bridge.reading.bundling import DOCUMENTS, Bundling
 from bridge.reading.claims import NEVER_OURS, Claimer, Scope
 from bridge.reading.data_sets import IN_DATA_SET, LIKE_THE_OTHERS
 from bridge.reading.entry import Entry
-from bridge.reading.gathering import DOCUMENTS, Gathering
+from bridge.reading.homes import place_recorded
 from bridge.reading.naming import name_roots
-from bridge.reading.openings import Openings
 from bridge.reading.roots import Root
-from bridge.reading.twins.placing import place_recorded
+from bridge.reading.sketches import Sketches
 from bridge.reading.walk import Exclusion, Walk, resolved
 from bridge.support.cache import Cache
 from bridge.support.parsed_cache import ParsedCache
@@ -59,7 +59,7 @@ def discover(
 ) -> Discovery:
     """`destinations` are the files and folders that the command's trackers write to."""
     scope = scope or Scope()
-    search = _Search(Claimer(scope, cache), Openings(cache), scope.exclude, for_tracker, explain, parsed_cache)
+    search = _Search(Claimer(scope, cache), Sketches(cache), scope.exclude, for_tracker, explain, parsed_cache)
     for top in dict.fromkeys(map(resolved, paths)):
         search.walk_through(top)
     if not with_stores:
@@ -71,14 +71,14 @@ class _Search:
     def __init__(
         self,
         claimer: Claimer,
-        openings: Openings,
+        sketches: Sketches,
         exclude: Exclusion,
         for_tracker: bool,
         explain: bool,
         parsed_cache: ParsedCache | None,
     ) -> None:
         self.claimer, self.for_tracker, self.explain = claimer, for_tracker, explain
-        self.openings, self.parsed_cache = openings, parsed_cache
+        self.sketches, self.parsed_cache = sketches, parsed_cache
         self.walk = Walk(claimer.wanted, exclude, self.pass_over)
         self.store_files: list[File] = []
         self.found = Discovery(ignored=self.walk.ignored)
@@ -182,7 +182,7 @@ class _Search:
         found, folders, files = self.found, self.walk.stores, self.store_files
         contents = stores.stores_contents(folders, files, self.walk.exclude, self.tops, self.prepare, destinations)
         runs = stores.without_copies(contents, found.roots)
-        found.roots += map(stores.root_of, place_recorded(runs, found.roots, self.openings))
+        found.roots += map(stores.root_of, place_recorded(runs, found.roots, self.sketches))
         for path, cause in contents.failed.items():
             error = cause if cause.startswith(path) else f"{path}: {cause}"
             nothing = Entry("", Claim(path), File(path, Folder(parent_of(path)), 0, time.time()))
@@ -210,13 +210,13 @@ class _Search:
 
     def roots(self) -> dict[str, Root]:
         unclaimed = [file for file, _ in self.unclaimed.values()]
-        gathering = Gathering(list(self.entries.values()), unclaimed, self.second_look, self.openings)
-        gathering.gather()
-        self.found.ignored += [Ignored(entry.file.path, LOOSE_SETTINGS) for entry in gathering.loose]
-        self.found.ignored += [Ignored(entry.file.path, _OF_SEVERAL_RUNS) for entry in gathering.ambiguous]
-        for entry in (entry for root in gathering.roots for entry in root.entries):
+        bundling = Bundling(unclaimed, self.second_look, self.sketches)
+        bundling.bundle(list(self.entries.values()), self.claimer.declared)
+        self.found.ignored += [Ignored(entry.file.path, LOOSE_SETTINGS) for entry in bundling.loose]
+        self.found.ignored += [Ignored(entry.file.path, _OF_SEVERAL_RUNS) for entry in bundling.ambiguous]
+        for entry in (entry for root in bundling.roots for entry in root.entries):
             self.unclaimed.pop(entry.file.path, None)
-        return {root.path: root for root in gathering.roots}
+        return {root.path: root for root in bundling.roots}
 
     def second_look(self, file: File) -> Entry | None:
         try:

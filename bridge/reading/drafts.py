@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bridge.link.link import link
+from bridge.link.link import as_one, link
 from bridge.link.training import Training
 from bridge.model import Run
 from bridge.model.origin import origin_of
@@ -45,7 +45,10 @@ class Draft(NamedTuple):
 
 def drafts_of(sources: Sources, histories: list[Source]) -> list[Draft]:
     trainings, loose = _trainings(histories)
-    consoles = join(printed_trainings(sources.jobs()), trainings)
+    logs = printed_trainings(sources.jobs())
+    if sources.root.is_one_run:
+        trainings, logs = as_one(trainings), as_one(logs)
+    consoles = join(logs, trainings, sources.root.is_one_run)
     if consoles.only_printed and not trainings:  # the last printed training is the one that the other files describe
         trainings.append(consoles.only_printed.pop())
     trainings = trainings or [Training()]

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+from bridge.adapters import Role
+from bridge.link.thresholds import EDITED_LATER_SECONDS
 from bridge.link.training import Training
 from bridge.model import Run
 from bridge.model.settings import differing, settings_of
+from bridge.reading.dating import is_written_by_the_job
 from bridge.reading.sources import Source
 from bridge.support.words import listed
 
@@ -37,7 +40,19 @@ def leftovers(sources: list[Source], training: Training[Source], run: Run) -> di
         if not source.checkpoint and (_has_stale_scores(source, training) or _has_stale_settings(source, training)):
             run.notes.append(f"left out {source.entry.short_path}, which is from an earlier end of training")
             reasons[source.entry.file.path] = "it is from an earlier end of training"
+        elif _was_edited_since(source, training):
+            reason = "it is not the job's own copy, and was changed after the training"
+            run.notes.append(f"left out {source.entry.file.name}: {reason}")
+            reasons[source.path] = reason
     return reasons
+
+
+def _was_edited_since(source: Source, training: Training[Source]) -> bool:
+    """A project's config goes on changing with its code."""
+    if source.entry.claim.role is not Role.SETTINGS or source.facts.scores or not training.pieces:
+        return False
+    is_newer = source.written > max(piece.written for piece in training.pieces) + EDITED_LATER_SECONDS
+    return is_newer and not is_written_by_the_job(source.entry, [piece.entry for piece in training.pieces])
 
 
 def _other_recipes(sources: list[Source]) -> list[Source]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bridge.link.compare import Comparison
-from bridge.link.link import pair_up
-from bridge.link.relate import Copy
+from bridge.link.link import Pairing, pair_up
+from bridge.link.relate import Beside, Copy
 from bridge.link.thresholds import LATER_JOB_SECONDS, LONGEST_GAP_STRIDES
 from bridge.link.training import Training
 from bridge.model import Series
@@ -29,9 +29,11 @@ class Joined:
     """Those that no better file records."""
 
 
-def join(printed: list[Training[Source]], better: list[Training[Source]]) -> Joined:
+def join(printed: list[Training[Source]], better: list[Training[Source]], are_one: bool) -> Joined:
     """Adds points to the trainings in `better`. Those without a history are left alone."""
     pairings = pair_up([training for training in better if training.history], printed)
+    if are_one and printed and better and not pairings:
+        pairings = [Pairing(better[0], printed[0], Beside("the user has said so"))]
     joined = Joined(only_printed=[log for log in printed if all(log is not one.lesser for one in pairings)])
     for training, log, relation in pairings:
         training.reasons |= dict.fromkeys(log.paths, relation.why)

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from bridge.adapters import Claim, Role, registry
 from bridge.model import Ignored
@@ -56,6 +57,15 @@ class Root:
     files: ChosenFiles = field(default_factory=ChosenFiles)
     recorded: list[Listed] = field(default_factory=list)
     """The recorded runs of the same training. In a root without `entries`, they are all there is."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For the path of each file that was brought here from elsewhere, why."""
+    is_one_run: bool = False
+    """The user has said so."""
+
+    def take(self, entries: Iterable[Entry], why: str) -> None:
+        for entry in entries:
+            self.entries.append(entry)
+            self.reasons[entry.file.path] = why
 
     @property
     def is_file(self) -> bool:
@@ -88,6 +98,10 @@ class Root:
     def snapshots(self) -> list[Entry]:
         """The histories that can only be read whole, such as a checkpoint's."""
         return [entry for entry in self.histories if not entry.reads_beginnings]
+
+    @property
+    def consoles(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.claim.role is Role.CONSOLE]
 
     def has_role(self, role: Role) -> bool:
         return any(entry.claim.role is role for entry in self.entries)
@@ -129,7 +143,34 @@ class Root:
         stamps += [(name, file.stamp) for name, file in (self.files.named | self.files.auto).items()]
         stamps += [(one.path, one.reason) for one in self.files.left_out]
         stamps += [(run.path, run.stamp) for run in self.recorded]
-        return digest(registry.installed().version, stamps, self.errors)
+        return digest(registry.installed().version, stamps, self.errors, self.is_one_run)
+
+
+class Join(NamedTuple):
+    """Two roots that may hold one training. Which of their files really do is decided when they are read."""
+
+    first: Root
+    second: Root
+    why: str
+
+
+def joined(roots: list[Root], joins: Iterable[Join]) -> list[Root]:
+    """The outermost root of each group takes the others' files. Among equals, the first of a pair does."""
+    leaders = {root: root for root in roots}
+
+    def leader_of(root: Root) -> Root:
+        while leaders[root] is not root:
+            root = leaders[root]
+        return root
+
+    for one, other, why in list(joins):
+        first, second = leader_of(one), leader_of(other)
+        if first is not second and not (first.is_one_run or second.is_one_run):
+            first, second = (second, first) if first.home.startswith(f"{second.home}/") else (first, second)
+            leaders[second] = first
+            first.take(second.entries, why)
+            first.reasons |= second.reasons
+    return [root for root in roots if leaders[root] is root]
 
 
 def claimed_roots(entries: list[Entry]) -> tuple[list[Root], list[Entry]]:

@@ -19,6 +19,7 @@ from bridge.parsing.text import decode
 
 _LOG_WORDS = frozenset({"log", "logs", "out", "output", "err", "stdout", "stderr", "console", "slurm", "nohup", "smi"})
 _PROGRAM_OUTPUT = re.compile(r"\d\d:\d\d:\d\d|INFO|Warning: |\.py:\d|NVIDIA|\d%\||\x1b\[|\.{10} ")
+_PACKED = (".gz", ".bz2", ".xz", ".zst")
 _LOOK_AT_THE_END_BYTES = 1 << 20
 _LONGEST_SILENCE_SECONDS = 600
 
@@ -35,12 +36,15 @@ class Console(Adapter):
         "stderr",
         "log",
         "*.[oe][0-9]*[0-9]",
+        *(f"*.{suffix}[.-][0-9]*" for suffix in ("log", "txt", "out", "err")),
     )
     is_last_resort = True
     reads_beginnings = True
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         """The first row may come after thousands of lines. A `.txt` file may be data, so it gets a shorter look."""
+        if file.suffix in _PACKED:
+            return Refusal("packed logs are not read", lost=hints.unrotated(file.stem) in file.folder.names)
         is_named_like_a_log = (
             file.suffix != ".txt" or file.included or bool(file.line_patterns) or hints.has(file.stem, _LOG_WORDS)
         )

@@ -274,6 +274,7 @@ def redact(run: Run, secrets: Secrets) -> Run:
     for messages in (run.warnings, run.half_written, run.notes):
         messages[:] = map(secrets.text, messages)
     run.files = {secrets.path(path): secrets.text(gave) for path, gave in run.files.items()}
+    run.joined_because = {secrets.path(path): secrets.text(why) for path, why in run.joined_because.items()}
     for array in run.sharding.arrays if run.sharding else ():
         array.name = secrets.key(array.name)
     if run.live_names:
