@@ -69,7 +69,7 @@ def _isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("RUNBRIDGE_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.chdir(home)
-    monkeypatch.setattr("bridge.reading.roots.RESTING_SECONDS", 0)
+    monkeypatch.setattr("bridge.scan.roots.RESTING_SECONDS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from importlib.metadata import distribution
 import pytest
 
 import bridge
-from bridge.adapters import frameworks
+from bridge.formats import frameworks
 from bridge.testing import AdapterContract
 from tests.consoles import LOGS
 from tests.effort import effort

@@ -121,8 +121,8 @@ def test_shards_at_once_cover_the_tree_without_overlap(tmp_path, server, unique)
 @pytest.mark.slow
 def test_helper_processes_read_the_same(monkeypatch):
     alone = bridge.read(FIXTURES, jobs=1)
-    monkeypatch.setattr("bridge.reading.workers._WORTH_A_PROCESS_BYTES", 0)
-    monkeypatch.setattr("bridge.reading.assembly.Sources", None)  # so that reading in this process fails
+    monkeypatch.setattr("bridge.compose.workers._WORTH_A_PROCESS_BYTES", 0)
+    monkeypatch.setattr("bridge.compose.assembly.Sources", None)  # so that reading in this process fails
     assert [run.model_dump_json() for run in bridge.read(FIXTURES, jobs=4)] == [run.model_dump_json() for run in alone]
 
 

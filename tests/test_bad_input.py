@@ -21,7 +21,7 @@ from bridge.adapters import registry
 from bridge.parsing import limits, pickles
 from bridge.parsing.flatten import flatten
 from bridge.parsing.records import masked_crc
-from bridge.reading.discovery import discover
+from bridge.scan.discovery import discover
 from tests.effort import FUZZ_ROUNDS
 from tests.events import framed, scalar, write_events
 from tests.helpers import (

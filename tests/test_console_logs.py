@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import bridge
-from bridge.adapters.console.adapter import Console
+from bridge.formats.console.adapter import Console
 from bridge.parsing import limits
 from bridge.parsing.files import Folder
 from tests.consoles import (

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import bridge
-from bridge.adapters.huggingface import HuggingFace
+from bridge.formats.frameworks.huggingface import HuggingFace
 from bridge.testing.training import Training
 from tests import events
 from tests.helpers import FIXTURES, SECRET, expected, history, losses, points, read_one, write, write_state

@@ -9,9 +9,9 @@ import fsspec
 import pytest
 
 import bridge
+from bridge.compose.assembly import read_root
 from bridge.identity import rules
 from bridge.model.own_tags import location_of
-from bridge.reading.assembly import read_root
 from bridge.testing import FaultySink, MemorySink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
@@ -582,7 +582,7 @@ class TestMoves:
             job(tmp_path / name, losses([1, 2]))
         tracker.sync()
         parsed = []
-        monkeypatch.setattr("bridge.reading.workers.read_root", lambda root: parsed.append(root) or read_root(root))
+        monkeypatch.setattr("bridge.compose.workers.read_root", lambda root: parsed.append(root) or read_root(root))
         write_lines(tmp_path / "a/metrics.jsonl", losses([1, 2, 3]))
         assert (tracker.actions(), len(parsed)) == (["updated", "unchanged"], 1)
 
@@ -642,9 +642,9 @@ class TestAWiderRoot:
 
         def sync_apart():
             with monkeypatch.context() as patch:
-                for adapter in ("logs.Logs.recognise", "tensorboard.TensorBoard.claim"):
-                    patch.setattr(f"bridge.adapters.{adapter}", lambda _, file: bridge.Claim(file.folder.path))
-                patch.setattr("bridge.reading.bundling.joined", lambda roots, _: roots)
+                for adapter in ("tables.adapter.Logs.recognise", "events.adapter.TensorBoard.claim"):
+                    patch.setattr(f"bridge.formats.{adapter}", lambda _, file: bridge.Claim(file.folder.path))
+                patch.setattr("bridge.scan.bundling.joined", lambda roots, _: roots)
                 patch.setenv("RUNBRIDGE_CACHE_DIR", str(tmp_path / "old-cache"))
                 return {os.path.basename(result.path): result.run_id for result in tracker.sync()}
 
@@ -688,7 +688,7 @@ class TestAWiderRoot:
         assert (tracker.actions(), SUPERSEDED in tracker.run(before["logs"]).tags) == (["created"], False)
 
     def test_an_inner_folder_that_is_still_a_run_keeps_it(self, tracker, tmp_path, monkeypatch):
-        monkeypatch.setattr("bridge.reading.bundling.joined", lambda roots, _: roots)
+        monkeypatch.setattr("bridge.scan.bundling.joined", lambda roots, _: roots)
         job(tmp_path / "a/logs")
         inner = tracker.one()
         write_lines(tmp_path / "a/logs/metrics.jsonl", losses([1, 2]))

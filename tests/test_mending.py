@@ -8,8 +8,8 @@ import time
 import fsspec
 import pytest
 
-from bridge.adapters import logs
 from bridge.errors import FileStoreError
+from bridge.formats.tables import adapter as tables
 from bridge.testing import FaultySink, MemorySink
 from bridge.testing.faults import WRITES
 from bridge.testing.harness import Harness
@@ -356,7 +356,7 @@ class TestWhereItCannotBeMended:
 @pytest.fixture
 def reader(monkeypatch):
     """Makes today's reader of tables another one, which changes each series that it has read."""
-    read = logs.Logs.read
+    read = tables.Logs.read
 
     def change_to(name, change=lambda series: series):
         def read_otherwise(self, file):
@@ -364,7 +364,7 @@ def reader(monkeypatch):
             facts.series = list(filter(None, map(change, facts.series)))
             return facts
 
-        monkeypatch.setattr(logs.Logs, "read", read_otherwise)
+        monkeypatch.setattr(tables.Logs, "read", read_otherwise)
         monkeypatch.setattr("bridge.identity.state.reader_digest", lambda: name)
         shutil.rmtree(os.environ["RUNBRIDGE_CACHE_DIR"], ignore_errors=True)
 
@@ -584,13 +584,13 @@ class TestTwoMachines:
 
 class TestTheLastRow:
     def test_a_sync_as_a_jobs_last_step_waits_for_it(self, tracker, tmp_path, monkeypatch):
-        monkeypatch.setattr("bridge.reading.roots.RESTING_SECONDS", 0.2)
+        monkeypatch.setattr("bridge.scan.roots.RESTING_SECONDS", 0.2)
         write(tmp_path / "log.csv", "step,loss\n1,0.5\n2,0.25")
         result = tracker.one()
         assert (result.points_sent, result.warnings) == (2, [])
 
     def test_one_that_is_still_being_written_is_left(self, tracker, tmp_path, monkeypatch):
-        monkeypatch.setattr("bridge.reading.roots.RESTING_SECONDS", 0.6)
+        monkeypatch.setattr("bridge.scan.roots.RESTING_SECONDS", 0.6)
         file = write(tmp_path / "log.csv", "step,loss\n1,0.5\n2,0.2")
         sleep = time.sleep
         monkeypatch.setattr("time.sleep", lambda seconds: (file.write_text("step,loss\n1,0.5\n2,0.25"), sleep(0)))

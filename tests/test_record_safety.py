@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import bridge
-from bridge.adapters import record_rows
+from bridge.formats import record_rows
 from tests.helpers import PROJECT, age, history, points, read_one, write
 
 LOGGED = [(step, 1 / step) for step in range(1, 6)]

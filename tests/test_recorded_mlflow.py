@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import bridge
+from bridge.formats.recorded.mlflow.stored import ListedRun
 from bridge.parsing import limits
-from bridge.recorded.mlflow.stored import ListedRun
 from tests.effort import FUZZ_ROUNDS
 from tests.helpers import age, history, mlflow_runs, points, read_one, write
 from tests.stores import RECORDED, curve, mlflow_run

@@ -13,7 +13,7 @@ import fsspec
 import pytest
 
 import bridge
-from bridge.recorded.wandb.framing import Records
+from bridge.formats.recorded.wandb.framing import Records
 from bridge.testing import media
 from tests import services
 from tests.effort import FUZZ_ROUNDS

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bridge
+from bridge.compose.assembly import read_root
 from bridge.parsing import pickles, resuming
-from bridge.reading.assembly import read_root
-from bridge.reading.discovery import discover
+from bridge.scan.discovery import discover
 from bridge.support.cache import Cache
 from bridge.support.parsed_cache import ParsedCache
 from bridge.testing import media

@@ -131,7 +131,7 @@ def test_many_keys_at_their_own_pace_need_no_read_back(tracker, tmp_path):
 
 def test_a_new_key_does_not_take_a_chart_that_another_has(tmp_path, monkeypatch):
     """A plugin's adapter may give two keys one chart name."""
-    monkeypatch.setattr("bridge.adapters.trainer.chart_key", lambda key: f"train/{key.lower()}")
+    monkeypatch.setattr("bridge.formats.trainer.chart_key", lambda key: f"train/{key.lower()}")
     tracker = Harness(MemorySink(Limits(chart_names=True)), tmp_path)
     training = Training(tmp_path).train(2, {"accuracy": 0.5})
     run_id = tracker.one().run_id

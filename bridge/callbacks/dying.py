@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import cast
 
-from bridge.adapters.devices import positive
+from bridge.formats.spellings import positive
 from bridge.model import Exit
 
 _NEAR_THE_TIME_LIMIT_SECONDS = 120

@@ -13,12 +13,12 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from bridge.adapters import trainer
-from bridge.adapters.record import TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import logged_row
 from bridge.callbacks.recorder import Recorder, harmless
+from bridge.formats import trainer
+from bridge.formats.record import TrainingRecord
 from bridge.parsing import limits, pickles
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of

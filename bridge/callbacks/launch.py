@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bridge.adapters.devices import positive
+from bridge.formats.spellings import positive
 from bridge.model import Tag
 from bridge.model.job import JOB_TAG
 from bridge.model.redaction import Secrets

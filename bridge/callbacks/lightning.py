@@ -11,12 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.dying import exit_by_sigterm
 from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import Progress, record_in
 from bridge.callbacks.recorder import Recorder, harmless
+from bridge.formats.record import FILE_NAME, TrainingRecord
 from bridge.model import Sharding
 from bridge.model.job import JOB_TAG
 from bridge.model.redaction import redacted_params, redacted_path

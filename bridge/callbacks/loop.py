@@ -11,19 +11,19 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from bridge.adapters.record import FILE_NAME, TrainingRecord
 from bridge.callbacks import machine
 from bridge.callbacks.launch import rank_and_world_size
 from bridge.callbacks.parameters import arrays_of
 from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import Progress, record_in
 from bridge.callbacks.recorder import AS_CONFIGURED, Recorder, Trackers, harmless
+from bridge.formats.record import FILE_NAME, TrainingRecord
+from bridge.formats.recorded import names_in_path
 from bridge.model import Exit
 from bridge.model.redaction import redacted_path
 from bridge.model.settings import differing, settings_of
 from bridge.parsing.files import is_url
 from bridge.parsing.flatten import flatten
-from bridge.recorded import names_in_path
 
 _log = logging.getLogger("runbridge")
 

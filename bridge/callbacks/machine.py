@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bridge.adapters.devices import accelerator, positive
+from bridge.formats.spellings import accelerator, positive
 from bridge.model import Hardware
 
 _LIBRARIES = (

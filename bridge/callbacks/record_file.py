@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bridge.adapters import record_rows
-from bridge.adapters.record import FILE_NAME, VERSION, LoggedRow, Part, TrainingRecord, inline_lines, load_record
 from bridge.callbacks.rows_file import RowsFile, is_being_written
 from bridge.errors import FormatError, TerminalError
+from bridge.formats import record_rows
+from bridge.formats.record import FILE_NAME, VERSION, LoggedRow, Part, TrainingRecord, inline_lines, load_record
 from bridge.model import Exit
 from bridge.model.ending import MESSAGE_CHARS
 from bridge.model.redaction import Secrets

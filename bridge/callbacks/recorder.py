@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from bridge.adapters.record import TrainingRecord
 from bridge.callbacks.delivery import Delivery
 from bridge.callbacks.dying import SigtermWatch, exit_by_sigterm, exit_of
 from bridge.callbacks.launch import launch_secrets, launch_tags
@@ -24,6 +23,7 @@ from bridge.callbacks.sampling import Sampler
 from bridge.commands import config
 from bridge.commands.options import Options
 from bridge.errors import UsageError
+from bridge.formats.record import TrainingRecord
 from bridge.model import Exit
 from bridge.model.redaction import redacted_text
 from bridge.sinks.base import DEFAULT_COLLECTION

@@ -15,9 +15,9 @@ from bridge.model.redaction import redacted_text
 from bridge.parsing.documents import tomllib
 from bridge.parsing.files import is_url, upwards
 from bridge.parsing.text import decode
-from bridge.reading.claims import CONFIG_NAME
-from bridge.reading.patterns import plain_beginnings
-from bridge.reading.walk import resolved
+from bridge.scan.claims import CONFIG_NAME
+from bridge.scan.globs import plain_beginnings
+from bridge.scan.walk import resolved
 from bridge.support.words import cause_of
 
 _TABLES, _GLOB, _RUN = "path", "glob", "run"

@@ -18,7 +18,7 @@ from bridge.model.edits import Edits
 from bridge.parsing.assignments import literal
 from bridge.parsing.files import upwards
 from bridge.parsing.flatten import flatten
-from bridge.reading.patterns import path_matcher
+from bridge.scan.globs import path_matcher
 from bridge.sinks.base import Destination
 from bridge.support.digests import digest
 

@@ -14,19 +14,20 @@ from itertools import chain
 from bridge.adapters import registry
 from bridge.commands.options import Options, PathTable
 from bridge.commands.results import Report
+from bridge.compose.assembly import Reading
+from bridge.compose.explaining import folded
+from bridge.compose.workers import open_reader
 from bridge.errors import UsageError
 from bridge.model import Group, Ignored, Run, Status
+from bridge.model.edited import to_show
 from bridge.model.redaction import Secrets, redact, redacted_text
-from bridge.reading.assembly import Reading
-from bridge.reading.claims import Declared, Scope
-from bridge.reading.discovery import LOOSE_SETTINGS, discover
-from bridge.reading.ignored import folded
-from bridge.reading.naming import RecordedNames, tell_apart
-from bridge.reading.patterns import absolute_globs
-from bridge.reading.roots import Root
-from bridge.reading.run_folder import list_files
-from bridge.reading.walk import Exclusion, resolved
-from bridge.reading.workers import open_reader
+from bridge.scan.chosen_files import list_files
+from bridge.scan.claims import Declared, Scope
+from bridge.scan.discovery import LOOSE_SETTINGS, discover
+from bridge.scan.globs import absolute_globs
+from bridge.scan.naming import RecordedNames, tell_apart
+from bridge.scan.roots import Root
+from bridge.scan.walk import Exclusion, resolved
 from bridge.sinks import Destination
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
@@ -166,9 +167,7 @@ def inspect(options: Options) -> Report[Run]:
         [one for reading in readings.values() for one in reading.passed_over],
     )
     report.runs[:0] = [
-        run.edits.to_show(run)
-        for root in survey.roots
-        for run in applied(options, root, readings[root.path], survey.names)
+        to_show(run) for root in survey.roots for run in applied(options, root, readings[root.path], survey.names)
     ]
     for run in report.runs:
         report.add_losses(run.name, run.warnings)

@@ -13,13 +13,14 @@ import numpy as np
 from bridge.identity.state import State
 from bridge.link.curves import is_schedule
 from bridge.model import Param, Precision, Run, Series
+from bridge.model.edited import digest_of_effect
 from bridge.model.origin import run_key
 from bridge.model.own_tags import location_of, without_password
 from bridge.model.points import coarse, comparable, first_step, is_curve, last_step, same_values
 from bridge.model.series import EXACT
 from bridge.model.settings import canonical, settings_of
 from bridge.parsing.files import marks_on_disk
-from bridge.reading.roots import Root
+from bridge.scan.roots import Root
 from bridge.support.digests import digest, short
 
 _SAMPLED_KEYS = 5
@@ -49,7 +50,7 @@ class DiskRun:
 
     @cached_property
     def edits_digest(self) -> str:
-        return self.run.edits.digest_of_effect(self.run)
+        return digest_of_effect(self.run)
 
     @cached_property
     def marks(self) -> set[object]:

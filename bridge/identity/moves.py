@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from bridge.compose.assembly import read_root
 from bridge.errors import UsageError
 from bridge.identity import rules
 from bridge.identity.disk_run import DiskRun
@@ -21,10 +22,9 @@ from bridge.identity.tracker_run import TrackerRun
 from bridge.model.own_tags import PATH_TAG, location_of
 from bridge.model.redaction import MASK, redacted_path
 from bridge.parsing.files import is_url, parent_of, upwards
-from bridge.reading.assembly import read_root
-from bridge.reading.discovery import discover
-from bridge.reading.roots import Root
-from bridge.reading.walk import resolved
+from bridge.scan.discovery import discover
+from bridge.scan.roots import Root
+from bridge.scan.walk import resolved
 
 Offer = tuple[Merit, tuple[str, int], str]
 """Its merit, a location with the number of a run there, and the id of a run on the tracker."""

@@ -14,6 +14,7 @@ from bridge.identity.tracker_run import TrackerRun
 from bridge.link.curves import found_by_value, is_measured, same_in_order
 from bridge.link.steps import stride
 from bridge.model import Series
+from bridge.model.edited import chosen_params
 from bridge.model.job import JOB_TAG
 from bridge.model.own_tags import PATH_TAG, SUPERSEDED_TAG, location_of
 from bridge.model.points import count, exactly_in, held, overlap
@@ -280,7 +281,7 @@ def _compared_settings(disk: DiskRun, tracker: TrackerRun) -> list[bool]:
         theirs = dict(pair.split("=") for pair in hashed.split())
         return [theirs[key] == value for key, value in settings_digests(disk.given_settings).items() if key in theirs]
     names, derived = tracker.param_names(disk.run.params).of, set(disk.run.derived_params)
-    chosen = tracker.with_its_edits(disk).run.edits.chosen_params(disk.run)
+    chosen = chosen_params(tracker.with_its_edits(disk).run)
     return [
         any(is_stored(value, one) or is_same_setting(value, one) for one in stored)
         for key, value in disk.settings.items()

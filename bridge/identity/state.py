@@ -84,7 +84,7 @@ class State(BaseModel):
     """What format 1 has in place of `ends`: the number of points for each key's digest. It is never written."""
     points: int = 0
     edits: str = ""
-    """`Edits.digest_of_effect`. Under other edits, `history` does not say what the tracker holds."""
+    """`digest_of_effect` of the run's edits. Under other edits, `history` does not say what the tracker holds."""
     extras_until: int | None = None
     """Up to this step, the tracker may hold or have taken back points that `history` does not cover."""
     own: tuple[int, int] | None = None

@@ -14,6 +14,7 @@ from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import Reader, State, edits_of, state_of, value_digest
 from bridge.identity.taken_back import TakenBack
 from bridge.model import Param, Series
+from bridge.model.edited import kept_metrics
 from bridge.model.own_tags import CHANGED_PREFIX, OWN_PREFIX
 from bridge.model.points import by_key, held
 from bridge.sinks import Limits, RemoteRun, Sink
@@ -95,7 +96,7 @@ class TrackerRun:
         return self._metric_names[disk]
 
     def _name_metrics(self, disk: DiskRun) -> Names:
-        metrics = disk.run.edits.kept_metrics(disk.run)
+        metrics = kept_metrics(disk.run)
         wanted = self._chart_names(metrics) if self.limits.chart_names else {key: key for key in sorted(metrics)}
         axes = {series.step_key for series in metrics.values()} if self.limits.chart_names else set()
         if disk.recorded:  # as on W&B itself, `epoch` may be a curve and another curve's step
@@ -279,7 +280,7 @@ class TrackerRun:
     def known_points(self, disk: DiskRun) -> dict[str, Series]:
         """The stored points plus the state's sample, which covers a sync that was interrupted before its points."""
         edited = self.with_its_edits(disk)
-        up_to_date = edited.run.edits.kept_metrics(disk.run) if self.state.edits == edited.edits_digest else {}
+        up_to_date = kept_metrics(edited.run) if self.state.edits == edited.edits_digest else {}
         # A curve that the options left behind lacks what a resume wrote anew. It can show kinship, but no conflict.
         stored = [
             series if key in up_to_date else series.take(held(series, disk.identifying[key]))

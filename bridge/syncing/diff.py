@@ -14,6 +14,7 @@ from bridge.identity.state import Reader
 from bridge.identity.tracker_run import TrackerRun
 from bridge.link.curves import is_measured
 from bridge.model import Attachment, Group, Series, Status
+from bridge.model.edited import to_send
 from bridge.model.ending import REASON_TAG
 from bridge.model.points import by_key, comparable, held, lacking, last_step, overlap, same_values
 from bridge.pages.sharding_files import sharding_files
@@ -47,7 +48,7 @@ class Diff:
         self._neighbours = neighbours
         self.disk, self.tracker, self.state, self.limits = disk, tracker, tracker.stored_state, tracker.limits
         self.parent_id, self._given_tags, self._trusts_digests = parent_id, given_tags, trust_digests
-        self.run = disk.run.edits.to_send(disk.run, can_nest=tracker.limits.typed_values)
+        self.run = to_send(disk.run, can_nest=tracker.limits.typed_values)
         self.curves = {key: series for key, series in disk.curves.items() if key in self.run.metrics}
         self.metric_names = tracker.metric_names(disk)
         self.has_other_edits = self.state is not None and self.state.edits != disk.edits_digest

@@ -15,6 +15,9 @@ from typing import Any
 from bridge.commands.options import Options
 from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
 from bridge.commands.survey import NoRunError, Survey, applied, destination_of
+from bridge.compose.assembly import Reading
+from bridge.compose.explaining import folded
+from bridge.compose.workers import open_reader
 from bridge.errors import SinkError, UsageError
 from bridge.identity import moves
 from bridge.identity.disk_run import DiskRun
@@ -22,11 +25,8 @@ from bridge.identity.resolve import Request
 from bridge.model import Run
 from bridge.model.own_tags import SUPERSEDED_TAG
 from bridge.model.redaction import Secrets, redacted_text
-from bridge.reading.assembly import Reading
-from bridge.reading.ignored import folded
-from bridge.reading.roots import Root
-from bridge.reading.walk import resolved
-from bridge.reading.workers import open_reader
+from bridge.scan.roots import Root
+from bridge.scan.walk import resolved
 from bridge.sinks import RemoteRun, Sink
 from bridge.sinks.registry import load_sinks
 from bridge.support.cache import Cache

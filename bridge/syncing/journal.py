@@ -11,7 +11,7 @@ from bridge.commands.options import Options
 from bridge.commands.results import Failure, Report
 from bridge.model.redaction import redacted_path
 from bridge.parsing.files import upwards
-from bridge.reading.walk import resolved
+from bridge.scan.walk import resolved
 from bridge.sinks import Sink
 from bridge.support.cache import Cache
 from bridge.support.digests import digest

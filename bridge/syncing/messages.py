@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from bridge.model.edited import edit_warnings
 from bridge.model.redaction import MASK
 from bridge.support.words import counted, listed
 from bridge.syncing.diff import Diff
@@ -19,7 +20,7 @@ def warnings(diff: Diff) -> list[str]:
     ]
     if hidden := sorted(diff.fields.given_tags - diff.fields.tags.keys()):
         lines.append(f"left out the tag {listed(hidden)}: a param has that name, and this tracker keeps them together")
-    return lines + diff.fields.overflow.warnings() + diff.disk.run.edits.warnings(diff.disk.run)
+    return lines + diff.fields.overflow.warnings() + edit_warnings(diff.disk.run)
 
 
 def _sent_under_other_options(diff: Diff) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from bridge.identity.state import State, former_paths, is_among, this_machine
 from bridge.identity.tracker_run import SIZE_LIMITS
+from bridge.model.edited import chosen_params
 from bridge.model.own_tags import FORMER_PATHS_TAG, LOCATION_TAG, OWN_PREFIX, PATH_TAG, RETRACTED_TAG, SUPERSEDED_TAG
 from bridge.model.points import last_step
 from bridge.sinks import Update
@@ -75,7 +76,7 @@ def final_state(diff: Diff, state: State, update: Update, given_name: str | None
     diff.attachments.record_in(after, diff.says_less)
     after.precision = state.precision.coarser(disk.precision)
     after.name = short(given_name) if given_name else state.name
-    derived = {short(key) for key in (*run.derived_params, *disk.run.edits.chosen_params(disk.run))}
+    derived = {short(key) for key in (*run.derived_params, *chosen_params(disk.run))}
     sent = {short(key) for key in diff.fields.missing_params + diff.fields.changed_params}
     after.derived = sorted({*_without(state.derived, sent), *(derived if state.pending else derived & sent)})
     if diff.says_less:

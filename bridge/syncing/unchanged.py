@@ -11,7 +11,7 @@ from bridge.identity.state import seal_of
 from bridge.model import Ignored, Run, Status
 from bridge.model.own_tags import LOCATION_TAG
 from bridge.model.redaction.secrets import Fingerprint, Secrets
-from bridge.reading.roots import Root
+from bridge.scan.roots import Root
 from bridge.sinks import RemoteRun
 from bridge.support.cache import Cache
 from bridge.support.digests import digest

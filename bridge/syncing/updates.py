@@ -7,6 +7,7 @@ import re
 
 from bridge.identity.state import State, is_among
 from bridge.model import Run
+from bridge.model.edited import to_show
 from bridge.model.own_tags import PATH_TAG
 from bridge.model.recording import LABELS_TAG
 from bridge.model.redaction import MASK
@@ -99,7 +100,7 @@ def add_description(diff: Diff, update: Update, after: State) -> None:
     if notes:
         text = cut(notes, diff.limits.tag_chars)
     else:
-        text = description(run.edits.without_live_names().to_show(run), diff.status)
+        text = description(to_show(run.model_copy(update={"edits": run.edits.without_live_names()})), diff.status)
     stored = description_digest(diff.tracker.run.description)
     if stored in (after.described or [description_digest(None)]):
         after.described = [description_digest(text)]

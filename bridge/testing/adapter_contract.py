@@ -21,8 +21,8 @@ import bridge
 from bridge import Adapter, Facts, File, FormatError, Series
 from bridge.adapters import registry
 from bridge.commands.survey import NoRunError
-from bridge.reading.assembly import read_root
-from bridge.reading.discovery import discover
+from bridge.compose.assembly import read_root
+from bridge.scan.discovery import discover
 from bridge.testing.harness import Harness
 from bridge.testing.memory import MemorySink
 

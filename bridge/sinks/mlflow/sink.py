@@ -17,7 +17,7 @@ from bridge.model.own_tags import LOCATION_TAG, PATH_TAG
 from bridge.model.redaction import redacted_text
 from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Handover, Lack, Lineage, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.mlflow import attachments as attached
-from bridge.sinks.mlflow import library, lineage, links, schema, succession
+from bridge.sinks.mlflow import library, lineage, schema, succession
 from bridge.sinks.mlflow.artifacts import local_folder
 from bridge.sinks.mlflow.batching import batches
 from bridge.sinks.mlflow.client import ClientStore
@@ -27,7 +27,16 @@ from bridge.sinks.mlflow.new_sqlite import NewSqliteStore
 from bridge.sinks.mlflow.runs import DESCRIPTION_TAG, EXPERIMENTS_PER_SEARCH, PARENT_TAG, Experiment
 from bridge.sinks.mlflow.services import DATABRICKS, Service, service_at
 from bridge.sinks.mlflow.sqlite import SqliteStore
-from bridge.sinks.mlflow.uris import is_database, is_server, mistake_in, sqlite_path, tracking_uri
+from bridge.sinks.mlflow.uris import (
+    is_database,
+    is_server,
+    link,
+    mistake_in,
+    sqlite_path,
+    tracking_uri,
+    ui_address,
+    ui_command,
+)
 from bridge.sinks.names import cut
 
 _log = logging.getLogger("runbridge")
@@ -79,7 +88,7 @@ class MlflowSink(Sink):
         self._experiments_by_id.clear()
         self._connect()
         with translated():
-            self._ui = links.ui_address(self._uri)
+            self._ui = ui_address(self._uri)
 
     def _connect(self) -> None:
         self._opened = _store_for(self._uri, self._has_login)
@@ -164,7 +173,7 @@ class MlflowSink(Sink):
         return found
 
     def _with_link(self, run: RemoteRun, collection: str) -> RemoteRun:
-        run.collection, run.url = collection, links.link(self._ui, self._service, run.handle.experiment_id, run.id)
+        run.collection, run.url = collection, link(self._ui, self._service, run.handle.experiment_id, run.id)
         return run
 
     def find_runs(
@@ -313,13 +322,13 @@ class MlflowSink(Sink):
 
     def directions(self, collection: str) -> list[str]:
         experiment = self._experiments.get(collection)
-        link = experiment and links.link(self._ui, self._service, experiment.id)
-        if not link:
+        url = experiment and link(self._ui, self._service, experiment.id)
+        if not url:
             return []
-        lines = [f"Start the UI: {links.ui_command(self.address)}"] if is_database(self._uri) else []
+        lines = [f"Start the UI: {ui_command(self.address)}"] if is_database(self._uri) else []
         if is_database(self._uri) and schema.installed_revision() not in library.TESTED_REVISIONS:
             lines.insert(0, f"The tables of MLflow {library.version()} are new to runbridge, so it took a slower way.")
-        return [*lines, f"See the runs: {link}"]
+        return [*lines, f"See the runs: {url}"]
 
 
 def _store_for(uri: str, has_login: bool) -> ClientStore:

@@ -1,0 +1,1 @@
+"""From a root's files to whole, redacted runs. Knows no format."""

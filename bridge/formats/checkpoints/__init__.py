@@ -1,0 +1,1 @@
+"""The arrays and metadata of checkpoints."""

@@ -1,0 +1,1 @@
+"""Logs that are rows: CSV, TSV, JSON Lines and JSON."""

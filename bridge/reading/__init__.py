@@ -1,1 +1,0 @@
-"""From folders to whole, redacted runs. Knows no format."""

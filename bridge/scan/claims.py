@@ -1,0 +1,197 @@
+"""Finds the adapter that takes a file. The many files of a data set are not all opened."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from bridge.adapters import Adapter, Claim, Refusal, Role, registry
+from bridge.formats import recorded
+from bridge.model.redaction import redacted_text
+from bridge.parsing.files import File
+from bridge.scan.globs import family, matcher, name_matcher, path_matcher
+from bridge.scan.roots import Entry
+from bridge.scan.walk import Exclusion
+from bridge.support.cache import Cache
+from bridge.support.digests import digest
+
+# Common and never ours, so not worth opening.
+NEVER_OURS = matcher(
+    ("tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "generation_config.json", "requirements*.txt")
+)
+
+
+CONFIG_NAME = "runbridge.toml"
+_NOT_OBEYED = Refusal("runbridge takes its options only from the current directory, or from --config")
+_DATA_SET_FILES = 1000
+_SERIES_FILES = 10
+_TRIES = 200
+_NOT_OPENED = "and not opened; name a log among them with --include"
+IN_DATA_SET = Refusal(f"taken for a data set's samples, {_NOT_OPENED}")
+LIKE_THE_OTHERS = Refusal(f"taken for data like the {_TRIES} files with such a path before it, {_NOT_OPENED}")
+
+
+class Declared(NamedTuple):
+    """What `run` in a `[[path]]` table says of a file."""
+
+    run: str
+    glob: str
+    match: str
+    """The file itself or the folder above it that the glob matches."""
+
+
+class Scope(NamedTuple):
+    """The options that choose files, or say how to read them."""
+
+    include: Sequence[str] = ()
+    exclude: Exclusion = Exclusion()
+    line_patterns: Callable[[str], tuple[str, ...]] = lambda path: ()
+    """Gives the user's line patterns for a file's path."""
+    printed: Sequence[str] = ()
+    """Globs that have such patterns. A file that one names is a console log, whatever it is called."""
+    declared: Callable[[str], Declared | None] = lambda path: None
+
+
+@lru_cache(maxsize=4)
+def _listing_digest(names: frozenset[str]) -> str:
+    return digest(sorted(names))
+
+
+class Claimer:
+    def __init__(self, scope: Scope, cache: Cache | None) -> None:
+        adapters = registry.installed().adapters
+        every = [(name, one, matcher(one.patterns, any_case=True)) for name, one in adapters.items()]
+        every.sort(key=lambda one: getattr(one[1], "is_last_resort", False))
+        self._near_runs = [one for one in every if getattr(one[1], "needs_a_run", False)]
+        self._adapters = [one for one in every if one not in self._near_runs]
+        self._included, self._cache = path_matcher(scope.include), cache
+        self._line_patterns, self.declared = scope.line_patterns, scope.declared
+        printed = [glob for glob in scope.printed if posixpath.basename(glob).strip("*")]
+        self._is_printed = path_matcher(printed)
+        self._misses = Misses()
+        patterns = [pattern for adapter in adapters.values() for pattern in adapter.patterns]
+        patterns += [f"*{suffix}" for suffix in recorded.SUFFIXES]
+        self.wanted = name_matcher([*patterns, *map(posixpath.basename, [*scope.include, *printed])])
+
+    def answer(self, file: File) -> Entry | Refusal | None:
+        """By name where an adapter can tell, else by content. Raises OSError where the file cannot be read."""
+        file.included, refusal = bool(self._included(file.path)), None
+        file_name, in_data_set = file.name, not file.included and is_sample(file)
+        if file_name == CONFIG_NAME:
+            return _NOT_OBEYED
+        if patterns := self._line_patterns(file.path):  # all that is cached of the file depends on them
+            file.line_patterns, file.stamp = patterns, f"{file.stamp} {digest(patterns)}"
+            if self._is_printed(file.path):
+                return self._by_content(file, self._adapters_for("stdout"))
+        if in_data_set and family(file_name) != file_name:  # no adapter knows such a name
+            return IN_DATA_SET
+        asked = self._adapters_for(file_name)
+        for name, adapter in asked:
+            if isinstance(answer := adapter.claim(file), Claim):
+                return Entry(name, answer, file)
+            refusal = refusal or answer
+        if file.included:
+            asked += self._adapters_for(".csv")
+        elif NEVER_OURS(file.name):
+            return refusal
+        elif in_data_set:
+            return IN_DATA_SET
+        elif self._misses.are_enough(file):
+            return refusal or LIKE_THE_OTHERS
+        by_content = self._by_content(file, asked)
+        self._misses.note(file, was_recognised=by_content is not None)
+        return by_content if isinstance(by_content, Entry) else refusal or by_content
+
+    def answer_near_a_run(self, file: File) -> Entry | Refusal | None:
+        """For a file that `answer` gave to no adapter."""
+        asked = [(name, adapter) for name, adapter, fits in self._near_runs if fits(file.name)]
+        return self._by_content(file, asked, "near")
+
+    def _adapters_for(self, file_name: str) -> list[tuple[str, Adapter]]:
+        return [(name, adapter) for name, adapter, fits in self._adapters if fits(file_name)]
+
+    def _by_content(self, file: File, asked: list[tuple[str, Adapter]], what: str = "claim") -> Entry | Refusal | None:
+        """The answer is cached."""
+        if not asked:
+            return None
+        key = digest(what, file.path, length=32)
+        stamp = digest(registry.installed().version, file.stamp, file.included, _listing_digest(file.folder.names))
+        known: Any = self._cache.get(key, stamp) if self._cache else None
+        if known is None:
+            known = _recognised(file, asked)
+            if self._cache and not any(isinstance(one, str) and file.folder.path in one for one in known):
+                self._cache.put(key, known, stamp)
+        match known:
+            case [name, root, role, checkpoint, step, within]:
+                root, checkpoint, within = (
+                    file.path[:one] if type(one) is int else one for one in (root, checkpoint, within)
+                )
+                return Entry(name, Claim(root, Role(role), checkpoint, step, within), file)
+            case [reason, lost]:
+                return Refusal(reason, lost)
+        return None
+
+
+def _recognised(file: File, asked: list[tuple[str, Adapter]]) -> list[Any]:
+    """As the cache holds it: an adapter's name and the fields of its Claim, the fields of a Refusal, or nothing.
+
+    A folder's name may hold a secret, so a path is given by how much of the file's own path it is.
+    """
+    refused: list[object] = []
+    try:
+        for name, adapter in asked:
+            if isinstance(answer := adapter.recognise(file), Claim):
+                paths = answer.root, answer.checkpoint, answer.within
+                root, checkpoint, within = (len(one) if one and file.path.startswith(one) else one for one in paths)
+                return [name, root, answer.role, checkpoint, answer.step, within]
+            if answer and not refused:
+                refused = [redacted_text(answer.reason), answer.lost]
+    finally:
+        file.cached_head = None
+    return refused
+
+
+# Recognises a data set by how many files it has, so that they need not all be opened.
+
+
+def is_sample(file: File) -> bool:
+    return file.name in _samples(file.folder.names)
+
+
+@lru_cache(maxsize=4)
+def _samples(names: frozenset[str]) -> frozenset[str]:
+    """The names of the samples, in a folder with a file for each. A log beside them is named differently."""
+    documents = [name for name in names if name.lower().endswith((".txt", ".json"))]
+    if len(documents) <= _DATA_SET_FILES:
+        return frozenset()
+    sizes = Counter(map(family, documents))
+    numbered = [name for name in documents if sizes[family(name)] > _SERIES_FILES]
+    return frozenset(numbered if len(documents) - len(numbered) <= _DATA_SET_FILES else documents)
+
+
+class Misses:
+    """Counts the files that were opened in vain, among those whose paths differ only in numbers."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._recognised: set[tuple[str, str]] = set()
+
+    def are_enough(self, file: File) -> bool:
+        kind = _kind(file)
+        return self._counts[kind] >= _TRIES and kind not in self._recognised
+
+    def note(self, file: File, was_recognised: bool) -> None:
+        if was_recognised:
+            self._recognised.add(_kind(file))
+        elif file.size:
+            self._counts[_kind(file)] += 1
+
+
+def _kind(file: File) -> tuple[str, str]:
+    return _folder_family(file.folder.path), family(file.name)
+
+
+_folder_family = lru_cache(maxsize=1)(family)

@@ -1,0 +1,253 @@
+"""A sketch is a few points and settings of a file: enough to tell whether it belongs with a neighbour. It is cached."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import posixpath
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from bridge.adapters import Role, registry
+from bridge.errors import FormatError
+from bridge.formats.recorded import Listed, names_in_path
+from bridge.link.curves import is_measured
+from bridge.link.thresholds import TELLING_POINTS
+from bridge.link.training import Training
+from bridge.model import Facts, Param, Series
+from bridge.model.job import Job
+from bridge.model.piece import Piece, Trust
+from bridge.model.points import by_key, distinct, is_curve
+from bridge.model.redaction import redacted_params
+from bridge.model.settings import canonical, lasting, settings_of
+from bridge.parsing import hints, limits
+from bridge.parsing.files import Beginning, File, Folder, is_url, parent_of, upwards
+from bridge.scan.roots import Entry, Root, recency
+from bridge.support.cache import Cache
+from bridge.support.digests import digest, short
+
+_FIRST_LOOK_BYTES = 2048
+_CURVES, _SAMPLED_CURVES = 24, 3
+_RECORDED_ROWS = 2000
+_MOST_FILES = 100
+_DEEPEST_OUTPUT = 4
+_OUTPUT = frozenset(
+    {"out", "output", "save", "log", "logs", "logging", "logdir", "work", "tb", "tensorboard", "run", "exp"}
+)
+_FOLDER = frozenset({"dir", "directory", "folder", "path", "logdir"})
+
+
+class Sketch:
+    """A summary of a file. Keys and settings are digests, so that the cache holds no secret."""
+
+    def __init__(self, stored: dict[str, Any]) -> None:
+        self._stored = stored
+        self.keys = frozenset[str](stored.get("keys", ()))
+        self.axis: str | None = stored.get("axis")
+        """For a table: whether it counts `epochs` or `batches`."""
+        self.span: tuple[float, float] | None = stored.get("span")
+        """The first and last wall time."""
+        self.settings: dict[str, str] = stored.get("settings", {})
+        """The settings that a resume does not change."""
+        self.outputs: list[str] = stored.get("outputs", [])
+        """`path_digest` of each folder that the settings say the training writes to."""
+        self.named: list[str] = stored.get("named", [])
+        """For a console log: a digest of each path that it says it writes to."""
+        self.continues: str | None = stored.get("continues")
+        """A digest of `Facts.continues`."""
+        self.job_id: str | None = stored.get("job")
+
+    @cached_property
+    def curves(self) -> dict[str, Series]:
+        """Some points of the measured curves, the most often logged first."""
+        stored = zip(self._stored.get("curves", ()), self._stored.get("step_keys", ()), strict=True)
+        return {key: Series.of(key, *columns, step_key=step_key) for (key, *columns), step_key in stored}
+
+
+class Sketches:
+    def __init__(self, cache: Cache | None) -> None:
+        self._cache = cache
+        self._seen: dict[tuple[str, str], Sketch] = {}
+
+    def beginning(self, entry: Entry) -> Sketch:
+        """With each curve's first points. A console log may print at another pace, so it gives round steps too."""
+        if entry.claim.role is Role.CONSOLE:
+            return self._remembered("console", entry.file, lambda: _first_job(entry), with_round_steps=True)
+        return self._remembered("beginning", entry.file, lambda: _first_facts(entry), with_round_steps=False)
+
+    def whole(self, entry: Entry) -> Sketch:
+        """Of its last training, also with the points at round steps and at the end. This reads all of the file."""
+        return self._remembered("whole", entry.file, lambda: _last_facts(entry), with_round_steps=True)
+
+    def recorded(self, run: Listed) -> Sketch:
+        """Like `whole`, for the first rows of a recorded run."""
+        file = File(run.path, Folder(run.folder), run.size, stamp=run.stamp)
+        return self._remembered("recorded", file, lambda: _first_rows(run), with_round_steps=True)
+
+    def beginnings_of(self, root: Root) -> list[Sketch]:
+        """Of its logs and its first snapshot, or else of its console logs."""
+        snapshots = sorted(root.snapshots, key=lambda entry: (entry.claim.step or 0, -entry.file.size))
+        return list(map(self.beginning, (root.logs + snapshots[:1] or root.consoles)[:_MOST_FILES]))
+
+    def wholes_of(self, root: Root) -> list[Sketch]:
+        """Of its latest logs and snapshots, or else of its console logs."""
+        entries = root.logs[-_MOST_FILES:] + sorted(root.snapshots, key=recency)[-2:]
+        return list(map(self.whole, entries or root.consoles[:2]))
+
+    def of_settings(self, root: Root) -> list[Sketch]:
+        """Of the files that may say how the job was started."""
+        entries = [one for one in root.entries if one.claim.role is not Role.WEIGHTS and not one.claim.checkpoint]
+        return list(map(self.beginning, entries[:_MOST_FILES]))
+
+    def settings(self, root: Root) -> dict[str, str]:
+        return {key: value for sketch in self.of_settings(root) for key, value in sketch.settings.items()}
+
+    def _remembered(self, what: str, file: File, read: Callable[[], Facts], with_round_steps: bool) -> Sketch:
+        if (what, file.path) not in self._seen:
+            key, stamp = digest(what, file.path, length=32), digest(registry.installed().version, file.stamp)
+            stored = self._cache.get(key, stamp) if self._cache else None
+            if stored is None:
+                stored = {}
+                with contextlib.suppress(Exception):  # reading the root will name the fault
+                    facts = read()
+                    stored = _summary(facts, with_round_steps) | (
+                        _job_outputs(facts.job, file.folder.path) if facts.job else {}
+                    )
+                    if self._cache and not facts.growing:
+                        self._cache.put(key, stored, stamp)
+            self._seen[what, file.path] = Sketch(stored)
+        return self._seen[what, file.path]
+
+
+def as_training(
+    sketches: Iterable[Sketch], path: str = "", trust: Trust = Trust.LOGGED, settings: Mapping[str, str] | None = None
+) -> Training[Piece]:
+    """The sketches of one record's files, in the form that `relate` takes."""
+    listed = list(sketches)
+    curves = by_key(curve for sketch in listed for curve in sketch.curves.values())
+    job = Job(id=next(filter(None, (sketch.job_id for sketch in listed)), None))
+    facts = Facts(format="sketch", series=list(map(distinct, curves.values())), params=dict(settings or {}), job=job)
+    return Training.of(Piece(facts, path, trust=trust))
+
+
+def _first_facts(entry: Entry) -> Facts:
+    """Looks further until a curve has a few points: a graph or a long header may come first."""
+    file, size = entry.file, _FIRST_LOOK_BYTES * (16 if is_url(entry.file.path) else 1)
+    while entry.reads_beginnings and size < file.size:
+        with contextlib.suppress(FormatError):
+            part = Beginning(file.path, file.folder, size, modified=math.inf, included=file.included)
+            part.line_patterns = file.line_patterns
+            facts = entry.reader.read(part)
+            facts = facts.earlier[0] if facts.earlier else facts
+            if any(len(series) > TELLING_POINTS and is_measured(series) for series in facts.series):
+                return facts
+        size *= 8
+    facts = entry.reader.read(file)
+    return facts.earlier[0] if facts.earlier else facts
+
+
+def _last_facts(entry: Entry) -> Facts:
+    facts = entry.reader.read(entry.file)
+    return next((one for one in (facts, *facts.earlier[::-1]) if one.series), facts)
+
+
+def _first_job(entry: Entry) -> Facts:
+    file = entry.file
+    for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
+        last = entry.reader.read(replace(file, size=min(file.size, size), parsed_cache=None))
+        facts = next((one for one in (*last.earlier, last) if one.series), last)
+        if size >= file.size or any(len(series) > TELLING_POINTS for series in facts.series):
+            break
+    return facts
+
+
+def _first_rows(listed: Listed) -> Facts:
+    run = listed.load(_RECORDED_ROWS)[0].run
+    curves = [series for series in run.history.values() if not series.summary]
+    # A relative path is from where the script ran, which is where its tracker made its store.
+    job = Job(outputs=_outputs_in(run.params))
+    return Facts(format=listed.tracker, series=curves, started=run.started or None, job=job)
+
+
+def _most_telling(curves: list[Series]) -> list[Series]:
+    """The longest losses, and a gradient's norm: a printed loss may be a mean."""
+    curves = sorted(curves, key=lambda one: (-len(one), len(one.key), one.key))
+    losses = [series for series in curves if hints.is_loss(series.key)][:_SAMPLED_CURVES]
+    norms = [series for series in curves if {"grad", "norm"} <= set(hints.words(series.key))][:1]
+    return losses + norms or curves[:_SAMPLED_CURVES]
+
+
+def _thinned(series: Series, with_its_end: bool, with_round_steps: bool) -> Series:
+    """A round step has two digits and then zeros, whether it counts from 0 or from 1."""
+    steps, is_kept = series.steps, np.arange(len(series)) < TELLING_POINTS
+    is_kept[-1] |= with_its_end
+    if with_round_steps:
+        units = 10 ** np.maximum(np.log10(np.maximum(steps + 1, 1)).astype(np.int64) - 1, 0)
+        is_kept |= (steps % units == 0) | ((steps + 1) % units == 0)
+    return series.take(is_kept)
+
+
+def _axis(series: Series) -> str | None:
+    if hints.counter_rank(series.step_key) is None:
+        return None
+    return "epochs" if "epoch" in hints.words(series.step_key) else "batches"
+
+
+def _summary(facts: Facts, with_round_steps: bool) -> dict[str, Any]:
+    measured = [series for series in facts.series if len(series) and is_measured(series)]
+    sampled = {series.key for series in _most_telling(measured)} if with_round_steps else set()
+    curves = sorted(measured, key=lambda series: (series.key not in sampled, -len(series), series.key))[:_CURVES]
+    parts = [_thinned(series, with_round_steps, series.key in sampled) for series in curves]
+    times = [facts.started or math.nan, *(time for series in facts.series for time in series.times[[0, -1]].tolist())]
+    times = [time for time in times if math.isfinite(time)]
+    params = redacted_params(facts.params or facts.derived_params)
+    settings = lasting(settings_of(params))
+    return {
+        "keys": [short(series.key) for series in facts.series if is_curve(series.key)],
+        "curves": [(short(one.key), one.steps.tolist(), one.values.tolist(), one.times.tolist()) for one in parts],
+        "step_keys": [short(one.step_key) for one in parts],
+        "axis": _axis(curves[0]) if curves and not facts.session else None,
+        "span": (min(times), max(times)) if times else None,
+        "settings": {short(key): f"#{short(canonical(value))}" for key, value in settings.items()},
+        "job": facts.job and facts.job.id and short(facts.job.id),
+        "continues": facts.continues and digest(facts.continues),
+        "outputs": list(filter(None, map(path_digest, _outputs_in(params)))),
+    }
+
+
+# The folders that a training says it writes to. They are compared by digest, so that the cache holds no path.
+
+
+def path_digest(path: str) -> str | None:
+    """A digest of the path's last two names, which stay the same when the tree is copied elsewhere."""
+    names = names_in_path(path)
+    return short(names[-2:]) if len(names) > 1 else None
+
+
+def _outputs_in(params: Mapping[str, Param]) -> list[str]:
+    """The values of params such as `output_dir`."""
+    return [
+        value
+        for key, value in params.items()
+        if hints.has(key, _OUTPUT) and hints.has(key, _FOLDER) and isinstance(value, str)
+    ]
+
+
+def _job_outputs(job: Job, folder: str) -> dict[str, list[str]]:
+    """`Sketch.outputs` and `Sketch.named` for a job whose log lies in `folder`.
+
+    A path may be a checkpoint's, so the folders above it count too, the nearest first.
+    A relative path starts at the submit directory, which is the log's folder or the one above.
+    """
+    paths = [posixpath.normpath(path) for path in job.outputs]
+    found: list[str | None] = []
+    for level in range(_DEEPEST_OUTPUT):
+        for path in (above for named in paths for above in islice(upwards(named), level, level + 1)):
+            places = [] if path.startswith(("/", ".")) else [f"{start}/{path}" for start in (folder, parent_of(folder))]
+            found += [*map(short, places), path_digest(path)]
+    return {"outputs": list(filter(None, dict.fromkeys(found))), "named": [short(path) for path in paths]}
