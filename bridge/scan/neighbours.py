@@ -154,7 +154,7 @@ def _families(roots: list[Root]) -> list[list[Root]]:
     for root in logs:
         if root.is_file:
             families[parent_of(root.folder), posixpath.basename(root.home)].append(root)
-        elif root.home in families:
+        elif root.home in families and root.home != parent_of(root.home):
             families[root.home].append(root)
     return [family for family in families.values() if len(family) > 1]
 
