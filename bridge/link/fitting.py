@@ -101,7 +101,9 @@ def _fitted_to(reference: Piece, table: Piece) -> Facts:
     measured = [(mine, other) for mine, other in _curves_in_both(facts, reference.facts) if is_measured(mine)]
     if not any(rounding_of(*pair) for pair in measured):
         copies = [(mine, other) for mine, other in measured if min(len(mine), len(other)) > 1 and is_copy(mine, other)]
-        if not copies or (
+        # The parts of one training may have a curve in common, such as one that counts from each start.
+        are_telling = 2 * len(copies) > len(measured) or any(hints.is_loss(mine.key) for mine, _ in copies)
+        if not are_telling or (
             _is_table(reference.facts) and not _has_less_trusted_steps(facts, reference.facts, *copies[0])
         ):
             return facts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -18,13 +19,14 @@ from bridge.link.relate import (
     in_names_of,
     rank_of,
     relate,
-    without_numbers,
 )
 from bridge.link.training import UNKNOWN_CAUSE, Training
 from bridge.model.piece import P, Piece, Trust
 from bridge.model.points import History, overlap
 from bridge.parsing import hints
 from bridge.support.words import listed
+
+_NUMBER_AT_THE_END = re.compile(r"[-_.\d]*(?=\.\w+$)")
 
 
 def link(pieces: Sequence[P]) -> list[Training[P]]:
@@ -45,8 +47,8 @@ def nearness_of(earlier: Piece, later: Piece) -> Nearness:
 
 
 def are_numbered(one: str, other: str) -> bool:
-    """Whether two files of one folder have names that differ only in numbers."""
-    return one.rpartition("/")[0] == other.rpartition("/")[0] and without_numbers(one) == without_numbers(other)
+    """Whether two files of one folder have names that differ only in a number or a date at their end."""
+    return _NUMBER_AT_THE_END.sub("", one) == _NUMBER_AT_THE_END.sub("", other)
 
 
 def _team(piece: Piece) -> tuple[str, str]:

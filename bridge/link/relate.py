@@ -33,7 +33,7 @@ class Nearness(IntEnum):
     ONE_STREAM = 1
     """In one file, or in files that their format says are one log."""
     NUMBERED = 2
-    """In files of one folder whose names differ only in numbers."""
+    """In files of one folder whose names differ only in a number at their end."""
     ONE_ROOT = 3
     """Among the files of one run's folder."""
     NEIGHBOURS = 4
@@ -262,10 +262,13 @@ def continues_the_steps(pair: Pair) -> Relation | None:
     shares_settings, has_a_gap = bool(mine.keys() & theirs.keys()), steps.leaves_a_gap(earlier.steps, later.steps)
     if pair.nearness is not Nearness.ONE_ROOT and not shares_settings and steps.leaps(earlier, later):
         return Rival("its steps follow on, but its values do not")
-    if has_a_gap and (pair.nearness is not Nearness.NUMBERED or pair.are_two_jobs):
+    is_next_file = pair.nearness is Nearness.NUMBERED and steps.keep_one_pace(earlier.steps, later.steps)
+    if has_a_gap and (not is_next_file or pair.are_two_jobs):
         return None
     # The more points a resume would replace, the more signs it needs.
-    signs_needed = 0 if kept == 1 or pair.nearness < Nearness.NEIGHBOURS else 1 if kept >= MOSTLY_KEPT else 2
+    signs_needed = (
+        0 if kept == 1 or is_next_file or pair.nearness is Nearness.ONE_ROOT else 1 if kept >= MOSTLY_KEPT else 2
+    )
     if shares_settings + _are_named_alike(pair.earlier.pieces[-1].path, pair.later.pieces[0].path) < signs_needed:
         return None
     return Resume("it continues the earlier log's steps", 0 if has_a_gap else round(kept, 1))
@@ -273,7 +276,7 @@ def continues_the_steps(pair: Pair) -> Relation | None:
 
 def _are_named_alike(earlier: str, later: str) -> bool:
     """Whether the paths differ only in numbers, or the earlier lies in the folder of the later."""
-    return without_numbers(earlier) == without_numbers(later) or earlier.startswith(later[: later.rfind("/") + 1])
+    return re.sub(r"\d+", "", earlier) == re.sub(r"\d+", "", later) or earlier.startswith(later[: later.rfind("/") + 1])
 
 
 # Records whose keys and steps are the training's own.
@@ -379,10 +382,6 @@ def in_names_of(theirs: History, mine: History) -> dict[str, Series]:
     known = {series.chart_key: key for key, series in theirs.items() if series.chart_key not in theirs}
     names = {key: known[key] for key in mine if key in known and known[key] not in mine}
     return {names.get(key, key): series.but(key=names[key]) if key in names else series for key, series in mine.items()}
-
-
-def without_numbers(path: str) -> str:
-    return re.sub(r"\d+", "", path)
 
 
 def rank_of(piece: Piece) -> int | None:

@@ -80,6 +80,11 @@ def repeats(earlier: History, later: History) -> bool:
     return all(overlap({key: earlier[key]}, later).agrees for key in measures)
 
 
+def keep_one_pace(earlier: Steps, later: Steps) -> bool:
+    """Whether both log every so many steps. A column that only looks like a step does not."""
+    return 0 < stride(earlier[:EARLY_POINTS]) == stride(later[:EARLY_POINTS])
+
+
 def leaves_a_gap(earlier: Steps, later: Steps) -> bool:
     pace = max(stride(earlier), stride(later)) or max(int(earlier[0]), 1)
     return bool(later[0] > earlier[-1] + LONGEST_GAP_STRIDES * pace)
