@@ -1,20 +1,27 @@
-"""Removes each condition from bridge/identity in turn, and lists those that no test misses.
+"""Removes each condition from the files that decide in turn, and lists those that no test misses.
 
-python -m tests.mutations [FILE...]
+python -m tests.mutations [FILE...]      such as link/relate.py; or link/relate.py:120 for one line
 """
 
 import ast
 import copy
+import multiprocessing
+import os
 import shutil
-import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[1]
-DECIDING = ("rules.py", "matching.py", "resolve.py", "moves.py")
-TESTS = ("tests/test_identity.py", "tests/test_contract.py::TestMemory", "tests/test_stored_formats.py")
+LINK_TESTS = ("tests/test_link.py",)
+IDENTITY_TESTS = (
+    *(f"tests/test_{name}.py" for name in ("identity", "one_run", "stored_formats", "recorded_twins", "mending")),
+    "tests/test_contract.py::TestMemory",
+)
+DECIDING = {
+    **{f"link/{name}.py": LINK_TESTS for name in ("relate", "link", "cut", "steps")},
+    **{f"identity/{name}.py": IDENTITY_TESTS for name in ("rules", "matching", "resolve", "moves")},
+}
 TRUE, FALSE = ast.Constant(True), ast.Constant(False)
 
 
@@ -42,32 +49,47 @@ def changes(node, in_rules):
 
 
 def mutants(name):
-    tree = ast.parse((PROJECT / "bridge/identity" / name).read_text())
+    tree = ast.parse((PROJECT / "bridge" / name).read_text())
     line = 0
     for index, node in enumerate(ast.walk(tree)):
         line = getattr(node, "lineno", None) or getattr(getattr(node, "target", None), "lineno", line)
-        for what, field, value in changes(node, name == "rules.py"):
+        for what, field, value in changes(node, name.endswith(("rules.py", "relate.py", "steps.py"))):
             mutant = copy.deepcopy(tree)
             setattr(list(ast.walk(mutant))[index], field, value)
             yield name, f"{name}:{line}: {what}", ast.unparse(mutant)
 
 
-def passes(name, source):
+def passes(job):
+    """In a process of its own, which has the libraries loaded but nothing of runbridge."""
+    import pytest
+
+    top, (name, _, source) = job
     with tempfile.TemporaryDirectory() as folder:
-        for part in ("bridge", "tests", "docs"):
-            shutil.copytree(PROJECT / part, Path(folder, part))
-        shutil.copy(PROJECT / "pyproject.toml", folder)
-        Path(folder, "bridge/identity", name).write_text(source)
-        command = [sys.executable, "-m", "pytest", "-x", "-q", f"--basetemp={folder}/tmp", *TESTS]
-        return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
+        shutil.copytree(top / "bridge", Path(folder, "bridge"), copy_function=os.link)
+        for part in ("tests", "docs", "pyproject.toml"):
+            Path(folder, part).symlink_to(top / part)
+        Path(folder, "bridge", name).unlink()
+        Path(folder, "bridge", name).write_text(source)
+        os.chdir(folder)
+        sys.path.insert(0, folder)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        options = ["-x", "-q", "-m", "quick", "-p", "no:cacheprovider", f"--basetemp={folder}/tmp"]
+        return pytest.main([*options, *DECIDING[name]]) == 0
 
 
 def main():
-    assert passes("rules.py", (PROJECT / "bridge/identity/rules.py").read_text()), "the tests fail as they are"
-    every = [mutant for name in sys.argv[1:] or DECIDING for mutant in mutants(name)]
+    import hypothesis, numpy, pydantic, pytest, requests, rich.console, sqlalchemy, yaml  # noqa: E401, F401, I001
+
+    asked = [f"{word}:" for word in sys.argv[1:] or DECIDING]
+    every = [one for name in DECIDING for one in mutants(name) if one[1].startswith(tuple(asked))]
+    unchanged = {DECIDING[name]: (name, "", (PROJECT / "bridge" / name).read_text()) for name, *_ in every}
     survivors = 0
-    with ThreadPoolExecutor(2) as pool:
-        for (_, what, _), survived in zip(every, pool.map(lambda one: passes(one[0], one[2]), every), strict=True):
+    with tempfile.TemporaryDirectory() as top, multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        for part in ("bridge", "tests", "docs"):  # a copy, so that work can go on meanwhile
+            shutil.copytree(PROJECT / part, Path(top, part))
+        shutil.copy(PROJECT / "pyproject.toml", top)
+        assert all(pool.imap(passes, [(Path(top), one) for one in unchanged.values()])), "the tests fail as they are"
+        for (_, what, _), survived in zip(every, pool.imap(passes, [(Path(top), one) for one in every]), strict=True):
             survivors += survived
             if survived:
                 print("no test misses", what, flush=True)

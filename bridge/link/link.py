@@ -136,7 +136,7 @@ def _order(training: Training[P]) -> tuple[object, ...]:
 
 def _add_to_chain(later: Training[P], chain: list[Training[P]], witnesses: Sequence[History]) -> None:
     """Appends it to the training that it resumes best, the latest among equals. Or it begins a new one."""
-    is_from_the_start = later.history and not _may_be_a_resume(later)
+    is_from_the_start = later.history and not steps.begins_midway(steps.main_curve(later.history).steps)
     best: tuple[Training[P], Resume] | None = None
     for earlier in chain[-1:] if is_from_the_start else reversed(chain):
         relation = _relation(earlier, later, witnesses)
@@ -148,10 +148,6 @@ def _add_to_chain(later: Training[P], chain: list[Training[P]], witnesses: Seque
         _append_resume(best[0], later, best[1])
     else:
         chain.append(later)
-
-
-def _may_be_a_resume(training: Training[P]) -> bool:
-    return training.last_step > 1 and steps.main_curve(training.history).steps[0] > 1
 
 
 def _may_follow(earlier: Training[P], later: Training[P]) -> bool:
@@ -191,19 +187,14 @@ def _side_by_side(streams: Iterable[list[Training[P]]]) -> list[Training[P]]:
 def _merged(
     records: Sequence[Training[P]], trainings: list[Training[P]], kinds: tuple[type[Relation], ...]
 ) -> list[Training[P]]:
-    """Adds each record to the training with which it has the strongest relation of these kinds, the best first."""
+    """Adds each record to the training that it is most strongly related to, the latest among equals. Kinds go in order."""
     for record in records:
         related = [(one, _relation(one, record)) for one in trainings]
-        found = (
-            [(one, relation) for one, relation in related if isinstance(relation, kind)]
-            for kind in kinds
-        )  # fmt: skip
-        if not (candidates := next(filter(None, found), [])):
+        by_kind = ([pair for pair in related if isinstance(pair[1], kind)] for kind in kinds)
+        if not (candidates := next(filter(None, by_kind), [])):
             trainings.append(record)
             continue
-        home, relation = max(
-            candidates, key=lambda pair: (pair[1].strength, isinstance(pair[1], Beside) and pair[0].age_order)
-        )
+        home, relation = max(candidates, key=lambda pair: (pair[1].strength, pair[0].age_order))
         if isinstance(relation, Copy) and relation.until is not None:
             record.abandon(dict.fromkeys(record.history, relation.until))
         record.history = in_names_of(home.history, record.history)

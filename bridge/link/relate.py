@@ -133,9 +133,9 @@ class Pair:
 
     @property
     def ran_in_turn(self) -> bool:
-        """Whether wall times show that the later began after the earlier's last point."""
+        """Whether wall times show that one began after the other's last point."""
         before, after = self.earlier.span, self.later.span
-        return bool(before and after and after[0] > before[1])
+        return bool(before and after and max(before[0], after[0]) > min(before[1], after[1]))
 
 
 def relate(
@@ -208,7 +208,7 @@ def is_the_same_process_twice(pair: Pair) -> Relation | None:
     """A program may write to a log of its own what the scheduler also keeps."""
     if not pair.curves or pair.curves[0].steps[0] != pair.curves[1].steps[0] or pair.earlier.paths & pair.later.paths:
         return None
-    is_so = not pair.are_two_jobs and not pair.ran_in_turn and pair.overlap.agrees
+    is_so = not (pair.are_two_jobs or pair.ran_in_turn or pair.settings_differ) and pair.overlap.agrees
     return Copy("it has the same rows", len(pair.overlap.shared)) if is_so else None
 
 
