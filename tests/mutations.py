@@ -72,6 +72,7 @@ def passes(job):
         Path(folder, "bridge", name).write_text(source)
         os.chdir(folder)
         sys.path.insert(0, folder)
+        del sys.modules["tests"]
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         options = ["-x", "-q", "-m", "quick", "-p", "no:cacheprovider", f"--basetemp={folder}/tmp"]
         return pytest.main([*options, *DECIDING[name]]) == 0

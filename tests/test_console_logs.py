@@ -326,7 +326,7 @@ def test_the_trainers_rows_are_numbered_where_no_bar_has_their_steps(tmp_path, b
 def test_times_are_counted_back_from_the_files_date(tmp_path):
     run = run_of(tmp_path, text(megatron_rows([10, 70, 130])))
     ended = os.stat(tmp_path / "slurm-77.out").st_mtime
-    assert (run.times_estimated, run.dated_steps) == (True, [(10, ended - 120), (70, ended - 60), (130, ended)])
+    assert (run.times_estimated, run.dating.dated_steps) == (True, [(10, ended - 120), (70, ended - 60), (130, ended)])
 
 
 def test_a_logs_secrets_reach_no_output_tracker_or_cache(tmp_path, capsys, to, database):

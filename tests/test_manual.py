@@ -1,9 +1,11 @@
 """The manual's commands work, and print what it shows."""
 
+import graphlib
 import re
 import shutil
 from pathlib import Path
 
+import grimp
 import pytest
 
 from bridge.commands.options import Options
@@ -74,3 +76,9 @@ def test_each_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph("bridge", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules

@@ -65,7 +65,12 @@ def test_a_released_record(tmp_path):
     write(tmp_path / "runbridge.json", record)
     run = read_one(tmp_path)
     assert history(run) == {"loss": [(5, 2.5), (10, float("inf"))]}
-    assert (run.name, run.status, run.params["seed"], run.destination) == ("tiny", "finished", 1, {"experiment": "e"})
+    assert (run.name, run.status, run.params["seed"], run.own_logger.destination) == (
+        "tiny",
+        "finished",
+        1,
+        {"experiment": "e"},
+    )
     assert (run.tags["hardware.gpu.count"], run.ended, len(run.abandoned["loss"])) == (8, 1700000020, 1)
     write(tmp_path / "runbridge.json", record | {"format": 3})
     assert "newer runbridge" in read_one(tmp_path).error
@@ -74,6 +79,11 @@ def test_a_released_record(tmp_path):
 def test_a_record_of_format_2():
     run = read_one(STORED / "runbridge-2", stale_after="never")
     assert history(run) == {"loss": [(1, 1.0), (2, 0.5), (3, 0.25), (4, float("inf"))]}
-    assert (run.name, run.status, run.params, run.destination) == ("tiny", "finished", {"lr": 0.1}, {"experiment": "e"})
+    assert (run.name, run.status, run.params, run.own_logger.destination) == (
+        "tiny",
+        "finished",
+        {"lr": 0.1},
+        {"experiment": "e"},
+    )
     assert (len(run.abandoned["loss"]), run.metrics["system/cpu_utilization_percentage"].steps.tolist()) == (1, [0, 1])
     assert run.notes[-1] == "left out values that are not numbers, under note"

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+from collections import Counter
 from datetime import datetime, timezone
 
 import pytest
@@ -11,9 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bridge
+from bridge.adapters import registry
 from tests.effort import effort
 from tests.events import START, scalar, write_events
-from tests.helpers import call, points, read_one, write
+from tests.helpers import age, call, points, read_one, write
+from tests.layouts import LAYOUTS as LAYOUTS_OF_PEOPLE
 from tests.layouts import STEPS, events, table
 
 
@@ -290,3 +293,21 @@ def test_explain_says_why_each_file_was_joined(tmp_path, capsys):
     whys = ["it has the run's measurements", "it has the same points", "it goes on in the same log"]
     assert [file["why"] for file in files] == whys
     assert "it goes on in the same log" in " ".join(call(capsys, "inspect", tmp_path, "--explain").out.split())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS_OF_PEOPLE)
+def test_no_file_is_parsed_whole_twice(tracker, tmp_path, monkeypatch, layout):
+    parsed = Counter()
+    for adapter in registry.installed().adapters.values():
+
+        def read(file, read=adapter.read):
+            parsed[file.path] += file.size == os.path.getsize(file.path)
+            return read(file)
+
+        monkeypatch.setattr(adapter, "read", read)
+    layout(tmp_path / "job", 1)
+    write(tmp_path / "slurm-1.out", printed(1, 30))
+    write(tmp_path / "slurm-2.out", printed(30, 60))
+    age(tmp_path)
+    tracker.sync(jobs=1)
+    assert set(parsed.values()) == {1}

@@ -211,7 +211,7 @@ class Options(BaseModel):
     sort: str | None = _terminal(
         None, "Order that table by a metric's best value, a param, or name, status, steps or duration.", "KEY", _INSPECT
     )
-    explain: bool = _option(False, "Say what each file gave to which run, or why it was left.", only=_INSPECT)
+    explain: bool = _option(False, "Say what each file gave to which run and why, or why it was left.", only=_INSPECT)
     report: Path | None = _terminal(None, "Write a page that shows how the model lay on its devices.", "FILE", _INSPECT)
 
     as_json: bool = _terminal(False, "Print the result as JSON, for scripts.", spelling="json")

@@ -186,7 +186,7 @@ def applied(options: Options, root: Root, reading: Reading, names: RecordedNames
     runs = [run for run in reading.runs if run.error or not options.skip_empty or not _is_empty(run)]
     for run in runs:
         run.status, run.edits = aged(options, run.status, run.modified), edits.on_top_of(run.edits)
-        run.warnings += [] if options.patient else run.half_written
+        run.warnings += [] if options.patient else run.unsettled.half_written
         if options.no_media:
             run.attachments = [one for one in run.attachments if one.kind == "file"]
         try:

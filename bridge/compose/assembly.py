@@ -125,7 +125,7 @@ def _complete(draft: Draft, sources: Sources, secrets: Secrets, files: RunFiles 
     add_media(run, [source.facts.attachments for source in oldest_first], secrets)
     if files:
         files.add_to(run, secrets)
-    run.growing |= sources.denied
+    run.unsettled.growing |= sources.denied
     run.notes += [f"left out {name}: not committed" for name in sources.uncommitted_names]
     if root.explain:
         run.files = {source.entry.file.path: what_it_gave(source.facts) for source in draft.sources}

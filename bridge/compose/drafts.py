@@ -64,7 +64,7 @@ def drafts_of(sources: Sources, histories: list[Source]) -> list[Draft]:
         fill(run, training, extra, shares.checkpoints[training])
         run.origin = origin_of(run)
         printed = consoles.as_printed.get(training)
-        run.printed = printed.history if printed else {}
+        run.provenance.printed = printed.history if printed else {}
         drafts.append(Draft(run, training, extra, left_out, printed))
     return drafts
 
@@ -101,7 +101,7 @@ def _extra_sources(training: Training[Source], loose: list[Source], sources: Sou
 
 def _warn_of_damage(run: Run, damaged: list[Damage]) -> None:
     run.warnings += by_cause((one.entry.short_path, one.cause) for one in damaged if not one.half_written)
-    run.half_written += by_cause((one.entry.short_path, one.cause) for one in damaged if one.half_written)
+    run.unsettled.half_written += by_cause((one.entry.short_path, one.cause) for one in damaged if one.half_written)
 
 
 def _empty_run(root: Root) -> Run:

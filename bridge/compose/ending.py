@@ -69,7 +69,7 @@ def add_times(run: Run, training: Training[Source], used: list[Source], checkpoi
         for series in facts.series:
             if len(series) and np.isfinite(series.times[0]):
                 first = int(series.steps[0]), float(series.times[0])
-                run.first_logged[facts.format] = min(first, run.first_logged.get(facts.format, first))
+                run.dating.first_logged[facts.format] = min(first, run.dating.first_logged.get(facts.format, first))
     run.modified = max(source.entry.file.modified for source in used)
     run.times_estimated = not recorded
     if recorded:
@@ -83,22 +83,22 @@ def _estimate(run: Run, training: Training[Source], used: list[Source], checkpoi
     written = [*logs, *checkpoints, *(source.entry for source in used if is_written_by_the_job(source.entry, logs))]
     runtime = next((source.facts.runtime for source in used if source.facts.runtime), 0)
     run.ended = max(entry.file.modified for entry in logs)
-    run.runtime = runtime if 0 < runtime < run.ended else None
+    run.dating.runtime = runtime if 0 < runtime < run.ended else None
     run.started = min(
         *(entry.file.modified for entry in written if entry.file.modified > 0),
-        run.ended - (run.runtime or 0),
+        run.ended - (run.dating.runtime or 0),
         run.ended,
     )
     jobs = [source.facts.job for source in training.pieces if source.facts.job]
     if printed := [dated for job in jobs for dated in job.dated_steps]:
         run.started = min(run.started, *(date for _, date in printed))
         run.ended = run.ended if jobs[-1].is_last else max(run.started, printed[-1][1])
-        run.dated_steps = _rising(printed)
+        run.dating.dated_steps = _rising(printed)
         return
     dated = sorted((entry.claim.step, entry.file.modified) for entry in checkpoints if entry.claim.step)
     dates = [date for _, date in dated]
     if dates == sorted(dates):  # else they are those of a copy
-        run.dated_steps = [(step, date) for step, date in dated if run.started < date < run.ended]
+        run.dating.dated_steps = [(step, date) for step, date in dated if run.started < date < run.ended]
 
 
 def _rising(dated: list[tuple[int, float]]) -> list[tuple[int, float]]:

@@ -36,7 +36,7 @@ def fill(run: Run, training: Training[Source], extra: list[Source], checkpoints:
 
     run.metrics = {key: distinct(series) for key, series in training.history.items()}
     run.abandoned = not_in_run(training.abandoned, run)
-    run.set_aside = not_in_run(training.set_aside, run)
+    run.provenance.set_aside = not_in_run(training.set_aside, run)
     run.notes += abandoned_notes(run.abandoned)
     run.saved_step = max((facts.step for facts in ranked if facts.snapshot and facts.step is not None), default=None)
     add_scores(run, [source for source in extra + own if source.facts.scores], run.saved_step or 0)
@@ -48,12 +48,14 @@ def fill(run: Run, training: Training[Source], extra: list[Source], checkpoints:
     add_times(run, training, used, checkpoints.values())
     add_status(run, training, extra, used)
     waiting = [source.entry.short_path for source in used if source.facts.growing]
-    run.half_written += [f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting]
-    run.growing = bool(run.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
-    run.growing |= any(
+    run.unsettled.half_written += [
+        f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting
+    ]
+    run.unsettled.growing = bool(run.unsettled.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
+    run.unsettled.growing |= any(
         is_checked_by_samples(source.entry.file) for source in used if source.entry.file.size >= BLOCK_BYTES
     )
-    run.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
+    run.unsettled.open_step = max((facts.open_step for facts in ranked if facts.open_step is not None), default=None)
     run.trial = training.trial
     run.formats = sorted({facts.format for facts in ranked})
     in_checkpoints = list(checkpoints.values()) or [source.entry for source in extra if source.checkpoint]
@@ -93,11 +95,11 @@ def _add_settings(run: Run, ranked: list[Facts]) -> None:
         derived.update(facts.derived_params)
         tags.update(facts.tags | {f"software.{name}": version for name, version in facts.software.items()})
         run.name = facts.name or run.name
-        run.logged_to = facts.logged_to or run.logged_to
-        run.logged_under = facts.logged_under or run.logged_under
-        run.live_names = facts.live_names or run.live_names
+        run.own_logger.logged_to = facts.logged_to or run.own_logger.logged_to
+        run.own_logger.logged_under = facts.logged_under or run.own_logger.logged_under
+        run.own_logger.live_names = facts.live_names or run.own_logger.live_names
         run.edits = facts.edits.on_top_of(run.edits)
-        run.destination = facts.destination or run.destination
+        run.own_logger.destination = facts.destination or run.own_logger.destination
     run.derived_params = sorted(derived.keys() - run.params.keys())
     run.params = dict(sorted((derived | run.params).items()))
     run.hardware = first_known([Hardware(), *(facts.hardware for facts in ranked)])
@@ -160,6 +162,6 @@ def add_scores(run: Run, sources: list[Source], end: int) -> None:
             if (score.key, step) not in placed and not repeated and not (known and score.key == "epoch"):
                 point = score.but(steps=np.array([step], dtype=np.int64))
                 run.metrics[score.key] = known.followed_by([point]) if known else point
-                run.scores[score.key] = run.scores.get(score.key, 0) + (step == end)
-                run.stepless += [score.key] if source.entry.claim.step is None else []
+                run.provenance.scores[score.key] = run.provenance.scores.get(score.key, 0) + (step == end)
+                run.provenance.stepless += [score.key] if source.entry.claim.step is None else []
             placed.add((score.key, step))

@@ -87,7 +87,7 @@ def leftovers(sources: list[Source], training: Training[Source], run: Run) -> di
         reason = "which of several such files was used is unknown"
         run.notes.append(f"left out {listed([source.entry.short_path for source in recipes])}: {reason}")
         reasons |= {source.entry.file.path: reason for source in recipes}
-    if run.half_written or any(
+    if run.unsettled.half_written or any(
         source.facts.growing and not source.facts.scores for source in training.pieces + sources
     ):
         # A score goes to the last step, which is not known yet.

@@ -71,7 +71,10 @@ def _join(run: Run, recorded: Run, comparison: Comparison, root: Root) -> None:
     if not recorded.times_estimated:
         moments = [recorded.started, recorded.ended, *([] if run.times_estimated else [run.started, run.ended])]
         run.started, run.ended, run.times_estimated = min(moments), max(moments), False
-    run.modified, run.growing = max(run.modified, recorded.modified), run.growing or recorded.growing
+    run.modified, run.unsettled.growing = (
+        max(run.modified, recorded.modified),
+        run.unsettled.growing or recorded.unsettled.growing,
+    )
     run.formats = sorted({*run.formats, *recorded.formats})
     run.warnings += recorded.warnings
     run.notes += [note for note in recorded.notes if note not in run.notes]

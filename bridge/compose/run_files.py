@@ -76,7 +76,7 @@ class RunFiles:
                 edited += [carried.name] if carried.was_edited else []
             except (OSError, FormatError) as error:
                 left_out.append(Ignored(carried.name, cause_of(error), lost=True))
-                run.growing |= isinstance(error, OSError)  # so that the next sync tries again
+                run.unsettled.growing |= isinstance(error, OSError)  # so that the next sync tries again
         names = defaultdict(list)
         for one in left_out:
             names[one.lost, one.reason].append(one.path)

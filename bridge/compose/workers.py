@@ -50,6 +50,8 @@ class Reader:
 
     def read(self, root: Root) -> Reading:
         reading = self._read(root)
+        for entry in root.entries:  # a helper process has used only its own copy
+            entry.file.kept_facts = None
         if _log.isEnabledFor(logging.DEBUG):
             path = reading.secrets.path(root.path)
             _log.debug("%s: %d file(s) gave %d run(s)", path, len(root.entries), len(reading.runs))

@@ -73,7 +73,7 @@ class DiskRun:
         Those are its curves. Evaluating again replaces final scores and single values, and an epoch is any training's.
         """
         logged = {
-            key: series.take(slice(len(series) - self.run.scores.get(key, 0)))
+            key: series.take(slice(len(series) - self.run.provenance.scores.get(key, 0)))
             for key, series in self.history.items()
             if is_curve(key) and not series.summary
         }
@@ -90,7 +90,7 @@ class DiskRun:
     def every_curve(self) -> list[Series]:
         """All that a sync of some of these files may have sent as a curve."""
         run = self.run
-        return [*self.history.values(), *run.set_aside.values(), *run.printed.values()]
+        return [*self.history.values(), *run.provenance.set_aside.values(), *run.provenance.printed.values()]
 
     @cached_property
     def first_values(self) -> np.ndarray:
@@ -104,7 +104,7 @@ class DiskRun:
 
     @cached_property
     def beginnings(self) -> list[str]:
-        return beginnings_of(self.run.first_logged)
+        return beginnings_of(self.run.dating.first_logged)
 
     @cached_property
     def changed(self) -> float:

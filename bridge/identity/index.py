@@ -126,7 +126,7 @@ class Index:
         differs: Mask = np.isin(series.steps, mine.steps) & (series.steps <= self._certain[owners])
         if saved is not None:  # the folder may be a copy from before a resume
             differs &= (series.steps <= saved) | (self._saved[owners] <= saved)
-        for known in (mine, disk.run.abandoned.get(key), disk.run.set_aside.get(key)):
+        for known in (mine, disk.run.abandoned.get(key), disk.run.provenance.set_aside.get(key)):
             differs &= ~held(series, known)
         # Another reader may have sent a spoilt row.
         return np.flatnonzero(np.bincount(owners[differs], minlength=len(self._ids)) > self._was_read_otherwise)

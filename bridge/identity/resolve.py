@@ -291,7 +291,11 @@ class _Folder:
         if found := found or _as_a_copy(disk, listing, request) or _in_another_collection(disk, request):
             return found
         elsewhere = None
-        if not request.force and listing.sink.name in disk.run.logged_to and (params := tuple(disk.run.logged_under)):
+        if (
+            not request.force
+            and listing.sink.name in disk.run.own_logger.logged_to
+            and (params := tuple(disk.run.own_logger.logged_under))
+        ):
             if live := _logged_live(disk, listing.strangers(params)):
                 return LoggedLive(live)
             with contextlib.suppress(SinkError):  # other people's experiments may be closed to this login

@@ -37,7 +37,7 @@ def _starts_apart(disk: DiskRun, state: State) -> list[float]:
     A file with a still earlier point may have arrived since, so any key's first point can be the one that was sent.
     """
     apart = []
-    for format, (step, moment) in disk.run.first_logged.items():
+    for format, (step, moment) in disk.run.dating.first_logged.items():
         sent_step, sent_moment = state.first_logged.get(format, (None, 0.0))
         if sent_step == step:
             firsts = (series for series in disk.every_curve if series.steps[0] == step)
@@ -230,8 +230,8 @@ def _lies_elsewhere(curve: Series, name: str, step: int, disk: DiskRun, state: S
 
 
 def _began_apart_at_any_step(disk: DiskRun, state: State) -> bool:
-    both = disk.run.first_logged.keys() & state.first_logged.keys()
-    moments = ((state.first_logged[format][1], disk.run.first_logged[format][1]) for format in both)
+    both = disk.run.dating.first_logged.keys() & state.first_logged.keys()
+    moments = ((state.first_logged[format][1], disk.run.dating.first_logged[format][1]) for format in both)
     return any(_seconds_from(sent, mine, disk.every_curve) > _SAME_MOMENT_SECONDS for sent, mine in moments)
 
 
@@ -355,7 +355,9 @@ def ran_at_another_time(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 def was_logged_live(disk: DiskRun, tracker: TrackerRun) -> bool:
     """For a run that is not runbridge's."""
-    marked = all(canonical(tracker.listed.params.get(key)) == value for key, value in disk.run.logged_under.items())
+    marked = all(
+        canonical(tracker.listed.params.get(key)) == value for key, value in disk.run.own_logger.logged_under.items()
+    )
     return marked and overlap(disk.identifying, tracker.points(disk, disk.identifying), disk.run.abandoned).agrees
 
 

@@ -187,7 +187,7 @@ def _side_by_side(streams: Iterable[list[Training[P]]]) -> list[Training[P]]:
 def _merged(
     records: Sequence[Training[P]], trainings: list[Training[P]], kinds: tuple[type[Relation], ...]
 ) -> list[Training[P]]:
-    """Adds each record to the training that it is most strongly related to, the latest among equals. Kinds go in order."""
+    """Adds each record to the training with the first of these kinds of relation: the strongest, then the latest."""
     for record in records:
         related = [(one, _relation(one, record)) for one in trainings]
         by_kind = ([pair for pair in related if isinstance(pair[1], kind)] for kind in kinds)

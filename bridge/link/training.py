@@ -21,7 +21,7 @@ class Training(Generic[P]):
     history: dict[str, Series] = field(default_factory=dict)
     abandoned: list[Series] = field(default_factory=list)
     set_aside: list[Series] = field(default_factory=list)
-    """See `Run.set_aside`."""
+    """See `Provenance.set_aside`."""
     restarts: list[str] = field(default_factory=list)
     """Why each job before the last one ended."""
     reasons: dict[str, str] = field(default_factory=dict)

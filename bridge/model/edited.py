@@ -41,9 +41,13 @@ def to_show(run: Run) -> Run:
 def _edited_params(params: Mapping[str, Any], run: Run, can_nest: bool) -> dict[str, Any]:
     renames = _param_renames(run)
     kept = {key: value for key, value in params.items() if not run.edits.drops(key) and key not in renames}
-    if run.edits.live_names and run.live_names:
-        more = {key: value for key, value in run.live_names.beyond(run.params).items() if not run.edits.drops(key)}
-        kept = run.live_names.params_of(more | kept, run.tags, can_nest)
+    if run.edits.live_names and run.own_logger.live_names:
+        more = {
+            key: value
+            for key, value in run.own_logger.live_names.beyond(run.params).items()
+            if not run.edits.drops(key)
+        }
+        kept = run.own_logger.live_names.params_of(more | kept, run.tags, can_nest)
         kept = {key: value for key, value in kept.items() if not run.edits.drops(key)}
     renamed = {new: params[old] for old, new in renames.items() if old in params}
     return dict(sorted((kept | renamed | dict(run.edits.params)).items()))
@@ -90,6 +94,6 @@ def digest_of_effect(run: Run) -> str:
         sorted(filter(run.edits.drops, run.params)),
         _param_renames(run),
         sorted(run.edits.params),
-        run.edits.live_names and bool(run.live_names),
+        run.edits.live_names and bool(run.own_logger.live_names),
     ]
     return short(effect) if any(effect) else ""

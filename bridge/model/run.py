@@ -175,6 +175,53 @@ class Group:
         return not (self.folder or self.recorded_as)
 
 
+class Dating(BaseModel):
+    """What dates a run's points, beyond their own times."""
+
+    runtime: float | None = None
+    """Where times are estimated: how long the framework says that it ran, since its last start."""
+    dated_steps: list[tuple[int, float]] = []
+    """Where times are estimated: the steps of checkpoints, with their files' dates."""
+    first_logged: dict[str, tuple[int, float]] = {}
+    """For each format with wall times, the step and time of its first point."""
+
+
+class Unsettled(BaseModel):
+    """What of a run's files may read otherwise in a minute."""
+
+    growing: bool = False
+    """Something was half-written or denied."""
+    half_written: list[str] = []
+    """Warnings about what was half-written, which a sync that another will follow leaves out."""
+    open_step: int | None = None
+    """See `Facts.open_step`."""
+
+
+class Provenance(BaseModel):
+    """Where a run's points came from, for a sync that must tell which of its earlier ones are wrong."""
+
+    set_aside: dict[str, Series] = {}
+    """Rows that are not the run's under their own key and step: a later rank's, or a printed copy of a better record.
+
+    A sync may have sent them before the other files were there.
+    """
+    printed: dict[str, Series] = {}
+    """The curves as the console log alone gives them, where better files have the history."""
+    scores: dict[str, int] = {}
+    """For each key, how many of its last points come from a results file, which a later evaluation may replace."""
+    stepless: list[str] = []
+    """The keys of the scores that have no step of their own, and so lie wherever the history ends."""
+
+
+class OwnLogger(BaseModel):
+    """What the framework's own logger did, or was asked to do. `Facts` describes the fields."""
+
+    logged_to: list[str] = []
+    logged_under: dict[str, str] = {}
+    destination: dict[str, str] = {}
+    live_names: Annotated[LiveNames | None, SkipValidation, Field(exclude=True, repr=False)] = None
+
+
 class Run(BaseModel):
     """One training, assembled from its files and redacted. An unreadable one has an `error` and no status."""
 
@@ -189,17 +236,7 @@ class Run(BaseModel):
 
     metrics: dict[str, Series] = {}
     abandoned: dict[str, Series] = {}
-    set_aside: dict[str, Series] = Field(default={}, exclude=True, repr=False)
-    """Rows that are not the run's under their own key and step: a later rank's, or a printed copy of a better record.
-
-    A sync may have sent them before the other files were there.
-    """
-    printed: dict[str, Series] = Field(default={}, exclude=True, repr=False)
-    """The curves as the console log alone gives them, where better files have the history."""
-    scores: dict[str, int] = {}
-    """For each key, how many of its last points come from a results file, which a later evaluation may replace."""
-    stepless: list[str] = Field(default=[], exclude=True, repr=False)
-    """The keys of the scores that have no step of their own, and so lie wherever the history ends."""
+    provenance: Provenance = Field(default_factory=Provenance, exclude=True, repr=False)
     params: dict[str, Param] = {}
     derived_params: list[str] = []
     """The params that come from `Facts.derived_params`."""
@@ -226,18 +263,9 @@ class Run(BaseModel):
     started: float = 0.0
     ended: float = 0.0
     times_estimated: bool = True
-    runtime: float | None = None
-    """Where times are estimated: how long the framework says that it ran, since its last start."""
-    dated_steps: list[tuple[int, float]] = []
-    """Where times are estimated: the steps of checkpoints, with their files' dates."""
-    first_logged: dict[str, tuple[int, float]] = {}
-    """For each format with wall times, the step and time of its first point."""
+    dating: Dating = Field(default_factory=Dating)
     modified: float = 0.0
-    growing: bool = False
-    """Something was half-written or denied, so the same files may read differently in a minute."""
-    half_written: list[str] = []
-    """Warnings about what was half-written, which a sync that another will follow leaves out."""
-    open_step: int | None = None
+    unsettled: Unsettled = Field(default_factory=Unsettled)
     owner: str | None = None
     origin: Origin = Origin()
     files: dict[str, str] = {}
@@ -245,17 +273,14 @@ class Run(BaseModel):
     joined_because: dict[str, str] = {}
     """For `--explain`: why each of those files is part of this run."""
 
-    logged_to: list[str] = []
-    logged_under: dict[str, str] = {}
-    destination: dict[str, str] = {}
-    live_names: Annotated[LiveNames | None, SkipValidation, Field(exclude=True, repr=False)] = None
+    own_logger: OwnLogger = Field(default_factory=OwnLogger)
     edits: Annotated[Edits, SkipValidation, Field(exclude=True, repr=False)] = NO_EDITS
     """To be applied when the run is sent or shown."""
 
     @property
     def duration(self) -> float | None:
         """In seconds, where the files record it."""
-        return self.runtime if self.times_estimated else self.ended - self.started or None
+        return self.dating.runtime if self.times_estimated else self.ended - self.started or None
 
     @property
     def history(self) -> dict[str, Series]:

@@ -144,6 +144,8 @@ class File:
     """Set where what an earlier sync parsed of it may be used."""
     line_patterns: tuple[str, ...] = ()
     """The user's regular expressions for its rows, if it is a console log."""
+    kept_facts: Any = field(default=None, init=False, repr=False, compare=False)
+    """What was parsed of it for a sketch, until its run is read."""
 
     @property
     def name(self) -> str:

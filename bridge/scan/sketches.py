@@ -22,7 +22,7 @@ from bridge.link.training import Training
 from bridge.model import Facts, Param, Series
 from bridge.model.job import Job
 from bridge.model.piece import Piece, Trust
-from bridge.model.points import by_key, distinct, is_curve
+from bridge.model.points import by_key, count, distinct, is_curve
 from bridge.model.redaction import redacted_params
 from bridge.model.settings import canonical, lasting, settings_of
 from bridge.parsing import hints, limits
@@ -35,6 +35,8 @@ _FIRST_LOOK_BYTES = 2048
 _CURVES, _SAMPLED_CURVES = 24, 3
 _RECORDED_ROWS = 2000
 _MOST_FILES = 100
+_MOST_POINTS_KEPT, _POINTS_FOR_EACH_FILE = 4_000_000, 500
+"""About 100 MB. Beyond that, a file is parsed again."""
 _DEEPEST_OUTPUT = 4
 _OUTPUT = frozenset(
     {"out", "output", "save", "log", "logs", "logging", "logdir", "work", "tb", "tensorboard", "run", "exp"}
@@ -72,17 +74,18 @@ class Sketch:
 class Sketches:
     def __init__(self, cache: Cache | None) -> None:
         self._cache = cache
+        self._room = _MOST_POINTS_KEPT
         self._seen: dict[tuple[str, str], Sketch] = {}
 
     def beginning(self, entry: Entry) -> Sketch:
         """With each curve's first points. A console log may print at another pace, so it gives round steps too."""
         if entry.claim.role is Role.CONSOLE:
-            return self._remembered("console", entry.file, lambda: _first_job(entry), with_round_steps=True)
-        return self._remembered("beginning", entry.file, lambda: _first_facts(entry), with_round_steps=False)
+            return self._remembered("console", entry.file, lambda: self._first_job(entry), with_round_steps=True)
+        return self._remembered("beginning", entry.file, lambda: self._first_facts(entry), with_round_steps=False)
 
     def whole(self, entry: Entry) -> Sketch:
         """Of its last training, also with the points at round steps and at the end. This reads all of the file."""
-        return self._remembered("whole", entry.file, lambda: _last_facts(entry), with_round_steps=True)
+        return self._remembered("whole", entry.file, lambda: self._last_facts(entry), with_round_steps=True)
 
     def recorded(self, run: Listed) -> Sketch:
         """Like `whole`, for the first rows of a recorded run."""
@@ -123,6 +126,44 @@ class Sketches:
             self._seen[what, file.path] = Sketch(stored)
         return self._seen[what, file.path]
 
+    def _first_facts(self, entry: Entry) -> Facts:
+        """Looks further until a curve has a few points: a graph or a long header may come first."""
+        file, size = entry.file, _FIRST_LOOK_BYTES * (16 if is_url(entry.file.path) else 1)
+        while entry.reads_beginnings and size < file.size:
+            with contextlib.suppress(FormatError):
+                part = Beginning(file.path, file.folder, size, modified=math.inf, included=file.included)
+                part.line_patterns = file.line_patterns
+                facts = entry.reader.read(part)
+                facts = facts.earlier[0] if facts.earlier else facts
+                if any(len(series) > TELLING_POINTS and is_measured(series) for series in facts.series):
+                    return facts
+            size *= 8
+        facts = self._read_whole(entry)
+        return facts.earlier[0] if facts.earlier else facts
+
+    def _last_facts(self, entry: Entry) -> Facts:
+        facts = self._read_whole(entry)
+        return next((one for one in (facts, *facts.earlier[::-1]) if one.series), facts)
+
+    def _first_job(self, entry: Entry) -> Facts:
+        file = entry.file
+        for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
+            part = replace(file, size=size, parsed_cache=None)
+            last = entry.reader.read(part) if size < file.size else self._read_whole(entry)
+            facts = next((one for one in (*last.earlier, last) if one.series), last)
+            if size >= file.size or any(len(series) > TELLING_POINTS for series in facts.series):
+                break
+        return facts
+
+    def _read_whole(self, entry: Entry) -> Facts:
+        """Keeps the result for the reading of the run, while there is room. A fresh file may read otherwise by then."""
+        file = entry.file
+        facts: Facts = file.kept_facts or entry.reader.read(file)
+        points = sum(count(one.series) for one in (*facts.earlier, facts)) + _POINTS_FOR_EACH_FILE
+        if not (file.kept_facts or file.fresh) and points <= self._room:
+            file.kept_facts, self._room = facts, self._room - points
+        return facts
+
 
 def as_training(
     sketches: Iterable[Sketch], path: str = "", trust: Trust = Trust.LOGGED, settings: Mapping[str, str] | None = None
@@ -133,37 +174,6 @@ def as_training(
     job = Job(id=next(filter(None, (sketch.job_id for sketch in listed)), None))
     facts = Facts(format="sketch", series=list(map(distinct, curves.values())), params=dict(settings or {}), job=job)
     return Training.of(Piece(facts, path, trust=trust))
-
-
-def _first_facts(entry: Entry) -> Facts:
-    """Looks further until a curve has a few points: a graph or a long header may come first."""
-    file, size = entry.file, _FIRST_LOOK_BYTES * (16 if is_url(entry.file.path) else 1)
-    while entry.reads_beginnings and size < file.size:
-        with contextlib.suppress(FormatError):
-            part = Beginning(file.path, file.folder, size, modified=math.inf, included=file.included)
-            part.line_patterns = file.line_patterns
-            facts = entry.reader.read(part)
-            facts = facts.earlier[0] if facts.earlier else facts
-            if any(len(series) > TELLING_POINTS and is_measured(series) for series in facts.series):
-                return facts
-        size *= 8
-    facts = entry.reader.read(file)
-    return facts.earlier[0] if facts.earlier else facts
-
-
-def _last_facts(entry: Entry) -> Facts:
-    facts = entry.reader.read(entry.file)
-    return next((one for one in (facts, *facts.earlier[::-1]) if one.series), facts)
-
-
-def _first_job(entry: Entry) -> Facts:
-    file = entry.file
-    for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
-        last = entry.reader.read(replace(file, size=min(file.size, size), parsed_cache=None))
-        facts = next((one for one in (*last.earlier, last) if one.series), last)
-        if size >= file.size or any(len(series) > TELLING_POINTS for series in facts.series):
-            break
-    return facts
 
 
 def _first_rows(listed: Listed) -> Facts:

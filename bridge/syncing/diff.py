@@ -85,7 +85,7 @@ class Diff:
         gained = 0 if run.times_estimated or state.ended is None else run.ended - state.ended
         sent = self.tracker.sample(disk)
         is_put_right = any(
-            held(sent[key], rows.get(key)).any() for rows in (run.abandoned, run.set_aside) for key in sent
+            held(sent[key], rows.get(key)).any() for rows in (run.abandoned, run.provenance.set_aside) for key in sent
         )
         if gained > _LATER_SECONDS or is_put_right:
             return Position.AHEAD  # as after a resume that is not yet as far as it was

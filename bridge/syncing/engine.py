@@ -186,7 +186,11 @@ class _Pass:
 
     def _read(self, root: Root) -> tuple[Reading, list[DiskRun]]:
         reading = self.reader.read(root)
-        if any(run.half_written for run in reading.runs) and self._may_send_open_rows and root.has_come_to_rest():
+        if (
+            any(run.unsettled.half_written for run in reading.runs)
+            and self._may_send_open_rows
+            and root.has_come_to_rest()
+        ):
             reading = self.reader.read(root)
         self.saw_run |= bool(reading.runs)
         reading.runs = applied(self.options, root, reading, self.names)
@@ -219,7 +223,7 @@ class _Pass:
         grouped = defaultdict(list)
         for disk in disks:
             job.connection.open()
-            wanted = destination_of(self.options, job.root, disk.run.destination, job.secrets)
+            wanted = destination_of(self.options, job.root, disk.run.own_logger.destination, job.secrets)
             grouped[collection_for(disk, wanted, job.connection, self.cache), disk.location].append(disk)
         return [(collection, members) for (collection, _), members in grouped.items()]
 
@@ -235,7 +239,7 @@ class _Pass:
         try:
             for collection, members in self._by_collection(job, disks):
                 listing = connection.listing(collection)
-                wanted = destination_of(self.options, job.root, members[0].run.destination, job.secrets)
+                wanted = destination_of(self.options, job.root, members[0].run.own_logger.destination, job.secrets)
                 # `resend` moves a run to the collection that it names.
                 wants_a_copy = is_spelt_out(wanted, options, connection.sink) and not request.resends
                 others = None if wants_a_copy else partial(connection.listings_that_may_have, besides=collection)
@@ -253,7 +257,7 @@ class _Pass:
         begun = {disk: outcome for folder in folders for disk, outcome in folder.begun.items()}
         outcomes = {disk: begun.get(disk, Outcome()) for disk in disks}
         for disk in begun:
-            wanted = destination_of(self.options, job.root, disk.run.destination, job.secrets)
+            wanted = destination_of(self.options, job.root, disk.run.own_logger.destination, job.secrets)
             outcomes[disk].asked_for = connection.sink.collection(wanted)
         for disk in outcomes.keys() - {disk for folder in folders for disk in folder.done}:
             outcomes[disk].action, outcomes[disk].error = "failed", failure

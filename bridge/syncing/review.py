@@ -124,7 +124,7 @@ class Review:
 
     def _shown_by_rows(self) -> Iterator[_Finding]:
         run = self._disk.run
-        for reason, rows in ((TRAINED_OVER, run.abandoned), (SET_ASIDE, run.set_aside)):
+        for reason, rows in ((TRAINED_OVER, run.abandoned), (SET_ASIDE, run.provenance.set_aside)):
             for name, series in self._diff.by_tracker_name(rows).items():
                 if name in self.stored:
                     yield reason, name, held(self.stored[name], series)
@@ -194,7 +194,7 @@ class Review:
     def _moved_scores(self) -> Iterator[_Finding]:
         """A score without a step was put where the history then ended."""
         for name, stored in self._open():
-            if name in self.wanted and self.wanted[name].key in self._disk.run.stepless:
+            if name in self.wanted and self.wanted[name].key in self._disk.run.provenance.stepless:
                 at_the_end = stored.but(steps=np.full(len(stored), self.wanted[name].steps[-1]))
                 yield MOVED, name, held(at_the_end, self.wanted[name]) & (stored.steps == self._state.last_step)
 
@@ -204,9 +204,9 @@ class Review:
         for name, stored in self._open():
             if (wanted := self.wanted.get(name)) is None or wanted.key not in self._disk.history:
                 continue
-            is_lone = wanted.key not in self._disk.identifying or len(wanted) == run.scores.get(wanted.key)
-            replaced = np.isin(stored.steps, wanted.steps[-1:]) & (is_lone or wanted.key in run.scores)
-            if wanted.key in run.stepless and not held(wanted, stored)[-1]:
+            is_lone = wanted.key not in self._disk.identifying or len(wanted) == run.provenance.scores.get(wanted.key)
+            replaced = np.isin(stored.steps, wanted.steps[-1:]) & (is_lone or wanted.key in run.provenance.scores)
+            if wanted.key in run.provenance.stepless and not held(wanted, stored)[-1]:
                 replaced |= stored.steps == self._state.last_step
             yield REPLACED, name, replaced | wanted.summary
 

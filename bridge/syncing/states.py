@@ -91,9 +91,9 @@ def final_state(diff: Diff, state: State, update: Update, given_name: str | None
     after.tags = _tag_digests(diff.fields.tags)
     after.recorded_name = short(run.name) if disk.is_only_recorded else state.recorded_name
     after.settings, after.facts = _with_last(state.settings, disk.settings_digest), run.origin.facts
-    after.sample, after.first_logged = disk.sample, run.first_logged | state.first_logged
+    after.sample, after.first_logged = disk.sample, run.dating.first_logged | state.first_logged
     after.first_logged |= {
-        format: first for format, first in run.first_logged.items() if first[0] <= (state.first_step or 0)
+        format: first for format, first in run.dating.first_logged.items() if first[0] <= (state.first_step or 0)
     }
     after.above = mark_of_folders_above(disk.root.path) if diff.status == "running" else ""
     after.ends, after.points = disk.ends, sum(disk.counts.values())
@@ -102,7 +102,7 @@ def final_state(diff: Diff, state: State, update: Update, given_name: str | None
     after.extras_until = state.extras_until if diff.only_grew else last_step(diff.extras.values())
     after.first_step, after.last_step = disk.first_step, disk.last_step
     after.reach, after.saved_step, after.detail = disk.reach, run.saved_step, disk.detail
-    after.open_step = run.open_step
+    after.open_step = run.unsettled.open_step
     after.ended = None if run.times_estimated else run.ended
     return after
 

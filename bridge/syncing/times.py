@@ -27,7 +27,9 @@ def anchor_for(disk: DiskRun, state: State | None) -> Anchor:
     if state and not state.pending:
         knots = knots[:1] + knots[1:][-1:]  # the others served points that are known to be there
     reached, moment = knots[-1]
-    between = [(step, round(date, 3)) for step, date in run.dated_steps if reached < step < last and date > moment]
+    between = [
+        (step, round(date, 3)) for step, date in run.dating.dated_steps if reached < step < last and date > moment
+    ]
     knots += between[:: len(between) // (_MOST_KNOTS - 1) + 1]
     if last > knots[-1][0] or (len(knots) == 1 and not state):
         knots.append((max(last, knots[-1][0]), round(max(run.ended, knots[-1][1]), 3)))

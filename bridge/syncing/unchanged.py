@@ -34,7 +34,8 @@ class Brief:
 
     @classmethod
     def of(cls, run: Run) -> Brief:
-        return cls(**{name: getattr(run, name) for name in cls.__dataclass_fields__})
+        destination, growing = run.own_logger.destination, run.unsettled.growing
+        return cls(run.name, run.path, run.status, run.modified, run.warnings, run.notes, destination, growing)
 
 
 @dataclass

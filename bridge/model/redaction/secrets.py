@@ -257,28 +257,37 @@ def _knowing_those_in(params: Mapping[str, Param]) -> Secrets:
 
 def redact(run: Run, secrets: Secrets) -> Run:
     """Masks every text of the run but its attachments, which are made with the same `secrets`."""
-    run.params, run.tags, run.logged_under = map(secrets.params, (run.params, run.tags, run.logged_under))
+    run.params, run.tags, run.own_logger.logged_under = map(
+        secrets.params, (run.params, run.tags, run.own_logger.logged_under)
+    )
     if MESSAGE_TAG in run.tags:
         # It is cut after redaction, as a secret that is cut in two would not be recognised.
         run.tags[MESSAGE_TAG] = str(run.tags[MESSAGE_TAG])[:MESSAGE_CHARS]
-    run.derived_params, run.stepless = list(map(secrets.key, run.derived_params)), list(map(secrets.key, run.stepless))
+    run.derived_params, run.provenance.stepless = (
+        list(map(secrets.key, run.derived_params)),
+        list(map(secrets.key, run.provenance.stepless)),
+    )
     run.metrics, run.abandoned = map(secrets.history, (run.metrics, run.abandoned))
-    run.set_aside, run.printed = map(secrets.history, (run.set_aside, run.printed))
+    run.provenance.set_aside, run.provenance.printed = map(
+        secrets.history, (run.provenance.set_aside, run.provenance.printed)
+    )
     run.name = secrets.text(f"/{run.name}")[1:]  # with the slash, it is judged as a folder's name
     run.path = secrets.path(run.path)
     run.best_checkpoint = run.best_checkpoint and secrets.path(run.best_checkpoint)
     run.group = run.group and replace(run.group, name=secrets.path(run.group.name))
-    run.destination = {option: secrets.key(name) for option, name in run.destination.items()}
+    run.own_logger.destination = {option: secrets.key(name) for option, name in run.own_logger.destination.items()}
     texts = run.error, run.checkpoint, run.trial, run.owner
     run.error, run.checkpoint, run.trial, run.owner = (text and secrets.text(text) for text in texts)
-    for messages in (run.warnings, run.half_written, run.notes):
+    for messages in (run.warnings, run.unsettled.half_written, run.notes):
         messages[:] = map(secrets.text, messages)
     run.files = {secrets.path(path): secrets.text(gave) for path, gave in run.files.items()}
     run.joined_because = {secrets.path(path): secrets.text(why) for path, why in run.joined_because.items()}
     for array in run.sharding.arrays if run.sharding else ():
         array.name = secrets.key(array.name)
-    if run.live_names:
-        run.live_names = replace(run.live_names, more=secrets.params(run.live_names.more))
+    if run.own_logger.live_names:
+        run.own_logger.live_names = replace(
+            run.own_logger.live_names, more=secrets.params(run.own_logger.live_names.more)
+        )
     if run.recording:
         _redact_recording(run.recording, secrets)
     return run

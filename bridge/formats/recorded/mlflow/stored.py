@@ -132,7 +132,7 @@ class ListedRun(Listed):
         run.params, run.owner = dict(sorted(stored.params.items())), tags.get(_USER_TAG) or stored.user or None
         run.tags = {**_tags(stored, self.experiment)}
         run.metrics = {key: _series(key, rows, stored) for key, rows in sorted(stored.points.items()) if len(rows)}
-        run.growing = stored.is_growing
+        run.unsettled.growing = stored.is_growing
         if _IS_REMOTE.match(stored.artifact_uri) and not self.artifacts:
             run.notes.append(f"any artifacts stay in {stored.artifact_uri}")
         _add_end(run, stored)
