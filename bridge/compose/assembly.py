@@ -129,8 +129,8 @@ def _complete(draft: Draft, sources: Sources, secrets: Secrets, files: RunFiles 
     run.notes += [f"left out {name}: not committed" for name in sources.uncommitted_names]
     if root.explain:
         run.files = {source.entry.file.path: what_it_gave(source.facts) for source in draft.sources}
-        reasons = root.reasons | draft.training.reasons | (root.reasons if root.is_one_run else {})
-        run.joined_because = {path: reasons.get(path, "it lies in the run's folder") for path in run.files}
+        linked = {} if root.is_one_run else draft.training.reasons
+        run.joined_because = {path: linked.get(path) or root.reason_for(path) for path in run.files}
 
 
 def _labels(drafts: list[Draft]) -> list[str | None]:

@@ -92,10 +92,14 @@ class Root:
     is_one_run: bool = False
     """The user has said so."""
 
+    def reason_for(self, path: str) -> str:
+        return self.reasons.get(path, "it lies in the run's folder")
+
     def take(self, entries: Iterable[Entry], why: str) -> None:
         for entry in entries:
             self.entries.append(entry)
-            self.reasons[entry.file.path] = why
+            if self.is_one_run or entry.claim.role is not Role.SETTINGS or entry.file.folder.path != self.home:
+                self.reasons[entry.file.path] = why
 
     @property
     def is_file(self) -> bool:
