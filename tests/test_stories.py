@@ -5,7 +5,6 @@ import math
 import os
 import random
 from collections import Counter
-from datetime import datetime, timezone
 
 import pytest
 from hypothesis import given, settings
@@ -18,25 +17,7 @@ from tests.events import START, scalar, write_events
 from tests.helpers import age, call, points, read_one, write
 from tests.layouts import LAYOUTS as LAYOUTS_OF_PEOPLE
 from tests.layouts import STEPS, events, table
-
-
-def as_csv(path, rows):
-    return write(path.with_suffix(".csv"), "timestamp,step,loss\n" + "".join(f"{t},{s},{v}\n" for t, s, v in rows))
-
-
-def as_json_lines(path, rows):
-    lines = (json.dumps({"timestamp": time, "step": step, "loss": value}) + "\n" for time, step, value in rows)
-    return write(path.with_suffix(".jsonl"), "".join(lines))
-
-
-def as_printed(path, rows):
-    lines = (f"{datetime.fromtimestamp(t, timezone.utc):%F %T} step {s} loss {v:.4f}\n" for t, s, v in rows)
-    return write(path.with_suffix(".log"), "".join(lines))
-
-
-def as_events(path, rows):
-    return write_events(path.parent, [scalar("loss", step, value, time) for time, step, value in rows], rows[0][0])
-
+from tests.stories import as_csv, as_events, as_json_lines, as_printed, falling, printed, timed
 
 FORMATS = [as_csv, as_json_lines, as_printed, as_events]
 LAYOUTS = {
@@ -80,17 +61,6 @@ def test_a_random_story(tmp_path_factory, seed, events, pace):
     for layout, files_of in LAYOUTS.items():
         for encode in FORMATS:
             assert curves_of(tmp_path_factory.mktemp("story"), files_of(jobs), encode) == right, (layout, encode)
-
-
-def timed(steps, values, start=0):
-    return [
-        (int(START) + start + row, step, value) for row, (step, value) in enumerate(zip(steps, values, strict=True))
-    ]
-
-
-def falling(length, seed=0, top=2.0):
-    rng = random.Random(seed)
-    return [round(top * math.exp(-row / 80) + rng.random() * 0.02, 4) for row in range(length)]
 
 
 def lengths(curves):
@@ -171,10 +141,6 @@ class TestInOneEventFile:
 def test_two_trainings_that_started_seconds_apart_are_no_ranks(tmp_path, pace):
     second = [(int(START) + 7 + pace * row, row, value) for row, value in enumerate(falling(60, 1))]
     assert lengths(curves_of(tmp_path, {"a": timed(range(30), falling(30)), "b": second}, as_events)) == [30, 60]
-
-
-def printed(first, end, prefix=""):
-    return "".join(f"{prefix}step {step} loss={1 / step:.4f}\n" for step in range(first, end))
 
 
 def aged(path, seconds):

@@ -5,13 +5,16 @@ from collections import Counter
 
 import pytest
 
-from bridge.model.own_tags import IDENTITY_TAGS
+from bridge.model.own_tags import IDENTITY_TAGS, SUPERSEDED_TAG
 from bridge.model.settings import settings_of
 from bridge.support.cache import Cache
 from bridge.support.digests import digest
+from bridge.testing import MemorySink
+from bridge.testing.harness import Harness
 from tests.answers import RUNS, copy_case
-from tests.helpers import age
+from tests.helpers import age, write
 from tests.layouts import LAYOUTS
+from tests.stories import as_csv, as_events, as_printed, falling, printed, timed
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +91,61 @@ def test_a_folder_with_equal_values_does_not_take_the_run_of_anothers_part(tmp_p
         other.run_id,
         whole.run_id,
     }
+
+
+def in_one_file(encode, steps, values):
+    return lambda top: encode(top / "train", timed(steps, values))
+
+
+def two_logs(top):
+    write(top / "train_log.txt", printed(1, 20))
+    write(top / "log.txt", printed(1, 20, "2026-04-25 01:00:32,744 - trainer - INFO - "))
+
+
+def rotated(top):
+    write(top / "train.log.1", printed(1, 20))
+    write(top / "train.log", printed(20, 30))
+
+
+def seconds_apart(top):
+    as_events(top / "a", timed(range(30), falling(30)))
+    as_events(top / "b", timed(range(60), falling(60, 1), 7))
+
+
+def siblings(top):
+    as_csv(top / "english/log", timed(range(1, 101), falling(100)))
+    as_csv(top / "german/log", timed(range(101, 201), falling(100, 1, top=9), 5000))
+
+
+def two_jobs(top):
+    rows = timed(range(1, 61), falling(60)) + timed(range(1, 41), falling(40, 1, top=3), 20)
+    as_printed(top / "nohup", sorted(rows, key=lambda row: row[0]))
+
+
+LINKED_OTHERWISE = {
+    "a resume in an event file": in_one_file(as_events, [*range(50), *range(40, 80)], falling(90)),
+    "long epochs in an event file": in_one_file(as_events, [*range(30)] * 3, falling(90)),
+    "short epochs in an event file": in_one_file(as_events, [*range(12)] * 3, falling(36)),
+    "a wrapped step": in_one_file(as_events, [(n * 7 * 10**8 + 2**31) % 2**32 - 2**31 for n in range(12)], falling(12)),
+    "the same first values": in_one_file(
+        as_printed, [*range(300), *range(12)], falling(300) + falling(5) + falling(7, 1)
+    ),
+    **{story.__name__: story for story in (two_logs, rotated, seconds_apart, siblings, two_jobs)},
+}
+
+
+@pytest.mark.parametrize("story", LINKED_OTHERWISE)
+def test_what_a_release_linked_otherwise_is_mended(tmp_path, release, tracker, story):
+    def standing(tracker):
+        points = points_by_run(tracker)
+        return sorted(sorted(points[run.id].elements()) for run in tracker.runs() if SUPERSEDED_TAG not in run.tags)
+
+    LINKED_OTHERWISE[story](tmp_path / "job")
+    age(tmp_path, 3 * 86400)
+    release.sync(tracker)
+    results = tracker.sync()
+    assert [(result.error, result.warnings) for result in results] == [(None, [])] * len(results)
+    fresh = Harness(MemorySink(tracker.sink.limits), tmp_path)
+    fresh.sync()
+    assert standing(tracker) == standing(fresh)
+    assert set(tracker.actions()) == {"unchanged"}

@@ -333,14 +333,15 @@ class _Folder:
             if not run.state.recorded  # its tracker's record outlasts the folder
         ]
         pieces = self.spare if self.pairs.get(disk) in self.parts else self.parts
-        parts = [run for run in self.spare if (run in pieces and match(disk, run)) or self.was_split_off(disk, run)]
+        spare = filter(rules.can_be_superseded, self.spare)
+        parts = [run for run in spare if (run in pieces and match(disk, run)) or self.was_split_off(disk, run)]
         return [run for run in dict.fromkeys(overwritten + parts) if rules.can_be_superseded(run)]
 
     def was_split_off(self, disk: DiskRun, tracker: TrackerRun) -> bool:
         """Another reader made a run of some of this one's files."""
         if tracker.reader is Reader.SAME or tracker.id in self.moved:
             return False
-        return match(disk, tracker) >= Match.AGREES
+        return match(disk, tracker) >= Match.AGREES or rules.holds_it_as_a_part(disk, tracker)
 
     def twins_of(self, disk: DiskRun) -> list[TrackerRun]:
         spare = (run for run in self.spare if run in self.own and rules.can_be_superseded(run))

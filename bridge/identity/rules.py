@@ -11,7 +11,7 @@ import numpy as np
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import Reader, State, is_among, settings_digests, this_machine
 from bridge.identity.tracker_run import TrackerRun
-from bridge.link.curves import found_by_value, is_measured, same_in_order
+from bridge.link.curves import found_by_value, is_measured, lies_within, same_in_order
 from bridge.link.steps import stride
 from bridge.model import Series
 from bridge.model.edited import chosen_params
@@ -261,6 +261,14 @@ def has_all_its_values_at_other_steps(disk: DiskRun, tracker: TrackerRun) -> boo
         if len(sent) > 1 and is_measured(sent)
         for curve in disk.curves_beginning_with(sent.values[0], sent.precision)
     )
+
+
+def holds_it_as_a_part(disk: DiskRun, tracker: TrackerRun) -> bool:
+    """The run's main curve is a stretch of one in the files, such as an epoch that was once taken for a training."""
+    sent = max(
+        (one for one in tracker.every_curve(disk).values() if len(one) and is_measured(one)), key=len, default=None
+    )
+    return sent is not None and any(lies_within(sent, curve) for curve in disk.measured.values())
 
 
 def was_sent_from_these_very_files(disk: DiskRun, tracker: TrackerRun) -> bool:

@@ -108,6 +108,14 @@ def begin_alike(mine: Series, theirs: Series) -> bool:
     return is_measured(mine) and is_copy(mine.take(slice(TELLING_POINTS)), theirs)
 
 
+def lies_within(part: Series, whole: Series) -> bool:
+    """Whether `whole` has all of these measurements in a row, at whichever steps."""
+    candidates = comparable(whole.values[: max(len(whole) - len(part) + 1, 0)])
+    first = np.full(len(candidates), comparable(part.values[:1]))
+    starts = np.flatnonzero(same_values(candidates, first, whole.precision.coarser(part.precision)))
+    return any(is_copy(part, whole.take(slice(at, None))) for at in starts[:_SAMPLE_SIZE])
+
+
 def same_in_order(left: Series, right: Series) -> Mask:
     """For each of `left`'s points, whether `right` has that value at the same position, whatever its key and step."""
     length, same = min(len(left), len(right)), np.zeros(len(left), dtype=bool)
