@@ -77,6 +77,13 @@ CASES = {
         (one(TIMED), other(curve(1, 100, start=7)), STREAM, Rank),
         (one(TIMED), other(curve(1, 100, 1, "speed", start=7)), STREAM, Rank),
         (one(TIMED, path="a/rank0"), other(curve(1, 100, 1, start=7), path="a/rank1"), STREAM, Rank),
+        (one(curve(1, 99, key="epoch", start=0)), other(curve(1, 99, 1, "epoch", start=7)), STREAM, Rank),
+        (
+            one(curve(1, 99, every=2, start=0), TWO[0]),
+            other(curve(2, 99, every=2, start=7), TWO[1].but(key="train_loss")),
+            STREAM,
+            Rank,
+        ),
         (one(TIMED), other(curve(90, 200, 1, start=95)), STREAM, None),
         (one(TIMED), other(TIMED, started=T + 200), STREAM, None),
         (one(FIRST, path="a/rank0"), other(FIRST, path="a/rank1"), STREAM, Rank),
@@ -276,7 +283,7 @@ class TestLink:
         (training,) = link.link(pieces)
         assert extents([training]) == [(1, 200, 200)]
         assert (len(training.abandoned[0]), training.restarts) == (20, ["preempted"])
-        assert training.reasons == {"a/1": "it goes on in the same log"}
+        assert (training.pieces, training.reasons) == (pieces, {"a/1": "it goes on in the same log"})
 
     @pytest.mark.parametrize(
         ("later", "more", "restarts"), [(NEXT, {}, 0), (NEXT, LR, 1), (curve(101, 101), LR, 0), (EPOCH, LR, 0)]
@@ -366,6 +373,33 @@ class TestLink:
         (training,) = link.link([piece(rounded, path="a/x"), piece(curve(1, 100), path="b/y")])
         assert training.history["loss"].values.tolist() == FIRST.values.tolist()
 
+    def test_each_piece_and_point_of_exact_copies_counts_once(self):
+        pieces = [piece(FIRST, path="a/x"), piece(FIRST, path="b/y"), piece(FIRST, path="c/s", snapshot=True)]
+        (training,) = link.link(pieces)
+        assert (extents([training]), len(training.pieces)) == ([(1, 100, 100)], 3)
+
+    def test_a_log_without_points_joins_no_snapshot(self):
+        assert len(link.link([piece(FIRST, snapshot=True), piece(path="b/y", **B)])) == 2
+
+    def test_a_resume_has_ranks_of_its_own(self):
+        curves = TIMED, curve(101, 200, start=500), curve(101, 200, 1, start=501)
+        assert extents(link.link(in_a_stream(*curves))) == [(1, 200, 200)]
+
+    def test_a_stream_that_only_the_resume_has_goes_along(self):
+        streams = [("1", "train", FIRST), ("2", "train", NEXT), ("2", "val", TWO[1])]
+        pieces = [
+            piece(series, path=f"{session}/{name}/x", stream=f"{session}/{name}", session=session, started=T + at)
+            for at, (session, name, series) in enumerate(streams)
+        ]
+        assert len(link.link(pieces)) == 1
+
+    def test_a_charts_name_stands_for_its_key_only_where_neither_is_taken(self):
+        charted, chart = FIRST.but(chart_key="train/loss"), FIRST.but(key="train/loss")
+        both = {"loss": charted, "train/loss": chart}
+        assert list(relate.in_names_of({"loss": charted}, {"train/loss": chart})) == ["loss"]
+        assert list(relate.in_names_of(both, {"train/loss": chart})) == ["train/loss"]
+        assert list(relate.in_names_of({"loss": charted}, both)) == ["loss", "train/loss"]
+
     def test_a_sessions_streams_are_joined_in_turn(self):
         def stream(name, at, seed):
             return piece(curve(1, 9, seed, name), path=f"{name}/{at}", stream=name, session="s", started=T + at)
@@ -406,6 +440,11 @@ class TestPairUp:
     def test_each_goes_to_the_training_with_most_of_its_points(self):
         better = [one(FIRST), one(curve(1, 10).followed_by([curve(11, 100, 1)]))]
         assert self.paired(better, [one(FIRST, trust=PRINTED)]) == [(0, 0)]
+
+    def test_two_trainings_each_get_their_own(self):
+        curves = FIRST, curve(1, 100, 1)
+        recorded = [one(series, trust=RECORDED) for series in curves]
+        assert sorted(self.paired([one(series) for series in curves], recorded)) == [(0, 0), (1, 1)]
 
     def test_with_one_seed_the_nearest_in_time_wins_or_else_the_latest(self):
         recorded = [one(FIRST, trust=RECORDED, started=T + at) for at in (0, 900)]
@@ -488,6 +527,11 @@ class TestCut:
         later = {"loss": curve(81, 200), "acc": curve(9, 20, key="acc"), "early": curve(1, 9, key="early")}
         assert resume_cut(earlier, later) == {"loss": 81, "acc": 9, "test": 81}
 
+    def test_the_key_that_is_trained_again_decides_and_by_its_steps(self):
+        coarse = FIRST.but(times=T + FIRST.steps // 50)
+        earlier = {"loss": coarse, "gone": curve(1, 200, key="gone")}
+        assert resume_cut(earlier, {"loss": curve(81, 200)}) == {"loss": 81, "gone": 81}
+
     def test_with_wall_times_a_key_is_cut_at_that_moment(self):
         earlier = {"loss": TIMED, "acc": curve(1, 10, key="acc", start=9, pace=10), "undated": curve(1, 90)}
         assert resume_cut(earlier, {"loss": curve(81, 200)}) == {"loss": 81, "acc": 9, "undated": 81}
@@ -537,6 +581,7 @@ class TestSteps:
             ([130, 170], range(100, 600, 100), False),
             ([650, 660], range(100, 50000, 100), False),
             ([3], range(1, 500), False),
+            ([1], range(0, 500), False),
         ],
     )
     def test_whether_a_log_begins_at_the_start(self, later, earlier, right):
@@ -546,6 +591,39 @@ class TestSteps:
         earlier = {"loss": FIRST, "val": curve(1, 10, key="val"), "epoch": FIRST}
         assert not steps.starts_over(earlier, {"loss": curve(81, 200), "val": curve(1, 10, key="val"), "epoch": FIRST})
         assert not steps.starts_over({"loss": NEXT, "val": curve(1, 9)}, {"val": curve(1, 1)})
+
+    def test_only_the_most_often_logged_curves_must_start_over(self):
+        rare = {key: curve(1, 9, key=key) for key in ("val", "test")}
+        assert not steps.starts_over({"loss": FIRST, **rare}, {"loss": curve(81, 200), **rare})
+        assert steps.starts_over({"loss": curve(1, 9), "epoch": FIRST}, {"loss": FIRST, "epoch": curve(50, 60)})
+
+    def test_the_main_curve_is_the_longest_loss_that_is_measured(self):
+        constant = Series.of("loss_scale", FIRST.steps, np.ones(100))
+        best_last = [curve(1, 200, key="epoch"), curve(1, 9), curve(1, 100, key="acc"), constant, FIRST]
+        for end in range(1, 6):
+            assert steps.main_curve(dict(enumerate(best_last[:end]))) is best_last[end - 1]
+        assert steps.main_key({"epoch": NEXT, "loss": curve(1, 9)}, {"epoch": NEXT, "loss": NEXT}) == "loss"
+
+    @pytest.mark.parametrize(
+        ("later", "key"),
+        [
+            ({"val": curve(5, 20)}, "val"),
+            ({"loss": curve(100, 100)}, "loss"),
+            ({"loss": NEXT}, None),
+            ({"epoch": FIRST}, None),
+        ],
+    )
+    def test_which_key_is_trained_again(self, later, key):
+        assert steps.retrained_key({"loss": FIRST, "val": curve(1, 9), "epoch": curve(1, 100)}, later) == key
+
+    @pytest.mark.parametrize(
+        ("earlier", "later", "right"), [([1, 51, 101], [151, 201], False), ([50], [100], False), ([50], [500], True)]
+    )
+    def test_a_gap_is_measured_in_strides(self, earlier, later, right):
+        assert steps.leaves_a_gap(np.array(earlier), np.array(later)) is right
+
+    def test_a_log_that_begins_among_the_first_points_resumes_nothing(self):
+        assert steps.share_kept(curve(100, 5000, every=100), curve(130, 900, every=10)) == 0
 
     def test_a_repeat_may_have_other_timings_and_rates(self):
         def history(seed):

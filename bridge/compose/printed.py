@@ -9,7 +9,7 @@ import numpy as np
 from bridge.compose.sources import Source
 from bridge.link.compare import Comparison
 from bridge.link.link import Pairing, pair_up
-from bridge.link.relate import Beside, Copy
+from bridge.link.relate import Beside
 from bridge.link.thresholds import LATER_JOB_SECONDS, LONGEST_GAP_STRIDES
 from bridge.link.training import Training
 from bridge.model import Series
@@ -40,7 +40,7 @@ def join(printed: list[Training[Source]], better: list[Training[Source]], are_on
         if training in joined.jobs:  # a job that began again with the same values
             joined.jobs[training] += _without_points_and_end(log.pieces)
         else:
-            found = (isinstance(relation, Copy) and relation.comparison) or Comparison(log.history, training.history)
+            found = Comparison(log.history, training.history)
             joined.jobs[training], joined.as_printed[training] = _add(log, training, found), log
     return joined
 

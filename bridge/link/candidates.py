@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from bridge.link.curves import at_common_steps, begin_alike
+from bridge.link.curves import at_common_steps, begin_alike, most_rounding
 from bridge.link.thresholds import COARSEST_ROUNDING, TELLING_POINTS
 from bridge.model import Series
 
 Owner = TypeVar("Owner", bound=Hashable)
 
-_NEAREST_VALUES, _MOST_TRIED = 100, 20
+_NEAREST_VALUES, _MOST_VOTES, _MOST_TRIED = 50, 30, 20
 
 
 def _first_in_order(curve: Series) -> Series:
@@ -26,17 +26,20 @@ def _first_in_order(curve: Series) -> Series:
 
 
 class Candidates(Generic[Owner]):
-    def __init__(self, curves: Iterable[tuple[Owner, Series]]) -> None:
+    def __init__(self, curves: Iterable[tuple[Owner, Series]], at_any_pace: bool = True) -> None:
+        """Without `at_any_pace`, only curves that begin with the same values are found, which is quicker."""
         listed = list(curves)
         self._owners = [owner for owner, _ in listed]
-        self._by_step = _Index([curve for _, curve in listed])
-        self._in_order = _Index([_first_in_order(curve) for _, curve in listed])
+        self._in_order = _Index([_first_in_order(curve) for _, curve in listed], TELLING_POINTS // 2)
+        self._by_step = _Index([curve for _, curve in listed], 2) if at_any_pace else None
 
     def like(self, curves: Iterable[Series], is_eligible: Callable[[Owner], bool] = lambda owner: True) -> list[Owner]:
         """Those that have the values of one of these curves, at its steps or in its order."""
         found: dict[Owner, None] = {}
         for curve in curves:
             for index, mine in ((self._by_step, curve), (self._in_order, _first_in_order(curve))):
+                if index is None:
+                    continue
                 close = [number for number in index.closest(mine) if is_eligible(self._owners[number])]
                 for number in close[:_MOST_TRIED]:
                     if self._owners[number] not in found and begin_alike(*at_common_steps(mine, index.curves[number])):
@@ -44,25 +47,34 @@ class Candidates(Generic[Owner]):
         return list(found)
 
 
+def _with_slack(curve: Series) -> Iterator[tuple[int, float, float]]:
+    """Each finite point, with how far rounding may have moved it."""
+    most, sizes = most_rounding(curve.values), np.abs(curve.values)
+    slack = np.minimum(np.maximum(most.absolute, most.relative * sizes), COARSEST_ROUNDING * np.maximum(sizes, 1))
+    points = zip(curve.steps.tolist(), curve.values.tolist(), (slack * 1.001).tolist(), strict=True)
+    return (point for point in points if math.isfinite(point[1]))
+
+
 class _Index:
-    def __init__(self, curves: list[Series]) -> None:
-        self.curves = curves
-        self._at_step: dict[int, list[tuple[float, int]]] = defaultdict(list)
+    def __init__(self, curves: list[Series], fewest_votes: int) -> None:
+        self.curves, self._fewest_votes = curves, fewest_votes
+        self._at_step: dict[int, list[tuple[float, float, int]]] = defaultdict(list)
         for number, curve in enumerate(curves):
-            for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
-                if math.isfinite(value):
-                    self._at_step[step].append((value, number))
+            for step, value, slack in _with_slack(curve):
+                self._at_step[step].append((value, slack, number))
         for points in self._at_step.values():
             points.sort()
 
     def closest(self, curve: Series) -> list[int]:
-        """The curves that are within rounding of it at several steps, or at the only one. The closest come first."""
-        votes, distances = Counter[int](), defaultdict[int, float](float)
-        for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
-            points, slack = self._at_step.get(step, []), COARSEST_ROUNDING * max(abs(value), 1)
-            start, middle, end = (bisect_left(points, (bound, 0)) for bound in (value - slack, value, value + slack))
-            for theirs, number in points[max(start, middle - _NEAREST_VALUES) : min(end, middle + _NEAREST_VALUES)]:
-                votes[number] += 1
-                distances[number] += abs(theirs - value) / slack
-        close = (number for number, cast in votes.items() if cast >= min(2, len(curve), len(self.curves[number])))
-        return sorted(close, key=lambda number: (-votes[number], distances[number]))
+        """The curves that have its value at several steps, or at the only one. Those with most come first."""
+        votes = Counter[int]()
+        shared = [point for point in _with_slack(curve) if point[0] in self._at_step]
+        for step, value, slack in shared[:: len(shared) // _MOST_VOTES + 1]:
+            points = self._at_step[step]
+            middle = bisect_left(points, (value, 0, 0))
+            near = points[max(middle - _NEAREST_VALUES, 0) : middle + _NEAREST_VALUES]
+            votes.update(number for theirs, own, number in near if abs(theirs - value) <= max(slack, own))
+        ranked = votes.most_common()
+        return [
+            number for number, cast in ranked if cast >= min(self._fewest_votes, len(curve), len(self.curves[number]))
+        ]

@@ -42,6 +42,12 @@ def digits_of(values: Column) -> int:
     return _decimals_and_digits(values)[1]
 
 
+def most_rounding(values: Column) -> Precision:
+    """How far these values may be from the true ones, by the digits that they show."""
+    decimals, digits = _decimals_and_digits(values)
+    return Precision(absolute=0.5 * 10.0**-decimals, relative=5 * 10.0**-digits + 2**-23)
+
+
 def rounding(coarse: Column, fine: Column, known: Precision = EXACT, column: Column | None = None) -> Precision | None:
     """The precision to which `coarse` was rounded from `fine`: a number of decimals, or of significant digits.
 

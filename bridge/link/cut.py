@@ -46,7 +46,7 @@ def resume_cut(earlier: History, later: History, declared: int | None = None) ->
             replaced = series.times >= moment[0]
         else:
             replaced = (series.steps >= start) & (series.step_key == main.step_key)
-        if key != main.key and key in later and later[key].steps[0] > series.steps[0]:
+        if key in later and later[key].steps[0] > series.steps[0]:
             replaced |= series.steps >= later[key].steps[0]
         if replaced.any():
             steps[key] = int(series.steps[replaced].min())
@@ -161,7 +161,7 @@ def strands(steps: Steps) -> Steps | None:
         return None
     numbers, last_steps, current = np.zeros(len(steps), dtype=np.int64), [int(steps[0])], 0
     for row, step in enumerate(steps.tolist()):
-        if step != last_steps[current] and not follows(step, last_steps[current], pace):
+        if step != last_steps[current]:
             behind = [number for number, last in enumerate(last_steps) if last < step]
             current = max(behind, key=last_steps.__getitem__, default=len(last_steps))
         last_steps[current : current + 1], numbers[row] = [step], current

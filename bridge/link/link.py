@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple
 
 from bridge.link import steps
+from bridge.link.compare import Comparison
 from bridge.link.cut import epoch_length, resume_cut
 from bridge.link.relate import (
     Beside,
@@ -53,7 +55,7 @@ def are_numbered(one: str, other: str) -> bool:
 
 def _team(piece: Piece) -> tuple[str, str]:
     """The same for all files of a stream, also where its ranks each have a folder."""
-    has_own_folder = piece.facts.session and hints.rank_in(["", *piece.path.split("/")][-2]) is not None
+    has_own_folder = hints.rank_in(["", *piece.path.split("/")][-2]) is not None
     return piece.facts.format, piece.session if has_own_folder else piece.stream
 
 
@@ -69,21 +71,30 @@ def _note(training: Training[P], joining: Training[P], relation: Relation) -> No
 # The processes of one job.
 
 
+@dataclass
+class _Job(Generic[P]):
+    processes: list[Training[P]]
+    relation: Relation | None = None
+    """Between them, where there are several."""
+
+
 def jobs(pieces: Sequence[P]) -> list[Training[P]]:
     """One training for each job, with its ranks and the copies of its log."""
-    groups: list[list[tuple[Training[P], Relation | None]]] = []
-    latest: dict[object, list[tuple[Training[P], Relation | None]]] = {}
+    found: list[_Job[P]] = []
+    latest: dict[object, _Job[P]] = {}
     for piece in pieces:
         process = Training.of(piece)
         keys = [_team(piece), *_first_point(process)]
-        others = ((latest[key], other) for key in keys if key in latest for other, _ in latest[key])
-        related = ((group, _relation(other, process)) for group, other in others)
-        group, relation = next((one for one in related if isinstance(one[1], Rank | Copy)), ([], None))
-        if not group:
-            groups.append(group)
-            latest |= {key: group for key in keys if process.history or key not in latest}
-        group.append((process, relation))
-    return list(map(_one_job, groups))
+        others = ((latest[key], other) for key in keys if key in latest for other in latest[key].processes)
+        for job, other in others:
+            if isinstance(relation := _relation(other, process), Rank | Copy):
+                job.processes.append(process)
+                job.relation = relation
+                break
+        else:
+            found.append(_Job([process]))
+            latest |= dict.fromkeys(keys if process.history else (), found[-1])
+    return list(map(_one_job, found))
 
 
 def _first_point(process: Training[P]) -> list[object]:
@@ -94,18 +105,18 @@ def _first_point(process: Training[P]) -> list[object]:
     return [(curve.key, int(curve.steps[0]), repr(curve.values[0]))]
 
 
-def _one_job(group: list[tuple[Training[P], Relation | None]]) -> Training[P]:
+def _one_job(job: _Job[P]) -> Training[P]:
     """The first rank gives a key that several have."""
-    (first, _), *others = sorted(group, key=lambda pair: rank_of(pair[0].pieces[0]) or 0)
-    for other, relation in others:
+    first, *others = sorted(job.processes, key=lambda process: rank_of(process.pieces[0]) or 0)
+    for other in others:
+        assert job.relation
         shared = [key for key, series in other.history.items() if len(overlap({key: series}, first.history).conflicts)]
         if shared:
             other.set_aside += [other.history.pop(key) for key in shared]
             first.pieces[0].facts.notes.append(
                 f"took {listed(shared, 3)} from the first of several processes that logged it"
             )
-        if reason := relation or group[1][1]:
-            _note(first, other, reason)
+        _note(first, other, job.relation)
         first.extend(other)
     return first
 
@@ -137,15 +148,11 @@ def _order(training: Training[P]) -> tuple[object, ...]:
 def _add_to_chain(later: Training[P], chain: list[Training[P]], witnesses: Sequence[History]) -> None:
     """Appends it to the training that it resumes best, the latest among equals. Or it begins a new one."""
     is_from_the_start = later.history and not steps.begins_midway(steps.main_curve(later.history).steps)
-    best: tuple[Training[P], Resume] | None = None
-    for earlier in chain[-1:] if is_from_the_start else reversed(chain):
-        relation = _relation(earlier, later, witnesses)
-        if isinstance(relation, Resume) and _may_follow(earlier, later):
-            best = (earlier, relation) if not best or relation.strength > best[1].strength else best
-            if relation.strength == 1:
-                break
-    if best:
-        _append_resume(best[0], later, best[1])
+    related = ((one, _relation(one, later, witnesses)) for one in (chain[-1:] if is_from_the_start else chain[::-1]))
+    resumed = [(one, relation) for one, relation in related if isinstance(relation, Resume) and _may_follow(one, later)]
+    if resumed:
+        earlier, relation = max(resumed, key=lambda pair: pair[1].strength)
+        _append_resume(earlier, later, relation)
     else:
         chain.append(later)
 
@@ -235,8 +242,8 @@ def _closeness(found: Pairing) -> tuple[float, float]:
 
 def _is_a_further_part(found: Pairing, taken: Training[Any]) -> bool:
     """A job that began again with the same values; a recorded resume, or the same run on another tracker."""
-    if isinstance(found.relation, Copy) and found.relation.comparison and found.lesser.trust is Trust.PRINTED:
-        return found.relation.comparison.has_them_all
+    if found.lesser.trust is Trust.PRINTED:
+        return Comparison(found.lesser.history, found.better.history).has_them_all
     return found.lesser.writer != taken.writer or found.lesser.first_step != taken.first_step
 
 

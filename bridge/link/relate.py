@@ -53,8 +53,6 @@ class Copy(Relation):
 
     until: int | None = None
     """From this step on, the later record has points that a resume trained over."""
-    comparison: Comparison | None = None
-    """Set where the later record has its own keys, steps or rounding."""
 
 
 class Resume(Relation):
@@ -233,7 +231,7 @@ def follows_in_its_stream(pair: Pair) -> Relation | None:
     is_later = pair.curves or pair.later.first_step > pair.earlier.first_step
     if pair.nearness is Nearness.ONE_STREAM:
         why = "it goes on in the same log"
-    elif pair.nearness < Nearness.NEIGHBOURS and pair.are_streams and pair.settings_agree and is_later:
+    elif pair.are_streams and pair.settings_agree and is_later:
         why = "it goes on with the same settings"
     else:
         return None
@@ -319,11 +317,7 @@ def has_its_measurements(pair: Pair) -> Relation | None:
     """A printed loss may be a mean, so there any curve is enough."""
     found = pair.comparison
     is_so = found.shared if pair.later.trust is Trust.PRINTED else found.mostly_agrees
-    return (
-        Copy("it has the run's measurements", found.shared, comparison=found)
-        if is_so and not pair.are_two_jobs
-        else None
-    )
+    return Copy("it has the run's measurements", found.shared) if is_so and not pair.are_two_jobs else None
 
 
 def was_printed_before_the_training(pair: Pair) -> Relation | None:

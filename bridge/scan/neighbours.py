@@ -37,7 +37,8 @@ def copies(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
     """A table and an event file; two logs in one folder. Two folders with the same kind of record stay two runs."""
     kinds = {root: kind for root in roots if (kind := _kinds(root))}
     seen = {root: sketches.beginnings_of(root) for root in _worth_a_look(kinds)}
-    index = Candidates(((root, one), curve) for root in seen for one in seen[root] for curve in one.curves.values())
+    curves = (((root, one), curve) for root in seen for one in seen[root] for curve in one.curves.values())
+    index = Candidates(curves, at_any_pace=False)
     homes, order = {root.home for root in roots}, {root: number for number, root in enumerate(seen)}
 
     def may_be_one(left: Root, right: Root) -> bool:
