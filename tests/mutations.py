@@ -5,23 +5,37 @@ python -m tests.mutations [FILE...]      such as link/relate.py; or link/relate.
 
 import ast
 import copy
+import importlib
 import multiprocessing
 import os
+import random
 import shutil
 import sys
 import tempfile
+import threading
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import pytest
 
 PROJECT = Path(__file__).parents[1]
 LINK_TESTS = ("tests/test_link.py",)
 IDENTITY_TESTS = (
-    *(f"tests/test_{name}.py" for name in ("identity", "one_run", "stored_formats", "recorded_twins", "mending")),
+    *(
+        f"tests/test_{name}.py"
+        for name in ("identity", "one_run", "stored_formats", "recorded_twins", "mending", "undoing", "upgrade")
+    ),
+    "tests/test_upgrade_cases.py::test_what_a_release_linked_otherwise_is_mended",
     "tests/test_contract.py::TestMemory",
 )
 DECIDING = {
     **{f"link/{name}.py": LINK_TESTS for name in ("relate", "link", "cut", "steps")},
     **{f"identity/{name}.py": IDENTITY_TESTS for name in ("rules", "matching", "resolve", "moves")},
 }
+LIBRARIES = ("hypothesis", "numpy", "pydantic.main", "requests", "rich.table", "sqlalchemy", "tensorboard.compat.proto")
+"""Loaded once, and not for each mutant."""
 TRUE, FALSE = ast.Constant(True), ast.Constant(False)
 
 
@@ -48,52 +62,90 @@ def changes(node, in_rules):
     return []
 
 
+class Mutant(NamedTuple):
+    name: str
+    what: str
+    source: str
+    lines: range
+
+
 def mutants(name):
     tree = ast.parse((PROJECT / "bridge" / name).read_text())
-    line = 0
     for index, node in enumerate(ast.walk(tree)):
-        line = getattr(node, "lineno", None) or getattr(getattr(node, "target", None), "lineno", line)
         for what, field, value in changes(node, name.endswith(("rules.py", "relate.py", "steps.py"))):
             mutant = copy.deepcopy(tree)
             setattr(list(ast.walk(mutant))[index], field, value)
-            yield name, f"{name}:{line}: {what}", ast.unparse(mutant)
+            first, last = (node.target, node.ifs[-1]) if isinstance(node, ast.comprehension) else (node, node)
+            lines = range(first.lineno, last.end_lineno + 1)
+            yield Mutant(name, f"{name}:{lines[0]}: {what}", ast.unparse(mutant), lines)
 
 
-def passes(job):
-    """In a process of its own, which has the libraries loaded but nothing of runbridge."""
-    import pytest
+class Tracer:
+    """A pytest plugin that notes which tests pass each deciding line, so that a mutant needs only those."""
 
-    top, (name, _, source) = job
+    def __init__(self):
+        self.tests_at, self._test = defaultdict(set), None
+
+    def pytest_runtest_setup(self, item):
+        self._test = item.nodeid
+        sys.settrace(self._on_call)
+        threading.settrace(self._on_call)
+
+    def _on_call(self, frame, event, argument):
+        name = frame.f_code.co_filename.rpartition("/bridge/")[2]
+        return partial(self._on_line, name) if name in DECIDING else None
+
+    def _on_line(self, name, frame, event, argument):
+        self.tests_at[name, frame.f_lineno].add(self._test)
+
+
+def passes(top, tests, mutant=None, plugins=()):
+    """Call it in a process of its own, which has the libraries loaded but nothing of runbridge."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(top / "bridge", Path(folder, "bridge"), copy_function=os.link)
         for part in ("tests", "docs", "pyproject.toml"):
             Path(folder, part).symlink_to(top / part)
-        Path(folder, "bridge", name).unlink()
-        Path(folder, "bridge", name).write_text(source)
+        if mutant:
+            Path(folder, "bridge", mutant.name).unlink()
+            Path(folder, "bridge", mutant.name).write_text(mutant.source)
         os.chdir(folder)
         sys.path.insert(0, folder)
         del sys.modules["tests"]
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        options = ["-x", "-q", "-m", "quick", "-p", "no:cacheprovider", f"--basetemp={folder}/tmp"]
-        return pytest.main([*options, *DECIDING[name]]) == 0
+        options = ["-x", "--tb=no", "-p", "no:cacheprovider", f"--basetemp={folder}/tmp"]
+        status = pytest.main([*options, "-m", "quick or stored_release", *tests], list(plugins))
+        assert status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERRUPTED), status
+        return status == pytest.ExitCode.OK
+
+
+def traced(top, tests):
+    tracer = Tracer()
+    assert passes(top, tests, plugins=[tracer]), "the tests fail as they are"
+    return tracer.tests_at
+
+
+def survives(top, tests_at, mutant):
+    tests = sorted({test for line in mutant.lines for test in tests_at[mutant.name, line]})
+    random.Random(0).shuffle(tests)  # neighbours are alike, so a mixed order fails sooner
+    return not tests or passes(top, tests, mutant)
 
 
 def main():
-    import hypothesis, numpy, pydantic, pytest, requests, rich.console, sqlalchemy, yaml  # noqa: E401, F401, I001
-
-    asked = [f"{word}:" for word in sys.argv[1:] or DECIDING]
-    every = [one for name in DECIDING for one in mutants(name) if one[1].startswith(tuple(asked))]
-    unchanged = {DECIDING[name]: (name, "", (PROJECT / "bridge" / name).read_text()) for name, *_ in every}
-    survivors = 0
-    with tempfile.TemporaryDirectory() as top, multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+    for library in LIBRARIES:
+        importlib.import_module(library)
+    asked = tuple(f"{word}:" for word in sys.argv[1:] or DECIDING)
+    every = [one for name in DECIDING for one in mutants(name) if one.what.startswith(asked)]
+    survivors, processes = 0, multiprocessing.get_context("fork")
+    with tempfile.TemporaryDirectory() as top, processes.Pool(2, maxtasksperchild=1) as pool:
         for part in ("bridge", "tests", "docs"):  # a copy, so that work can go on meanwhile
             shutil.copytree(PROJECT / part, Path(top, part))
         shutil.copy(PROJECT / "pyproject.toml", top)
-        assert all(pool.imap(passes, [(Path(top), one) for one in unchanged.values()])), "the tests fail as they are"
-        for (_, what, _), survived in zip(every, pool.imap(passes, [(Path(top), one) for one in every]), strict=True):
+        tests = dict.fromkeys(test for one in every for test in DECIDING[one.name])
+        tests_at = pool.apply(traced, (Path(top), list(tests)))
+        for mutant, survived in zip(every, pool.imap(partial(survives, Path(top), tests_at), every), strict=True):
             survivors += survived
             if survived:
-                print("no test misses", what, flush=True)
+                print("no test misses", mutant.what, flush=True)
     print(f"{len(every) - survivors} of {len(every)} removals fail a test")
     sys.exit(survivors > 0)
 

@@ -564,6 +564,7 @@ class TestCut:
         assert strands(np.array(two_jobs)).tolist() == [0] * 20 + [1, 1, 0] * 4
         for one_job in ([1, 2, 3], [1, 2, 3, 2, 3, 4], [1, 2, 1, 3, 2, 4, 3, 5], [*range(1, 21), 1, 21, 22]):
             assert strands(np.array(one_job)) is None
+        assert strands(np.array([*two_jobs, *range(0, -9, -1)])) is None
         assert [follows(step, 10, 10) for step in (10, 20, 30)] == [False, True, False]
 
 
@@ -581,7 +582,7 @@ class TestSteps:
             ([130, 170], range(100, 600, 100), False),
             ([650, 660], range(100, 50000, 100), False),
             ([3], range(1, 500), False),
-            ([1], range(0, 500), False),
+            ([1], range(500), False),
         ],
     )
     def test_whether_a_log_begins_at_the_start(self, later, earlier, right):

@@ -17,6 +17,7 @@ from bridge.link.thresholds import (
     LAG_ROWS,
     LATER_EPOCH_SETBACK,
     MIDWAY_STRIDES,
+    MOST_JOBS_AT_ONCE,
     SHORTEST_EPOCH,
 )
 from bridge.model.points import Column, History, Mask, comparable, is_curve
@@ -164,5 +165,7 @@ def strands(steps: Steps) -> Steps | None:
         if step != last_steps[current]:
             behind = [number for number, last in enumerate(last_steps) if last < step]
             current = max(behind, key=last_steps.__getitem__, default=len(last_steps))
+        if current == MOST_JOBS_AT_ONCE:
+            return None
         last_steps[current : current + 1], numbers[row] = [step], current
     return numbers

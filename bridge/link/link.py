@@ -180,7 +180,7 @@ def _append_resume(earlier: Training[P], later: Training[P], relation: Resume) -
 def _side_by_side(streams: Iterable[list[Training[P]]]) -> list[Training[P]]:
     joined: list[Training[P]] = []
     for training in sorted((one for chain in streams for one in chain), key=lambda one: one.started):
-        if joined and isinstance(relation := _relation(joined[-1], training), Beside | Rank):
+        if joined and isinstance(relation := _relation(joined[-1], training), Beside):
             _note(joined[-1], training, relation)
             joined[-1].extend(training)
         else:

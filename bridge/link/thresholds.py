@@ -23,6 +23,8 @@ LONGEST_GAP_STRIDES = 3
 """A job that is killed loses its last rows, so a resume may begin a little after the earlier log's end."""
 LAG_ROWS = 3
 """Ranks that write to one file may be so many rows apart. Counters that are further apart are two trainings."""
+MOST_JOBS_AT_ONCE = 8
+"""So many may append to one file, one for each GPU of a node. More counts than that are no jobs."""
 MOSTLY_KEPT = 0.5
 """A resume seldom trains most of a log again. Between neighbours, one that would do so needs more signs."""
 

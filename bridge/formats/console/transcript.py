@@ -8,10 +8,11 @@ from functools import partial
 from bridge.formats.console.draft import Draft, RowKind, RowReader
 from bridge.formats.console.rows import Fit
 from bridge.link.cut import follows
+from bridge.link.thresholds import MOST_JOBS_AT_ONCE
 from bridge.model.redaction import Secrets
 from bridge.parsing import limits
 
-_MOST_KNOWN_OUTLINES, _MOST_AT_ONCE = 20_000, 8
+_MOST_KNOWN_OUTLINES = 20_000
 
 Listener = Callable[[str], bool]
 """Takes each further line of a block, and says whether the block goes on."""
@@ -129,7 +130,7 @@ class Transcript:
         latest = self.training
         if latest.last_step is None or follows(step, latest.last_step, latest.stride):
             return None
-        for job in reversed(self.jobs[-_MOST_AT_ONCE:]):
+        for job in reversed(self.jobs[-MOST_JOBS_AT_ONCE:]):
             is_running = job.grammar is grammar and not (job.is_over or job.is_done or job.facts.exit)
             if job is not latest and is_running and kind in job.tracks and job.last_step is not None:
                 pace = max(job.stride, latest.stride)
