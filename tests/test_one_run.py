@@ -69,6 +69,16 @@ class TestAnotherExperiment:
         assert sync(experiment="of-{1}", project="of-{1}")[0].action == "unchanged"
         assert live_runs(tracker) == ["paper", "vision"]
 
+    def test_a_retracted_run_comes_back_without_taking_its_like_from_there(self, tracker, tmp_path, sync):
+        Training(tmp_path / "gone/resnet").train(3)
+        sync()
+        shutil.rmtree(tmp_path / "gone")
+        Training(tmp_path / "mine/resnet").train(3)
+        tracker.one()
+        tracker.call("retract")
+        assert tracker.call("resend")[0].action == "created"
+        assert live_runs(tracker) == sorted([tracker.collection, "gone"])
+
     def test_there_the_path_alone_is_no_match(self, tracker, tmp_path, sync):
         table(tmp_path / "a/log.csv", [1, 2, 3], 0)
         sync(name="first")

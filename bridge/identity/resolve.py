@@ -158,7 +158,7 @@ def _as_a_copy(disk: DiskRun, listing: Listing, request: Request) -> Continues |
     return None
 
 
-def _in_another_collection(disk: DiskRun, request: Request) -> Continues | Deleted | None:
+def _in_another_collection(disk: DiskRun, request: Request, may_have_moved: bool = True) -> Continues | Deleted | None:
     """There only a recorded id or agreeing values count, never the path alone."""
     verdicts: list[Continues | Deleted] = []
     for listing in request.others(disk) if request.others else ():
@@ -166,7 +166,7 @@ def _in_another_collection(disk: DiskRun, request: Request) -> Continues | Delet
         if disk.is_only_recorded:
             run = run or recorded.sent_from_its_output(disk, listing, request.folders)
         else:
-            run = run or _agreeing_in(listing, disk, request)
+            run = run or _agreeing_in(listing, disk, request, may_have_moved)
         if run and not run.deleted:
             return Continues(run, moved=not disk.is_only_recorded)
         if verdict := Deleted(run) if run and _stays_away(run, request) else _as_a_copy(disk, listing, request):
@@ -174,14 +174,14 @@ def _in_another_collection(disk: DiskRun, request: Request) -> Continues | Delet
     return min(verdicts, key=lambda verdict: verdict.run.deleted, default=None)
 
 
-def _agreeing_in(listing: Listing, disk: DiskRun, request: Request) -> TrackerRun | None:
+def _agreeing_in(listing: Listing, disk: DiskRun, request: Request, may_have_moved: bool) -> TrackerRun | None:
     offers = []
     for run in map(
         listing.listed, sorted((listing.ids_at(disk.location) | listing.resembling(disk)) & listing.by_id.keys())
     ):
         is_from_here = run.state.locations[-1] == disk.location
         merit = merit_of(disk, run, is_here=False)
-        if merit and (is_from_here or not stays(run, disk, request.folders)):
+        if merit and (is_from_here or (may_have_moved and not stays(run, disk, request.folders))):
             alike = rules.likeness(disk.run.path, str(run.listed.tags.get(PATH_TAG, "")))
             offers.append(((not run.deleted, is_from_here, alike, merit), run.id))
     claimant = f"{disk.location} {disk.run.name}"
@@ -288,7 +288,9 @@ class _Folder:
         if tracker and _stays_away(tracker, request):
             return Deleted(tracker)
         found = self.from_the_same_files(disk) or _already_there(disk, listing, request)
-        if found := found or _as_a_copy(disk, listing, request) or _in_another_collection(disk, request):
+        found = found or _as_a_copy(disk, listing, request)
+        # A folder whose own run was deleted is not where another one has moved to.
+        if found := found or _in_another_collection(disk, request, may_have_moved=tracker is None):
             return found
         elsewhere = None
         if (
