@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import bridge
-from bridge.model.points import checksum, count
+from bridge.model.points import count
 from bridge.support.digests import short
 
 TESTS = Path(__file__).parent
@@ -42,11 +42,15 @@ def _line(run, top):
     history = list(run.metrics.values())
     return (
         f"{os.path.relpath(run.path, top)} as {run.name}: {run.status or 'error'}, {'+'.join(run.formats)}, "
-        f"{len(history)} keys, {count(history)} points ({checksum(history):x}), "
+        f"{len(history)} keys, {count(history)} points ({_exact_digest(history)}), "
         f"{count(run.abandoned.values())} abandoned, {run.tags.get('restarts', 0)} restarts, "
         f"{len(run.params)} params ({short(sorted(run.params))}), {len(run.attachments)} attachments, "
         f"{len(run.warnings)} warnings"
     )
+
+
+def _exact_digest(history):
+    return short(sorted((series.key, series.steps.tolist(), repr(series.values.tolist())) for series in history))
 
 
 def stored(name):

@@ -1,5 +1,7 @@
 """Which files and folders are one training."""
 
+import os
+
 import pytest
 
 import bridge
@@ -75,6 +77,12 @@ class TestSharedPoints:
         table(tmp_path / "results/mine.csv", STEPS, 1, style=".3f")
         events(tmp_path / "runs/Jan01_12-00-00_node", STEPS, 1)
         assert steps(read_one(tmp_path)) == {"loss": list(STEPS)}
+
+    @pytest.mark.parametrize("table_is_older", [True, False])
+    def test_an_exact_table_gives_its_values_beside_an_event_file(self, tmp_path, table_is_older):
+        os.utime(table(tmp_path / "log.csv", STEPS, 1), (START + (-999 if table_is_older else 999),) * 2)
+        events(tmp_path, STEPS, 1)
+        assert points(read_one(tmp_path), "loss") == [(step, loss(step, 1)) for step in STEPS]
 
     def test_other_values_are_another_training(self, tmp_path):
         table(tmp_path / "results/mine.csv", STEPS, 1)

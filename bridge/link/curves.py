@@ -93,8 +93,7 @@ def _has_repeats(series: Series, firsts: np.typing.NDArray[np.intp]) -> bool:
 def rounding_of(mine: Series, theirs: Series) -> Precision | None:
     """How `mine` rounds `theirs` at their common steps. None where they have none, or other values there."""
     left, right = at_common_steps(mine, theirs)
-    known = mine.precision.coarser(theirs.precision)
-    return rounding(left.values, right.values, known, mine.values) if len(left) else None
+    return rounding(left.values, right.values, mine.precision, mine.values) if len(left) else None
 
 
 def is_copy(left: Series, right: Series) -> bool:
