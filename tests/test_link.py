@@ -377,9 +377,10 @@ class TestLink:
         pieces = [piece(FIRST, path="a/x"), piece(FIRST, path="b/y"), piece(FIRST, path="c/s", snapshot=True)]
         (training,) = link.link(pieces)
         assert (extents([training]), len(training.pieces)) == ([(1, 100, 100)], 3)
+        assert extents(link.link(pieces[:2])) == [(1, 100, 100)]
 
     def test_a_log_without_points_joins_no_snapshot(self):
-        assert len(link.link([piece(FIRST, snapshot=True), piece(path="b/y", **B)])) == 2
+        assert [len(one.pieces) for one in link.link([piece(FIRST, snapshot=True), piece(path="b/y", **B)])] == [1, 1]
 
     def test_a_resume_has_ranks_of_its_own(self):
         curves = TIMED, curve(101, 200, start=500), curve(101, 200, 1, start=501)
