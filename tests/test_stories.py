@@ -59,8 +59,10 @@ def tell(rng, events, pace):
 def test_a_random_story(tmp_path_factory, seed, events, pace):
     jobs, right = tell(random.Random(seed), events, pace)
     for layout, files_of in LAYOUTS.items():
-        for encode in FORMATS:
-            assert curves_of(tmp_path_factory.mktemp("story"), files_of(jobs), encode) == right, (layout, encode)
+        found = [curves_of(tmp_path_factory.mktemp("story"), files_of(jobs), encode) for encode in FORMATS]
+        # A folder does not say which of several trainings it resumes.
+        is_open = layout == "numbered folders" and "new training" in events[:-1]
+        assert found == [found[0] if is_open else right] * len(FORMATS), layout
 
 
 def lengths(curves):
@@ -89,6 +91,11 @@ class TestInEachFormat:
     def test_a_gap(self, tmp_path, encode, layout, right):
         jobs = timed(range(1, 101), falling(100)), timed(range(151, 251), falling(250)[150:], 5000)
         assert lengths(curves_of(tmp_path, LAYOUTS[layout](jobs), encode)) == right
+
+    def test_a_resume_from_the_step_at_which_an_earlier_training_ended(self, tmp_path, encode):
+        rows = timed(range(30), falling(30)) + timed(range(40), falling(40, 1), 5000)
+        rows += timed(range(30, 60), falling(60, 2)[30:], 9000)
+        assert lengths(curves_of(tmp_path, {"train": rows}, encode)) == [30, 60]
 
     def test_a_sibling_whose_steps_only_happen_to_follow_on(self, tmp_path, encode):
         files = {"english/train": timed(range(1, 101), falling(100))}

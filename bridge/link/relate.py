@@ -269,7 +269,8 @@ def continues_the_steps(pair: Pair) -> Relation | None:
     )
     if shares_settings + _are_named_alike(pair.earlier.pieces[-1].path, pair.later.pieces[0].path) < signs_needed:
         return None
-    return Resume("it continues the earlier log's steps", 0 if has_a_gap else round(kept, 1))
+    # As in a stream, the next file goes on from the latest training, however much of that it trains again.
+    return Resume("it continues the earlier log's steps", 0 if has_a_gap else 1 if is_next_file else round(kept, 1))
 
 
 def _are_named_alike(earlier: str, later: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -84,7 +84,8 @@ def place_consoles(entries: list[Entry], roots: list[Root], sketches: Sketches) 
 def _attempts_without_rows(logs: list[Root], sketches: Sketches) -> Iterator[Join]:
     """A job that died before its first row, or has not come to it, and an earlier one with the same outputs."""
     earlier_ones: dict[str, list[tuple[Root, set[str]]]] = defaultdict(list)
-    for log in logs if len(logs) > 1 else ():
+    in_folder = Counter(log.folder for log in logs)
+    for log in (log for log in logs if in_folder[log.folder] > 1):
         seen = sketches.beginnings_of(log)
         outputs = {output for sketch in seen for output in sketch.named}
         same = (other for other, theirs in earlier_ones[log.folder][::-1][:_MOST_TRIED] if outputs <= theirs)

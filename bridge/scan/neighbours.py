@@ -128,7 +128,8 @@ def resumes(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
             free = (root for root in nearest_first if root not in continued and firsts[root].steps[0] < curve.steps[0])
             found = [(root, *one) for root in islice(free, _MOST_TRIED) if (one := _as_resume(root, later, sketches))]
             if found:
-                earlier, _, relation = max(found, key=lambda one: (one[1], one[2].strength))
+                before = set(family[:position])
+                earlier, _, relation = max(found, key=lambda one: (one[1], one[0] in before, one[2].strength))
                 continued.add(earlier)
                 resuming.add(later)
                 yield Join(earlier, later, relation.why)

@@ -78,6 +78,8 @@ class Draft:
         """It printed that its training is complete."""
         self.is_over = False
         """Its processes are gone, or about to be."""
+        self.has_run_beside_another = False
+        """It has printed rows after a later job in the same file had begun."""
         self.severity = Severity.NONE
         self.cancelled_at: str | None = None
         """The minute at which the scheduler cancelled it."""

@@ -132,9 +132,12 @@ class Transcript:
             return None
         for job in reversed(self.jobs[-MOST_JOBS_AT_ONCE:]):
             is_running = job.grammar is grammar and not (job.is_over or job.is_done or job.facts.exit)
+            # A step that goes back may as well be a resume, until that job has been seen to run on.
+            is_running &= step > latest.last_step or job.has_run_beside_another
             if job is not latest and is_running and kind in job.tracks and job.last_step is not None:
                 pace = max(job.stride, latest.stride)
                 if follows(step, job.last_step, pace) and not follows(step, latest.last_step, pace):
+                    job.has_run_beside_another = True
                     return job
         return None
 
