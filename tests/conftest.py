@@ -52,8 +52,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if IS_LONG or not item.get_closest_marker("long")]
     for item in items:
         slow = any(item.get_closest_marker(name) for name in ("slow", "installs", "training"))
-        is_quick = not slow and SLOW_FIXTURES.isdisjoint(item.fixturenames)
-        for marker in ["quick"] * is_quick + ["stored_release"] * ("stored_release" in item.fixturenames):
+        needs_a_service = not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        is_quick = not (slow or needs_a_service)
+        markers = {
+            "quick": is_quick,
+            "service": needs_a_service,
+            "stored_release": "stored_release" in item.fixturenames,
+        }
+        for marker in filter(markers.get, markers):
             item.add_marker(marker)
         item.add_marker(pytest.mark.timeout(QUICK_SECONDS if is_quick else OTHER_SECONDS))
 

@@ -113,7 +113,7 @@ def passes(top, tests, mutant=None, plugins=()):
         del sys.modules["tests"]
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         options = ["-x", "--tb=no", "-p", "no:cacheprovider", f"--basetemp={folder}/tmp"]
-        status = pytest.main([*options, "-m", "quick or stored_release", *tests], list(plugins))
+        status = pytest.main([*options, "-m", "not service", *tests], list(plugins))
         assert status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERRUPTED), status
         return status == pytest.ExitCode.OK
 

@@ -36,6 +36,7 @@ class WithOneKindOfKill(SinkContract):
         super().test_each_call_of_a_mend_fails_in_turn(tracker, mends, when)
 
 
+@pytest.mark.slow
 class TestMemory(SinkContract):
     @pytest.fixture(
         params=[Limits(), LIKE_MLFLOW, LIKE_A_SERVER, LIKE_WANDB],

@@ -18,6 +18,8 @@ from tests import stores
 from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB, age, call, write, write_lines, write_state
 from tests.layouts import events, loss, table
 
+pytestmark = pytest.mark.slow
+
 DAYS = 2 * 86400
 KINDS = {"in place": LIKE_MLFLOW, "like a server": LIKE_A_SERVER, "like wandb": LIKE_WANDB}
 

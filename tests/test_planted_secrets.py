@@ -44,6 +44,7 @@ def test_in_any_text_a_look_alike_stays():
 
 
 @pytest.mark.parametrize("kind", planting.KINDS, ids=" ".join)
+@pytest.mark.slow
 def test_a_secret_reaches_no_tracker_output_or_cache(tmp_path, capsys, kind):
     for seed in range(max(FUZZ_ROUNDS // 10, 2)):
         one = planting.secret(Random(f"{kind} {seed}"))

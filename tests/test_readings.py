@@ -1,5 +1,7 @@
 """No folder is read otherwise than before, unless that was meant. `python -m tests.readings` stores a new reading."""
 
+import pytest
+
 from tests import readings
 
 
@@ -8,6 +10,7 @@ def assert_as_stored(name, top, globs):
     assert found == readings.stored(name)
 
 
+@pytest.mark.slow
 def test_our_cases():
     assert_as_stored("ours", readings.TESTS, readings.OURS)
 

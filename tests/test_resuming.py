@@ -23,6 +23,8 @@ from tests import consoles, events, stores
 from tests.effort import effort
 from tests.helpers import PROJECT, SECRET, age, call, losses, write, write_lines
 
+pytestmark = pytest.mark.slow
+
 ROWS = 1500
 SMALL_BLOCK = 4096
 

@@ -84,6 +84,7 @@ def files_read(counter):
     return counter.calls["read_file"] - counter.calls["file_names"]
 
 
+@pytest.mark.slow
 def test_the_state_does_not_grow_with_keys_or_files(tracker, tmp_path):
     lengths = []
     for keys in (10, 1000):

@@ -50,6 +50,7 @@ def tell(rng, events, pace):
     return jobs, sorted(curves)
 
 
+@pytest.mark.slow
 @settings(max_examples=effort(12, 300))
 @given(
     seed=st.integers(0, 10**6),

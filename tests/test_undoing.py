@@ -13,6 +13,8 @@ from bridge.testing.harness import Harness
 from bridge.testing.training import Training
 from tests.helpers import LIKE_MLFLOW, call, write
 
+pytestmark = pytest.mark.slow
+
 DAYS = 2 * 86400
 
 

@@ -102,6 +102,7 @@ def test_after_many_files_of_a_kind_the_rest_are_not_opened_but_named(tmp_path):
     assert (len(report), sum("not opened" in one.reason for one in report.ignored)) == (1, 30)
 
 
+@pytest.mark.slow
 def test_the_settings_of_many_runs_are_no_data_set(tmp_path):
     for number in range(230):
         write(tmp_path / f"try_{number}/setup.json", {"lr": number})
