@@ -114,10 +114,6 @@ class Pair:
         return (self.earlier.history[key], self.later.history[key]) if key else None
 
     @cached_property
-    def starts_over(self) -> bool:
-        return steps.starts_over(self.earlier.history, self.later.history)
-
-    @cached_property
     def overlap(self) -> Overlap:
         return overlap(self.earlier.history, in_names_of(self.earlier.history, self.later.history))
 
@@ -213,13 +209,15 @@ def is_the_same_process_twice(pair: Pair) -> Relation | None:
 def begins_again(pair: Pair) -> Relation | None:
     """Two tables of one root are left to the rules for copies: one may be the other as it was before a resume."""
     is_one_stream = pair.nearness <= Nearness.NUMBERED
-    if not (is_one_stream or pair.are_streams) or not pair.starts_over:
+    if not (is_one_stream or pair.are_streams) or not steps.starts_over(pair.earlier.history, pair.later.history):
         return None
     if not steps.repeats(pair.earlier.history, pair.later.history):
         return Rival("it begins again from the start, with other values")
     if pair.settings_differ or pair.are_two_jobs:
         return Rival("it begins again from the start, as another job or with other settings")
-    if not pair.earlier.finished if is_one_stream else pair.earlier.finished is False and pair.settings_agree:
+    finished = pair.earlier.finished
+    is_a_requeue = (not finished) if is_one_stream else (finished is False and pair.settings_agree)
+    if is_a_requeue:
         return Resume("it begins the unfinished training again, with the same values", 1)
     return Rival("it repeats a training that is not known to have stopped short")
 

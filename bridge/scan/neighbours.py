@@ -126,7 +126,7 @@ def resumes(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
             position = family.index(later)
             nearest_first = (root for root in (*family[:position][::-1], *family[position + 1 :]) if root in firsts)
             free = (root for root in nearest_first if root not in continued and firsts[root].steps[0] < curve.steps[0])
-            found = [(root, *one) for root in islice(free, _MOST_TRIED) if (one := _as_resume(root, later, sketches))]
+            found = list(_resumed_by(later, curve, list(islice(free, _MOST_TRIED)), sketches))
             if found:
                 before = set(family[:position])
                 earlier, _, relation = max(found, key=lambda one: (one[1], one[0] in before, one[2].strength))
@@ -167,25 +167,29 @@ def _first_curve(root: Root, sketches: Sketches) -> Series | None:
     return min(filter(None, found), key=lambda series: series.steps[0], default=None)
 
 
-def _as_resume(earlier: Root, later: Root, sketches: Sketches) -> tuple[bool, Relation] | None:
-    """Whether they name the same output, and their relation. None unless it is a resume."""
-    (before, mine), (after, theirs) = (_sketched(root, sketches) for root in (earlier, later))
-    curve, settings = _first_curve(later, sketches), (before.settings, after.settings)
-    # Only then is the earlier log read to its end.
-    if not curve or curve.key not in before.history or is_at_the_start(curve.steps, before.history[curve.key].steps):
-        return None
-    if are_trials(earlier, later) or differing(*settings) or (mine and theirs and not (mine & theirs or settings[0])):
-        return None
-    nearness = Nearness.NEIGHBOURS
-    if mine & theirs:
-        nearness = Nearness.ONE_ROOT
-    elif earlier.is_file and later.is_file and are_numbered(earlier.home, later.home):
-        nearness = Nearness.NUMBERED
-    whole = as_training(
-        [*sketches.beginnings_of(earlier), *sketches.wholes_of(earlier)], _path(earlier), settings=settings[0]
-    )
-    relation = relate(whole, after, nearness)
-    return (bool(mine & theirs), relation) if isinstance(relation, Resume) else None
+def _resumed_by(
+    later: Root, curve: Series, candidates: list[Root], sketches: Sketches
+) -> Iterator[tuple[Root, bool, Relation]]:
+    """Each that it may resume, whether the two name the same output, and their relation. `curve` is its first."""
+    if not candidates:
+        return
+    after, theirs = _sketched(later, sketches)
+    for earlier in (root for root in candidates if not are_trials(root, later)):
+        before, mine = _sketched(earlier, sketches)
+        # Only after these checks is the earlier log read to its end.
+        if curve.key not in before.history or is_at_the_start(curve.steps, before.history[curve.key].steps):
+            continue
+        if differing(before.settings, after.settings) or (mine and theirs and not (mine & theirs or before.settings)):
+            continue
+        nearness = Nearness.NEIGHBOURS
+        if mine & theirs:
+            nearness = Nearness.ONE_ROOT
+        elif earlier.is_file and later.is_file and are_numbered(earlier.home, later.home):
+            nearness = Nearness.NUMBERED
+        seen = [*sketches.beginnings_of(earlier), *sketches.wholes_of(earlier)]
+        relation = relate(as_training(seen, _path(earlier), settings=before.settings), after, nearness)
+        if isinstance(relation, Resume):
+            yield earlier, bool(mine & theirs), relation
 
 
 def _sketched(root: Root, sketches: Sketches) -> tuple[Training[Piece], set[str]]:
