@@ -14,6 +14,8 @@ from tests.consoles import LOGS
 from tests.effort import effort
 from tests.events import scalar, write_events
 from tests.helpers import FIXTURES, PROJECT, write
+from tests.printing import SHAPES
+from tests.saving import SAVED, TRAINER_TABLE, notebook, printing, showing
 
 FOLDERS, REPORTS = PROJECT / "tests/cases/folders", PROJECT / "tests/cases/reports"
 CLUSTER = PROJECT / "tests/cluster"
@@ -73,6 +75,7 @@ TABLES = {
         "progress.csv": lines("loss,training_iteration", lambda step: f"{loss(step)},{step}"),
         "result.json": json_lines(lambda step: {"loss": loss(step), "done": step == 20, "training_iteration": step}),
     },
+    "scikit_learn": {"cv_results.csv": "param_C,mean_test_score,rank_test_score\n0.1,0.8125,1\n"},
     "sentence_transformers": FOLDERS / "sentence-transformers",
     "stable_baselines3": FOLDERS / "sb3-progress",
     "swift": {
@@ -146,7 +149,9 @@ class TestChronos(Contract):
 class TestConsole(Contract):
     adapter = "console"
     sample = samples(
-        beside_a_state=CLUSTER / "hf-fsdp2-sharded", **{name: {"slurm-1.out": log.text} for name, log in LOGS.items()}
+        beside_a_state=CLUSTER / "hf-fsdp2-sharded",
+        **{name: {"slurm-1.out": log.text} for name, log in LOGS.items()},
+        **{name: {"train.log": SHAPES[name][0]} for name in ("a header", "boxes", "bars", "a booster", "headings")},
     )
 
 
@@ -166,6 +171,12 @@ class TestEpisodes(Contract):
             )
         },
     )
+
+
+@pytest.mark.slow
+class TestEpochFiles(Contract):
+    adapter = "epoch-files"
+    sample = samples(made={f"epoch_{step}.json": {"epoch": step, "loss": loss(step)} for step in STEPS})
 
 
 @pytest.mark.slow
@@ -217,6 +228,15 @@ class TestLogs(Contract):
 
 
 @pytest.mark.slow
+class TestNotebook(Contract):
+    adapter = "notebook"
+    sample = samples(
+        printed={"train.ipynb": notebook(printing(LOGS["keras 3"].text), printing(LOGS["home-made"].text))},
+        shown={"train.ipynb": notebook(showing(TRAINER_TABLE))},
+    )
+
+
+@pytest.mark.slow
 class TestOrbax(Contract):
     adapter = "orbax"
     sample = samples(
@@ -255,6 +275,12 @@ class TestSacred(Contract):
 class TestSafetensors(Contract):
     adapter = "safetensors"
     sample = samples(sharded=FIXTURES / "safetensors-sharded")
+
+
+@pytest.mark.slow
+class TestSaved(Contract):
+    adapter = "saved"
+    sample = samples(**{name: {name: content} for name, (content, _) in SAVED.items()})
 
 
 @pytest.mark.slow

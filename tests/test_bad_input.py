@@ -58,9 +58,11 @@ def test_a_folder_with_only_a_damaged_file_fails_and_stops_no_other(tmp_path, ca
     path = write(tmp_path / "bad" / name, spoil((FIXTURES / RUN_FILES[name]).read_bytes()))
     write_state(tmp_path / "good", losses([1]))
     ran = call(capsys, "inspect", tmp_path, "--json")
-    assert (ran.status, [run["status"] for run in ran.runs]) == (1, [None, "finished"])
+    is_a_warning = (name, damage) == ("model.safetensors", "lfs")  # as of a base model in a clone
+    wanted = (0, ["finished"]) if is_a_warning else (1, [None, "finished"])
+    assert (ran.status, [run["status"] for run in ran.runs]) == wanted
     (line,) = ran.err.splitlines()
-    assert re.fullmatch(f"error: {path}: .*({cause}).*", line)
+    assert re.fullmatch(f"{'warning' if is_a_warning else 'error'}: {path}: .*({cause}).*", line)
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -134,8 +134,9 @@ def test_a_log_that_was_copied_from_a_web_page(tmp_path, name):
     assert (history(mine), mine.params, mine.tags) == (history(theirs), theirs.params, theirs.tags)
 
 
-def test_a_last_line_without_a_break_counts_only_with_a_closing_mark(tmp_path):
-    run = run_of(tmp_path / "a", text(rows()).rstrip())
+def test_a_last_line_without_a_break_counts_if_it_ends_as_the_row_before_does(tmp_path):
+    assert points(run_of(tmp_path / "whole", text(rows(STEPS[:4])).rstrip()), "loss") == CURVE[:4]
+    run = run_of(tmp_path / "a", text(rows())[:-2])
     assert (points(run, "loss"), "has no line break" in run.notes[0]) == (CURVE[:-1], True)
     run = run_of(tmp_path / "b", text(megatron_rows(STEPS)).rstrip())
     assert (points(run, "lm loss"), run.notes) == (CURVE, [])
@@ -196,9 +197,9 @@ def test_batches_are_counted_on_through_the_epochs(tmp_path):
         text(megatron_start(), traceback("ValueError: no data")),
         text(f"Step {n}: preheat the oven to {n}80.5 degrees" for n in STEPS),
         text(f"Step {n}/9 : RUN pip install torch==2.{n}" for n in STEPS),
-        text(f"step {n} loss=0,{n}5" for n in STEPS),
+        text(f"step {3 * n} done, cost {30 + n}.5s" for n in STEPS),
+        text(f'127.0.0.1 - - [01/Jan/2026:10:00:0{n}] "GET /api?step={n}&loss=0.{n}3 HTTP/1.1" 200 512' for n in STEPS),
         text("Model: a, Dataset: b, From Epoch: 0", (f"Sample {n}, validation mIoU: 3{n}.2%" for n in STEPS)),
-        text(f"Epoch {n} evaluation: mIoU: 3{n}.2%" for n in STEPS),
         text("At step 100 the loss: 0.53 is typical."),
     ],
 )
@@ -225,6 +226,9 @@ def test_a_banner_in_mid_training_or_after_it_is_no_restart(tmp_path):
     [
         ([cancelled("TIME LIMIT")], "killed", "time_limit"),
         ([cancelled("JOB REQUEUE")], "killed", "preempted"),
+        ([cancelled("SIGNAL Terminated").replace("TO", "to")], "killed", "cancelled"),
+        ([cancelled("TASK FAILURE")], "failed", "exception"),
+        (["error: *** JOB 7 ON node7 FAILED (non-zero exit code or other failure mode) ***"], "failed", "exception"),
         ([cancelled("NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS")], "killed", "node_failure"),
         (
             [cancelled(""), *traceback("torch.distributed.elastic.SignalException: got signal: 15")],
@@ -282,6 +286,10 @@ def nccl(host, rank, ranks):
         (
             ["name, memory.total [MiB]", "Tesla K80, 11441 MiB", "Tesla K80, 11441 MiB"],
             {"hardware.gpu.name": "Tesla K80", "hardware.gpu.count": 2, "hardware.gpu.memory_bytes": 11441 << 20},
+        ),
+        (
+            [line.replace("Driver", "KMD").replace("CUDA", "CUDA UMD") for line in banner()],
+            {"hardware.gpu.count": 2, "hardware.gpu.driver": "550.54.15", "software.cuda": "12.4"},
         ),
         (banner() + banner(), {"hardware.gpu.count": 2}),
         (banner("NVIDIA GeForce ..."), {"hardware.gpu.name": None, "hardware.gpu.count": 2}),
@@ -399,11 +407,9 @@ def test_a_text_file_that_begins_with_its_script(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["5f3a.txt", "train.log"])
-def test_a_log_with_evaluations_only_is_named_and_can_be_described(tmp_path, name):
+def test_a_log_that_prints_only_its_validation_loss(tmp_path, name):
     write(tmp_path / name, text(SCRIPT, [f"step:{step}/500 val_loss:{value}" for step, value in CURVE]))
-    with pytest.raises(bridge.UsageError, match=f"{name}: it is a console log with evaluations only"):
-        bridge.read(tmp_path)
-    (run,) = bridge.read(tmp_path, pattern=r"step:(?P<step>\d+)/\d+ val_loss:(?P<val_loss>\S+)")
+    run = read_one(tmp_path)
     assert points(run, "val_loss") == CURVE
 
 
@@ -412,3 +418,19 @@ def test_torchtitan_may_print_its_config(tmp_path):
     lines = (f"[rank0]:{line}" for line in f"[titan] - INFO - Running with configs: {config}".splitlines())
     run = run_of(tmp_path, text(lines, map(titan_row, STEPS)))
     assert (run.params, run.tags["sharding.tensor_parallel"]) == ({"parallelism.tensor_parallel_degree": 2}, 2)
+
+
+def test_megatrons_named_sets_its_weight_shards_and_the_bridges_memory(tmp_path):
+    start = [line.replace("size: 2", "size: 1") for line in megatron_start(gtp_weight_remat_size=4)]
+    counted = " > number of parameters on (tensor, gtp_weight_remat, pipeline) model parallel rank (0, 0, 0): 250"
+    validated = " validation-wiki loss at iteration 5 | lm loss value: 5.000000E+00 | "
+    memory = "[Rank 0] (after 5 iterations) memory (GB) | mem-allocated-gigabytes: 2 | mem-max-reserved-gigabytes: 41.2"
+    run = run_of(tmp_path, text(start, counted, megatron_rows(STEPS), validated, memory))
+    assert points(run, "lm loss validation-wiki") == [(5, 5)]
+    assert (run.tags.get("parameters.total"), run.tags["performance.peak_memory_bytes"]) == (None, 41_200_000_000)
+
+
+def test_torchtitan_may_give_its_sizes_in_tokens(tmp_path):
+    sizes = "Trainer is initialized with 16384 tokens per DP rank, maximum context length 2048, total steps 5"
+    run = run_of(tmp_path, text(sizes, map(titan_row, STEPS)))
+    assert run.params == {"tokens_per_dp_rank": 16384, "maximum_context_length": 2048, "total_steps": 5}

@@ -19,6 +19,7 @@ from tests.events import scalar, write_events
 from tests.helpers import (
     FIXTURES,
     SECRET,
+    age,
     call,
     command,
     copy_fixture,
@@ -50,7 +51,7 @@ def ignored(ran, folder):
 @pytest.mark.parametrize(
     ("name", "content", "path", "reason"),
     [
-        ("b/mine.csv", "step,water\n1,5\n2,6\n", "b/mine.csv", "nothing else speaks of a training"),
+        ("b/mine.csv", "step,water\n1,5\n2,6\n", "b/mine.csv", "no column names a loss or a score"),
         *(
             ("b/mine.csv", f"step,loss,{column}\n1,5,x\n2,6,y\n", "b/mine.csv", f"the column '{column}'")
             for column in ("id", "text", "image")
@@ -58,7 +59,7 @@ def ignored(ran, folder):
         ("good/mine.csv", "loss,width,depth\n0.5,1,2\n0.6,3,1\n", "good/mine.csv", "no step or epoch column"),
         ("b/progress.csv", "north,south\n1,5\n", "b/progress.csv", "looks like a log"),
         ("b/mine.jsonl", '[12:00][INFO] {"step": 1, "loss": 0.5}\n', "b/mine.jsonl", "looks like a log"),
-        ("good/metrics.csv.1", LOG, "good/metrics.csv.1", "rotated"),
+        ("good/train.log.gz", b"\x1f\x8b\x08", "good/train.log.gz", "cut short"),
         ("b/samples.json", {"loss": [0.5, 0.25]}, "b/samples.json", "lists of losses"),
         (f"b/{WANDB_RUN}/files/metrics.csv", LOG, f"b/{WANDB_RUN}", "no record of W&B's"),
         ("mlruns/1/abc/metrics/loss", "1 0.5 1", "mlruns/1/abc/metrics", "in no run of it"),
@@ -66,7 +67,7 @@ def ignored(ran, folder):
 )
 def test_data_beside_a_good_run_is_named_by_every_command(tmp_path, capsys, memory, name, content, path, reason):
     write(tmp_path / "good/metrics.csv", LOG)
-    write(tmp_path / name, content)
+    age(write(tmp_path / name, content).parent)
     for words in (["inspect"], ["sync", *memory], ["sync", *memory], ["verify", *memory]):
         ran = call(capsys, *words, tmp_path, "--json")
         assert (ran.status, len(ran.runs), list(ignored(ran, tmp_path))) == (0, 1, [path])
@@ -138,7 +139,7 @@ def test_finding_no_run_says_what_was_turned_down(tmp_path, capsys):
     write(tmp_path / "mine.csv", "step,water\n1,5\n2,6\n")
     ran = call(capsys, "inspect", tmp_path, "--json")
     assert (ran.status, list(ignored(ran, tmp_path))) == (2, ["mine.csv"])
-    assert "nothing else speaks of a training; if it is a log, name it with --include" in ran.err
+    assert "no column names a loss or a score; if it is a log, name it with --include" in ran.err
 
 
 def test_notes_and_ignored_files_outlast_the_cache(tmp_path, capsys, memory):

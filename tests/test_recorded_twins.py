@@ -191,7 +191,7 @@ def test_checkpoints_in_a_folder_that_is_named_after_the_runs_id(tmp_path):
 
 
 def test_a_damaged_output_folder_does_not_hold_the_recorded_run_back(tmp_path):
-    write(tmp_path / "model/model.safetensors", "version https://git-lfs.github.com/spec/v1\n")
+    write(tmp_path / "model/model.safetensors", "damaged")
     age(tmp_path)
     wandb_run(tmp_path, [opening(config={"out_dir": "model"}), *rows(LOSSES)])
     assert [(bool(run.error), len(run.history)) for run in bridge.read(tmp_path)] == [(True, 0), (False, 1)]

@@ -1,5 +1,6 @@
 """The same story gives the same runs, whichever format and layout holds it."""
 
+import gzip
 import json
 import math
 import os
@@ -164,10 +165,10 @@ class TestConsoleLogs:
         assert run.metrics["loss"].steps.tolist() == list(range(1, 31))
         assert (run.path, run.tags.get("restarts")) == (str(tmp_path / "train.log"), None)
 
-    def test_a_packed_part_is_named(self, tmp_path):
+    def test_a_packed_part_is_read(self, tmp_path):
         write(tmp_path / "train.log", printed(20, 30))
-        write(tmp_path / "train.log.1.gz", b"\x1f\x8b")
-        assert bridge.read(tmp_path).warnings == [f"{tmp_path}/train.log.1.gz: packed logs are not read"]
+        write(tmp_path / "train.log.1.gz", gzip.compress(printed(1, 20).encode()))
+        assert read_one(tmp_path).metrics["loss"].steps.tolist() == list(range(1, 30))
 
     def test_two_logs_with_the_same_rows(self, tmp_path):
         write(tmp_path / "train_log.txt", printed(1, 20))

@@ -50,11 +50,10 @@ def test_a_table_as_people_save_it(tmp_path, saved):
 @pytest.mark.parametrize(
     ("saved", "message"),
     [
-        ("step;loss\n1;1,234\n2;2,345\n", "line 2: '1,234' is ambiguous"),
+        ('step,loss\n1,"1,234"\n2,"2,345"\n', "line 2: '1,234' is ambiguous"),
         ("step;loss\n1;0.5\n2;0,25\n", "line 2 has '0.5' but line 3 has '0,25'"),
         ("step,loss\n1,0,5\n2,0,25\n", "decimal commas need quotes"),
-        ("step,loss,loss\n1,1,2\n", "'loss' twice"),
-        ("epoch,loss\n0.25,1\n0.5,2\n", "no whole number under epoch"),
+        ("step,loss\n0.25,1\n0.5,2\n", "no whole number under step"),
     ],
 )
 def test_an_ambiguity_is_named(tmp_path, saved, message):
@@ -80,6 +79,31 @@ def test_a_data_set_is_not_a_log(tmp_path, name, content):
         bridge.read(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("saved", "wanted"),
+    [
+        ("epoch;loss\n1;2,125\n2;1,553\n", {"loss": [(1, 2.125), (2, 1.553)]}),
+        ("step,loss,loss\n1,0.5,2\n", {"loss": [(1, 0.5)], "loss.1": [(1, 2)]}),
+        ("step,loss\n1,0.5\nstep,loss,loss\n2,0.25,3\n", {"loss": [(1, 0.5), (2, 0.25)], "loss.1": [(2, 3)]}),
+        ("epoch,loss\n0.5,0.9\n1.0,0.7\n", {"epoch": [(0, 0.5), (1, 1)], "loss": [(0, 0.9), (1, 0.7)]}),
+        ("epoch,loss\n1/3,0.9\n2/3,0.7\n", {"loss": [(1, 0.9), (2, 0.7)]}),
+        ("epoch,loss,acc\n1,[0.9],91.5%\n", {"loss": [(1, 0.9)], "acc": [(1, 91.5)]}),
+        ('{"epoch": 1, "loss": [0.9], "acc": "91.5%"}\n', {"loss": [(1, 0.9)], "acc": [(1, 91.5)]}),
+    ],
+)
+def test_cells_as_people_write_them(tmp_path, saved, wanted):
+    run = read_one(write(tmp_path / ("log.jsonl" if saved[0] == "{" else "log.csv"), saved))
+    assert (history(run), run.warnings) == (wanted, [])
+
+
+@pytest.mark.parametrize(
+    ("header", "wanted"),
+    [("epoch,accuracy,loss", "keras"), ("epoch,loss,val_loss", "keras"), ("epoch,loss,acc", "table")],
+)
+def test_only_a_table_as_keras_writes_it_is_called_keras(tmp_path, header, wanted):
+    assert read_one(write(tmp_path / "log.csv", f"{header}\n0,0.5,0.25\n")).formats == [wanted]
+
+
 def test_a_folder_of_label_files_is_not_opened(tmp_path, monkeypatch):
     for number in range(1001):
         write(tmp_path / f"labels/{number}.txt", "0 0.5 0.5")
@@ -93,7 +117,7 @@ def test_include_reads_any_table_with_a_step(tmp_path):
     write(tmp_path / "rl/people.dat", "name\tage\nx\t5\n")
     report = bridge.read(tmp_path, include="*.dat")
     assert [history(run) for run in report] == [{"reward": [(1, 5), (2, 7)]}]
-    assert "people.dat: matches --include, but has no step or epoch column" in report.warnings[0]
+    assert "people.dat: matches --include, but has no rows of numbers" in report.warnings[0]
 
 
 def test_a_half_written_line_waits(tmp_path):

@@ -21,9 +21,10 @@ from bridge.errors import UsageError
 from bridge.model import Group, Ignored, Run, Status
 from bridge.model.edited import to_show
 from bridge.model.redaction import Secrets, redact, redacted_text
+from bridge.parsing.file_names import is_promising
 from bridge.scan.chosen_files import list_files
 from bridge.scan.claims import Declared, Scope
-from bridge.scan.discovery import LOOSE_SETTINGS, discover
+from bridge.scan.discovery import LOOSE_SETTINGS, UNKNOWN, discover
 from bridge.scan.globs import absolute_globs
 from bridge.scan.naming import RecordedNames, tell_apart
 from bridge.scan.roots import Root
@@ -104,9 +105,14 @@ class Survey:
         if len(problems) < len(set(paths)):
             loose = sum(one.reason == LOOSE_SETTINGS for one in found.ignored)
             settings = f" ({loose} settings file(s) only add to a run)" if loose else ""
-            problems.append(f"no run found in {', '.join(paths)}{settings}; for a log of your own, try --include")
-        others = [f"{one.path}: {one.reason}" for one in report.ignored if LOOSE_SETTINGS not in one.reason]
-        return "; ".join(problems + list(dict.fromkeys(report.warnings + others))[:3])
+            problems.append(f"no run found in {', '.join(paths)}{settings}")
+        others = [one for one in report.ignored if LOOSE_SETTINGS not in one.reason]
+        others.sort(
+            key=lambda one: (not one.lost, one.reason == UNKNOWN, not is_promising(posixpath.basename(one.path)))
+        )
+        causes = list(dict.fromkeys([*(f"{one.path}: {one.reason}" for one in others), *report.warnings]))
+        advice = [] if causes or found.missing else ["`runbridge inspect --explain` says why each file was passed over"]
+        return "; ".join(problems + causes[:3] + advice)
 
 
 def _is_used(table: PathTable, roots: list[Root]) -> bool:

@@ -25,7 +25,7 @@ from bridge.model import Group, Ignored, Run
 from bridge.model.own_tags import without_password
 from bridge.model.points import by_key, distinct
 from bridge.model.redaction import Secrets, redact
-from bridge.parsing.files import is_url
+from bridge.parsing.files import LFS_POINTER, is_url
 from bridge.scan.naming import name_of_folder, tell_apart
 from bridge.scan.roots import Root
 from bridge.support.digests import digest
@@ -88,7 +88,9 @@ def _assemble(drafts: list[Draft], sources: Sources, secrets: Secrets) -> Readin
     if sources.errors:
         return failed_reading(root, listed(sources.errors, 3), secrets)
     damaged = [damage for damage in sources.damaged if damage.entry.claim.role is not Role.SETTINGS]
-    if damaged and not drafts:
+    # A clone without its large files has the base models of a project too.
+    only_lacks_weights = all(one.entry.claim.role is Role.WEIGHTS and one.cause == LFS_POINTER for one in damaged)
+    if damaged and not drafts and not only_lacks_weights:
         causes = by_cause((one.entry.file.path, one.cause) for one in damaged)
         reading = failed_reading(root, "; ".join(causes), secrets)
         reading.half_written = all(damage.half_written for damage in damaged)

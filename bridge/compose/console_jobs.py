@@ -76,7 +76,7 @@ def _in_launch_order(logs: list[Source]) -> list[Source]:
 
 def _older_lines_first(job: Source) -> tuple[bool, float, int]:
     """Of a rotated log. A higher number is older, and a date is not."""
-    ending = job.path.removeprefix(hints.unrotated(job.path))[1:]
+    ending = job.path.removeprefix(hints.unrotated(job.path))[1:].partition(".")[0]
     return not ending, job.written if ending else 0, -int(ending) if ending.isdigit() and len(ending) < 4 else 0
 
 

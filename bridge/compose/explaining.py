@@ -11,7 +11,7 @@ from bridge.compose.sources import Sources
 from bridge.model import Facts, Ignored
 from bridge.model.points import count, has_a_curve
 from bridge.model.redaction import Secrets
-from bridge.parsing.files import parent_of
+from bridge.parsing.files import LFS_POINTER, parent_of
 from bridge.support.words import counted, listed
 
 _MOST_IN_A_FOLDER = 10
@@ -52,17 +52,20 @@ def unused_files(sources: Sources, used: set[str], reasons: dict[str, str]) -> I
     for entry in (entry for entry in sources.root.entries if entry.file.path not in used):
         path, source = entry.file.path, sources.read(entry) if sources.was_read(entry) else None
         if reason := damage.get(path) or reasons.get(path):
-            yield Ignored(path, reason), False
+            yield Ignored(path, reason, lost=reason == LFS_POINTER and not used), False
         elif entry.claim.checkpoint in sources.uncommitted:
             yield Ignored(path, "its checkpoint is not committed"), False
         elif path in covered:
             yield Ignored(path, "a later checkpoint holds the same history"), True
         elif entry.claim.role is Role.CONSOLE and not used and source and has_a_curve(source.facts.series):
-            why = "it is a console log with evaluations only; if they are a training's, describe them with --pattern"
-            yield Ignored(path, why, lost=True), False
+            yield Ignored(path, "its few rows show no training; if they are one's, name it with --include", True), False
+        elif entry.claim.role is Role.CONSOLE and not used and source and source.facts.warnings:
+            yield Ignored(path, source.facts.warnings[0], lost=True), False
         elif entry.claim.role is Role.CONSOLE:
             why = "it is another job's console log" if used else "it is a console log"
             yield Ignored(path, f"{why}, and shows no training"), False
+        elif source and source.facts.warnings and not source.facts.series:
+            yield Ignored(path, source.facts.warnings[0], lost=True), False
         elif source and source.facts.series:
             yield Ignored(path, "a later file starts over, and replaces all its points", lost=True), False
         elif source and source.facts.attachments and not used:
@@ -88,11 +91,11 @@ def folded(ignored: Iterable[Ignored], secrets: Secrets) -> list[Ignored]:
             secrets.path(path), secrets.text(reason if number == 1 else f"{reason} ({number:,} in this folder)"), lost
         )
         for (reason, lost), paths in by_reason.items()
-        for path, number in _fold(paths).items()
+        for path, number in _fold(paths, _MOST_IN_A_FOLDER if lost else _MOST_BELOW_A_FOLDER).items()
     )
 
 
-def _fold(paths: set[str]) -> dict[str, int]:
+def _fold(paths: set[str], most_below: int) -> dict[str, int]:
     """For each path that is left, how many it stands for."""
     groups = {path: {path: 1} for path in paths}
     for depth in range(max(path.count("/") for path in paths), 0, -1):
@@ -100,11 +103,11 @@ def _fold(paths: set[str]) -> dict[str, int]:
         for path, group in groups.items():
             above[parent_of(path) if path.count("/") == depth and posixpath.basename(path) else path].update(group)
         groups = {
-            folder: {folder: sum(group.values())} if _too_many(folder, group) else group
+            folder: {folder: sum(group.values())} if _too_many(folder, group, most_below) else group
             for folder, group in above.items()
         }
     return {path: number for group in groups.values() for path, number in group.items()}
 
 
-def _too_many(folder: str, paths: Collection[str]) -> bool:
-    return len(paths) > _MOST_BELOW_A_FOLDER or sum(parent_of(path) == folder for path in paths) > _MOST_IN_A_FOLDER
+def _too_many(folder: str, paths: Collection[str], most_below: int) -> bool:
+    return len(paths) > most_below or sum(parent_of(path) == folder for path in paths) > _MOST_IN_A_FOLDER

@@ -16,6 +16,7 @@ from bridge.link.training import Training
 from bridge.model import Facts, Hardware, Param, Run, Series, Tag
 from bridge.model.points import abandoned_notes, by_key, comparable, distinct, held, last_step, same_values
 from bridge.model.settings import differing, is_same_setting
+from bridge.parsing import hints
 from bridge.parsing.resuming import BLOCK_BYTES, is_checked_by_samples
 from bridge.scan.roots import Entry, recency
 from bridge.support.words import listed
@@ -90,8 +91,10 @@ def _overruled_notes(run: Run, used: list[Source]) -> Iterator[str]:
 
 def _add_settings(run: Run, ranked: list[Facts]) -> None:
     derived, tags = {}, dict[str, Tag]()
+    known = [facts for facts in ranked if not (facts.job and facts.job.has_guessed_params)]
+    has_better_params = any(facts.params for facts in known)
     for facts in reversed(ranked):
-        run.params.update(facts.params)
+        run.params.update({} if has_better_params and facts.job and facts.job.has_guessed_params else facts.params)
         derived.update(facts.derived_params)
         tags.update(facts.tags | {f"software.{name}": version for name, version in facts.software.items()})
         run.name = facts.name or run.name
@@ -108,7 +111,11 @@ def _add_settings(run: Run, ranked: list[Facts]) -> None:
 
 
 def makes_run(sources: list[Source]) -> bool:
-    return any(source.facts.makes_run and source.entry.claim.role is not Role.SETTINGS for source in sources)
+    """A model's scores make one together with its settings, even where neither file would alone."""
+    not_settings = [source.facts for source in sources if source.entry.claim.role is not Role.SETTINGS]
+    has_scores = any(hints.is_score(score.key) for facts in not_settings for score in facts.scores)
+    has_settings = any(source.facts.params for source in sources if source.entry.claim.role is Role.SETTINGS)
+    return any(facts.makes_run for facts in not_settings) or (has_scores and has_settings)
 
 
 def not_in_run(history: list[Series], run: Run) -> dict[str, Series]:

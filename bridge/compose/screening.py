@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import bz2
 import contextlib
-import gzip
 import io
-import lzma
 import re
 import tarfile
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import IO, Any, AnyStr
 
@@ -20,18 +16,13 @@ from bridge.errors import FormatError
 from bridge.model.redaction import Secrets
 from bridge.model.redaction.judging import Certainty, Kind, certainty_of, holds_credentials, is_plain
 from bridge.parsing import limits
+from bridge.parsing.packed import COMPRESSED, DAMAGE
 from bridge.parsing.text import UNDECODABLE, decode, decoder_for
 
 HOLDS_A_SECRET, HOLDS_CREDENTIALS = "it holds a secret", "its name says that it holds credentials"
 
 _BLOCK_BYTES, _OVERLAP_BYTES, _START_BYTES = 4 * limits.MIB, 8192, 4096
 _SMALL_BYTES = 64 << 10
-_COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b\x08": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-_DAMAGE = (EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 
 _MARK_PRINTABLE = bytes(byte in b"\t\n\x1b" or 32 <= byte < 127 for byte in range(256))
 _SHORTEST_STRING = b"\1" * 8
@@ -66,7 +57,7 @@ class Screening:
         """Raises FormatError with the reason why the file must stay behind."""
         start = stream.read(_START_BYTES)
         whole = io.BufferedReader(_Rejoined(start, stream))
-        unpack = next((opener for magic, opener in _COMPRESSED.items() if start.startswith(magic)), None)
+        unpack = next((opener for magic, opener in COMPRESSED.items() if start.startswith(magic)), None)
         is_zip, is_tar = start.startswith(b"PK\x03\x04"), start[257:262] == b"ustar"
         if not (unpack or is_zip or is_tar):
             return self._check_content(whole, name, start)
@@ -75,9 +66,9 @@ class Screening:
             if unpack:
                 return self.check(unpack(whole), name.rpartition(".")[0], depth + 1)
             for member, content in _in_zip(self._blocks(whole) if depth else stream) if is_zip else _in_tar(whole):
-                with contextlib.suppress(*_DAMAGE):  # the other members may be whole
+                with contextlib.suppress(*DAMAGE):  # the other members may be whole
                     self._check_member(content, member, depth + 1)
-        except (*_DAMAGE, OSError) as error:
+        except (*DAMAGE, OSError) as error:
             if isinstance(error, OSError) and error.errno:  # bz2 reports damage as an OSError without a number
                 raise
             if not depth:  # perhaps it only begins like an archive

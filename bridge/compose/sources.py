@@ -106,7 +106,8 @@ class Sources:
     def jobs(self) -> list[Source]:
         """The jobs in the console logs. One log may hold several."""
         logs = (self.read(entry) for entry in self.root.entries if entry.claim.role is Role.CONSOLE)
-        return [job for log in logs if log for job in _with_earlier(log)]
+        numbered = (pair for log in logs if log for pair in enumerate(_with_earlier(log)))
+        return [job for number, job in numbered if job.entry.jobs is None or number in job.entry.jobs]
 
     def others(self, preference: Callable[[Entry], tuple[float, ...] | None]) -> list[Source]:
         """Settings and arrays, the most preferred first. Where several checkpoints have a file, one copy is read.

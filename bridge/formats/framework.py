@@ -49,6 +49,8 @@ class Table:
     chart: Callable[[Series], Series] = field(default=lambda series: series)
     search: Callable[[File], str | None] = field(default=lambda file: None)
     """See `Facts.search`."""
+    trials: Callable[[File, Frame], list[Facts]] | None = None
+    """Reads a table that has a row for each training."""
     finished: Callable[[Frame], bool | None] = field(default=lambda rows: None)
 
 

@@ -85,9 +85,21 @@ class TrackerRun:
                 rename={**given.rename, **remembered.rename},
                 overruled=overruled | dict(given.overruled),
             )
-            edited = disk if edits == given else DiskRun(disk.run.model_copy(update={"edits": edits}), disk.root)
+            changes = ({} if edits == given else {"edits": edits}) | self._with_its_charts(disk.run.metrics)
+            edited = DiskRun(disk.run.model_copy(update=changes), disk.root) if changes else disk
             self._edited |= {disk: edited, edited: edited}
         return self._edited[disk]
+
+    def _with_its_charts(self, metrics: Mapping[str, Series]) -> dict[str, object]:
+        """A table that was once taken for a framework's keeps the charts that it got then, such as `epoch/loss`."""
+        plain = [one for key, one in metrics.items() if one.chart_key == key and one.step_key == "epoch"]
+        stored = self.run.metric_keys if plain and self.sink.limits.chart_names and not self.foreign else ()
+        kept = {
+            one.key: one.but(chart_key=name, step_key="epoch/epoch")
+            for one in plain
+            if (name := f"epoch/{one.key}") in stored and one.key not in stored and name not in metrics
+        }
+        return {"metrics": {**metrics, **kept}} if kept else {}
 
     def metric_names(self, disk: DiskRun) -> Names:
         disk = self.with_its_edits(disk)

@@ -170,6 +170,11 @@ class Comparison:
         ) or any(len(other) > len(placed) for placed, other in self._measured_pairs() if not self.can_place(placed))
 
     @property
+    def matched_keys(self) -> set[str]:
+        """Theirs."""
+        return {match.key for match in self.matches.values()}
+
+    @property
     def has_them_all(self) -> bool:
         """Whether they have each point of my curves that have a match."""
         placed = (self.in_their_terms(self.mine[key]) for key in self.matches)

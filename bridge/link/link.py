@@ -243,7 +243,9 @@ def _closeness(found: Pairing) -> tuple[float, float]:
 def _is_a_further_part(found: Pairing, taken: Training[Any]) -> bool:
     """A job that began again with the same values; a recorded resume, or the same run on another tracker."""
     if found.lesser.trust is Trust.PRINTED:
-        return Comparison(found.lesser.history, found.better.history).has_them_all
+        mine, other = (Comparison(one.history, found.better.history) for one in (found.lesser, taken))
+        # A table may have the columns of two trainings.
+        return mine.has_them_all and not mine.matched_keys.isdisjoint(other.matched_keys)
     return found.lesser.writer != taken.writer or found.lesser.first_step != taken.first_step
 
 

@@ -27,6 +27,8 @@ class Job(BaseModel):
     """The paths that it says it writes to."""
     is_of_a_framework: bool = False
     """A framework's grammar read its rows. Otherwise the general rule did, and what they mean is a guess."""
+    has_guessed_params: bool = False
+    """They were found by their looks among what it printed, and count only where no other file has any."""
     paused: bool = False
     """It stopped as planned, to be resumed."""
     is_aftermath: bool = False

@@ -16,6 +16,7 @@ _ASSIGNMENT = re.compile(r"[-*\s]*\**([A-Za-z_][\w./ -]{0,80}?)\**\s*[:=]\s*(.*?
 _TABLE_ROW = re.compile(r"\s*\|\s*([^|]+?)\s*\|\s*(.*?)\s*\|\s*")
 _TABLE_RULE = re.compile(r"\s*\|?[\s:-]+\|[\s:-]+\|?\s*")
 _SECTION = re.compile(r"\s*\[([\w. -]+)\]\s*")
+_OBJECT_REPR = re.compile(r"(?<=[=: ])<([\w.]{1,100})[^<>\n]{0,200}>")
 _PARSE_ERRORS = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
 
 
@@ -59,6 +60,26 @@ def _printed_object(text: str) -> dict[Any, Any]:
     return {}
 
 
+def printed_value(text: str) -> Any:
+    """Like `literal`, but a call with keywords becomes a dict, at any depth. None where the text is no expression."""
+    with contextlib.suppress(*_PARSE_ERRORS):
+        return _data(_expression(_OBJECT_REPR.sub(r"'<\1>'", text)))
+    return None
+
+
+def _data(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(args=[], keywords=[_, *_] as keywords):
+            return {keyword.arg: _data(keyword.value) for keyword in keywords if keyword.arg}
+        case ast.Dict(keys=keys, values=values):
+            return {str(_data(key)): _data(value) for key, value in zip(keys, values, strict=True) if key}
+        case ast.List(elts=elements) | ast.Tuple(elts=elements):
+            return list(map(_data, elements))
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+    return literal(ast.unparse(node))
+
+
 def markdown_table(text: str) -> dict[str, Any]:
     """The settings in a table of two columns, names and values. Empty for any other text."""
     lines = text.strip().splitlines()
@@ -84,9 +105,10 @@ def _assignment_lines(text: str) -> dict[str, Any]:
             section = f"{heading[1]}."
         elif assignment := _ASSIGNMENT.fullmatch(line):
             name, value = assignment.groups()
-            other_lines += section + name in found  # a log names the same things again and again
+            # A log names the same things again and again. In a section, the later value stands.
+            other_lines += section + name in found and not section
             if value:
-                found[section + name] = literal(re.sub(r"\s+#.*", "", value))
+                found[section + name] = literal(re.sub(r"\s+[#;].*", "", value))
         else:
             other_lines += bool(re.match(r"\s*\w", line))
     return found if len(found) > 2 * other_lines else {}

@@ -15,7 +15,11 @@ _NUMBER_TEXT = re.compile(rf"\s*{PLAIN_NUMBER.pattern}\s*", re.IGNORECASE)
 
 
 def number(value: Any) -> float | None:
-    """A JSON number, or text that spells one. A boolean is not a number."""
+    """A JSON number, text that spells one, or a list of just one. A boolean is not a number."""
+    if type(value) is list and len(value) == 1 and type(value[0]) in NUMBER_TYPES:
+        value = value[0]
+    elif type(value) is str and value.endswith("%"):
+        value = value[:-1]
     if type(value) in NUMBER_TYPES or (isinstance(value, str) and _NUMBER_TEXT.fullmatch(value)):
         try:
             return float(value)

@@ -37,17 +37,21 @@ class CleanLines:
 
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._unended, self._joiner = "", _LineJoiner()
+        self.unended, self._joiner = "", _LineJoiner()
 
     def completed_by(self, block: bytes) -> list[str]:
         self._decoder = self._decoder or decoder_for(block)
-        lines, ended, unended = _cleaned(self._unended + self._decoder.decode(block)).rpartition("\n")
-        self._unended = unended[-limits.CONSOLE_LINE_CHARS :]
+        return self.completed_by_text(self._decoder.decode(block))
+
+    def completed_by_text(self, text: str) -> list[str]:
+        lines, ended, unended = _cleaned(self.unended + text).rpartition("\n")
+        self.unended = unended[-limits.CONSOLE_LINE_CHARS :]
         return [self._joiner.joined(lines)] if ended else []
 
-    def rest(self, may_go_on: bool) -> list[str]:
-        last = [self._joiner.joined(self._unended + UNFINISHED)] if self._unended else []
-        lines, self._unended, self._joiner = [*last, self._joiner.rest(may_go_on)], "", _LineJoiner()
+    def rest(self, may_go_on: bool, is_whole: bool = False) -> list[str]:
+        """`is_whole`: the last line lacks nothing but its break."""
+        last = [self._joiner.joined(self.unended + ("" if is_whole else UNFINISHED))] if self.unended else []
+        lines, self.unended, self._joiner = [*last, self._joiner.rest(may_go_on)], "", _LineJoiner()
         return lines
 
 

@@ -16,7 +16,7 @@ from bridge.parsing.text import UNDECODABLE
 _THOUSANDS_SPACE = re.compile(rf"(?<=\d)[ '\u2019{UNDECODABLE}](?=\d{{3}}(\D|$))")
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
-_TENSOR = re.compile(r"(?:tensor|np\.float\d+|array)\(([^,()]+)(?:,.*)?\)")
+_TENSOR = re.compile(r"(?:tensor|np\.float\d+|array)\(\[?([^,()\[\]]+)\]?(?:,.*)?\)|\[([^,\s\[\]]+)\]")
 _MOST_VALUES_KEPT = 10_000
 _ADVICE = "save the file without thousands separators"
 
@@ -29,10 +29,10 @@ def is_numeric(cell: str) -> bool:
 
 
 def _bare(cell: str) -> str:
-    """A number without what surrounds it: a tensor's repr, spaces between thousands, a spreadsheet's quoting."""
+    """Without a tensor's repr, a per cent sign, spaces between thousands, or a spreadsheet's quoting."""
     cell = unicodedata.normalize("NFKC", cell)  # full-width digits, and every kind of space
     wrapped = _TENSOR.fullmatch(cell)
-    cell = wrapped[1] if wrapped else cell.strip("='\" ")
+    cell = wrapped[1] or wrapped[2] if wrapped else cell.strip("='\" ").removesuffix("%").rstrip()
     return _THOUSANDS_SPACE.sub("", cell.replace("\u2212", "-"))
 
 
@@ -48,12 +48,17 @@ class DecimalMark:
         """By mark, the different values of such cells."""
         self._doubtful: dict[str, tuple[int, str]] = {}
         """By mark, the first cell such as `1,234`, where it may as well separate thousands."""
-        self._is_surely_a_point = False
+        self._is_surely_a_point = self._has_a_grouped_count = False
 
     @property
     def matters(self) -> bool:
         """Whether a cell so far reads otherwise with another mark."""
         return self._is_surely_a_point or bool(self._proofs or self._doubtful)
+
+    @property
+    def _has_only_commas(self) -> bool:
+        """A table is written with semicolons because its decimal mark is the comma."""
+        return self._delimiter == ";" and list(self._doubtful) == [","] and not self._has_a_grouped_count
 
     def add(self, cells: Iterable[Cell]) -> None:
         if self._is_surely_a_point:
@@ -70,6 +75,7 @@ class DecimalMark:
                 return
             if grouped:
                 self._doubtful.setdefault(mark, (line, cell))
+                self._has_a_grouped_count |= bool(self._is_counter(column)) or bare.count(mark) > 1
             elif bare.count(mark) == 1:
                 self._proofs[column].setdefault(mark, (line, cell))
                 if len(self._values[mark]) < _MOST_VALUES_KEPT:
@@ -77,7 +83,7 @@ class DecimalMark:
 
     def likely(self) -> str:
         """The best guess so far: the mark with more different values, as text such as the GPUs `0,1` varies little."""
-        marks = ",." if self._delimiter == ";" and self._proofs else ".,"
+        marks = ",." if self._delimiter == ";" and (self._proofs or self._has_only_commas) else ".,"
         return "." if self._is_surely_a_point else max(marks, key=lambda mark: len(self._values[mark]))
 
     def decided(self) -> str:
@@ -89,7 +95,7 @@ class DecimalMark:
                 both = " but ".join(f"line {line} has {cell!r}" for line, cell in by_mark.values())
                 raise FormatError(f"{both}: the decimal mark is unclear; {_ADVICE}")
         unclear = self._doubtful.get(",") or (self._doubtful.get(".") if self._delimiter == ";" else None)
-        if unclear and not self._proofs:
+        if unclear and not self._proofs and not self._has_only_commas:
             line, cell = unclear
             raise FormatError(f"line {line}: {cell!r} is ambiguous, as a decimal or as thousands; {_ADVICE}")
         return self.likely()

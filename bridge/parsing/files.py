@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import posixpath
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import IO, Any, cast
 
 from bridge.errors import CutShortError, FormatError, UsageError
@@ -20,7 +22,8 @@ from bridge.support.parsed_cache import ParsedCache
 SETTLE_SECONDS = 60
 _PAGE = 4096
 _LONGEST_PAUSE_SECONDS = 86400
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+LFS_POINTER = "this is a Git LFS pointer, not the file itself; run `git lfs pull`"
+_LFS_START = b"version https://git-lfs.github.com/spec/"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "hf": "hf"}
 
 
@@ -40,6 +43,11 @@ def filesystem(url: str) -> tuple[Any, str]:
         raise UsageError(f"reading {scheme}:// needs the extra `{extra}`: install runbridge[{extra}]") from None
     except ValueError as error:
         raise UsageError(f"{url}: {error}") from None
+
+
+def listing_options(url: str) -> dict[str, Any]:
+    """The Hub gives a file's date only when it is asked to."""
+    return {"expand_info": True} if url.startswith("hf://") else {}
 
 
 def parent_of(path: str) -> str:
@@ -93,6 +101,8 @@ class Folder:
     path: str
     names: frozenset[str] = field(default=frozenset(), repr=False)
     above: Folder | None = field(default=None, repr=False)
+    packed: dict[str, File] | None = field(default=None, repr=False, compare=False)
+    """Its files, if it lies in an archive."""
 
     @property
     def name(self) -> str:
@@ -112,6 +122,10 @@ class Folder:
     def file(self, relative: str) -> File:
         """Looks a file up. Raises OSError where there is none."""
         path = posixpath.join(self.path, relative)
+        if self.packed is not None:
+            if relative not in self.packed:
+                raise FileNotFoundError(f"there is no {path}")
+            return self.packed[relative]
         folder = self if "/" not in relative else Folder(parent_of(path))
         if is_url(path):
             system, inner = filesystem(path)
@@ -144,17 +158,21 @@ class File:
     """Set where what an earlier sync parsed of it may be used."""
     line_patterns: tuple[str, ...] = ()
     """The user's regular expressions for its rows, if it is a console log."""
+    opener: Callable[[], IO[bytes]] | None = field(default=None, repr=False, compare=False)
+    """Gives its content, if it is compressed or lies in an archive."""
+    unpacked_name: str = ""
+    """`train.log` for `train.log.gz`."""
     kept_facts: Any = field(default=None, init=False, repr=False, compare=False)
     """What was parsed of it for a sketch, until its run is read."""
 
     @property
     def name(self) -> str:
-        return self.path.rpartition("/")[2]
+        return self.unpacked_name or self.path.rpartition("/")[2]
 
     @property
     def suffix(self) -> str:
         """In lower case, as Windows tools may not leave it."""
-        return posixpath.splitext(self.path)[1].lower()
+        return posixpath.splitext(self.unpacked_name or self.path)[1].lower()
 
     @property
     def stem(self) -> str:
@@ -169,12 +187,26 @@ class File:
         """Whether a last row without a line break should wait."""
         # A buffer is flushed in whole pages, and the next may be a long time coming.
         in_mid_write = self.size % _PAGE == 0 and time.time() - self.modified < _LONGEST_PAUSE_SECONDS
-        return in_mid_write or (self.fresh and self.patient and not self.is_at_rest)
+        return (in_mid_write and not self.opener) or (self.fresh and self.patient and not self.is_at_rest)
+
+    def beginning(self, size: int) -> File:
+        """The file as it was when it had only `size` bytes, and was still growing."""
+        start = self.part(0, size)
+        return replace(
+            self,
+            size=len(start),
+            modified=math.inf,
+            cached_head=None,
+            parsed_cache=None,
+            opener=partial(io.BytesIO, start),
+        )
 
     def sibling(self, name: str) -> File:
         return replace(self.folder.file(name), parsed_cache=self.parsed_cache)
 
     def open(self) -> IO[bytes]:
+        if self.opener:
+            return self.opener()
         if not is_url(self.path):
             return open(self.path, "rb")
         system, inner = filesystem(self.path)
@@ -203,14 +235,6 @@ class File:
         return data
 
 
-class Beginning(File):
-    """A file as it was when it had only `size` bytes."""
-
-    def open(self) -> IO[bytes]:
-        with super().open() as stream:
-            return io.BytesIO(stream.read(self.size))
-
-
 @dataclass(frozen=True, slots=True)
 class Span:
     """Some bytes of a file, to be read again later."""
@@ -230,5 +254,5 @@ def check_present(start: bytes) -> None:
     """Raises FormatError where a file's first bytes show that its content is not there."""
     if not start:
         raise CutShortError("the file is empty")
-    if start.startswith(_LFS_POINTER):
-        raise FormatError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    if start.startswith(_LFS_START):
+        raise FormatError(LFS_POINTER)

@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bridge.model import Param
 from bridge.parsing import limits
@@ -26,20 +27,26 @@ def flatten(tree: Any, prefix: str = "") -> dict[str, Param]:
     return flattener.params
 
 
-def _numpy_scalar(dtype: Any, data: Any) -> Param:
-    """From the two arguments of NumPy's `scalar`. None for any but a plain number."""
+def numpy_values(dtype: Any, data: Any) -> NDArray[Any] | None:
+    """From the type and the bytes with which NumPy pickles numbers. None for any but plain ones."""
     if isinstance(data, Inert) and data.args and isinstance(data.args[0], str):  # how an old pickle spells bytes
-        data = data.args[0].encode("latin-1", errors="replace")
+        data = data.args[0]
+    data = data.encode("latin-1", errors="replace") if isinstance(data, str) else data
     code = dtype.args[0] if isinstance(dtype, Inert) and dtype.args else None
     code = code[0] if isinstance(code, list) and code else code  # YAML keeps the arguments in a list
     if not isinstance(code, str) or not re.fullmatch("f[248]|[iu][1248]|b1", code):
         return None
     state = dtype.state.elements if isinstance(dtype.state, Inert) else dtype.state
     order = ">" if isinstance(state, list | tuple) and ">" in state else "<"
-    if not isinstance(data, bytes) or len(data) != int(code[1]):
+    is_whole = isinstance(data, bytes | bytearray) and len(data) % int(code[1]) == 0
+    return np.frombuffer(data, order + code) if is_whole else None
+
+
+def _numpy_scalar(dtype: Any, data: Any) -> Param:
+    values = numpy_values(dtype, data)
+    if values is None or len(values) != 1:
         return None
-    number = np.frombuffer(data, order + code)[0]
-    return float(str(number)) if code[0] == "f" else number.item()  # a float32's 0.001 stays 0.001
+    return float(str(values[0])) if values.dtype.kind == "f" else values[0].item()  # a float32's 0.001 stays 0.001
 
 
 class _Flattener:

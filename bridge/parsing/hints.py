@@ -33,6 +33,7 @@ MEASURES = OBJECTIVES | _word_set(
     "cost acc accs accuracy accuracies error errors err score scores f1 auc auroc precision recall map iou miou dice "
     "mae mse rmse r2 psnr ssim fid bleu rouge wer cer top1 top5 kl entropy success lr pearson spearman"
 )
+_OF_A_MODEL = MEASURES - _word_set("cost error errors err score scores success map return returns entropy lr")
 _LOWER_IS_BETTER = _word_set("loss losses logloss nll ppl perplexity cost error errors err mae mse rmse fid wer cer")
 _HIGHER_IS_BETTER = MEASURES - _LOWER_IS_BETTER - _word_set("kl entropy lr")
 _NOT_THE_MEASURE_ITSELF = _word_set("std var variance scale weight coef coeff lambda count frac norm time len length")
@@ -55,6 +56,7 @@ _COUNTERS = (
     _word_set("iter iters iteration iterations itr it update updates nupdates batch batches minibatch"),
     _word_set("epoch epochs episode episodes round rounds generation gen tick"),
 )
+COARSEST = len(_COUNTERS) - 1
 _EVERY_COUNTER = frozenset().union(*_COUNTERS)
 _COUNTER_QUALIFIERS = _TRAINING | _word_set(
     "total num n global current cur env environment agent so far idx index no nr number id count i done"
@@ -64,7 +66,7 @@ _TRAINING_COUNTERS = _EVERY_COUNTER - _word_set(
 )
 _ONE_OF_SEVERAL = re.compile(r"(?<![a-z])(seed|k?fold|trial|rep|repeat|split)[-_= ]?\d", re.IGNORECASE)
 _SLURMS_OWN_NAME = re.compile(r"slurm[-_.](\d{1,12}(?:_\d{1,7})?)\.(?:out|err|log)")
-_ROTATION = re.compile(r"(?<=\.(?:log|txt|out|err))[.-](\d{1,3}|20\d\d-?\d\d-?\d\d[\d_-]*)$")
+_ROTATION = re.compile(r"(?<=\.(?:log|txt|out|err))[.-](\d{1,3}|20\d\d-?\d\d-?\d\d[\d_-]*)(?:\.(?:gz|bz2|xz))?$")
 _RANK = re.compile(r"[-_.]?(?<![a-z])(?:global|local)?rank[-_=]?(\d+)", re.IGNORECASE)
 
 
@@ -78,13 +80,30 @@ def has(name: str, wanted: frozenset[str]) -> bool:
     return not wanted.isdisjoint(words(name))
 
 
+@lru_cache(maxsize=1 << 14)
+def _names_one_of(name: str, measures: frozenset[str]) -> bool:
+    """Also where its capitals or a number hide it, as in `mIoU` and `Rouge1`."""
+    return has(name, measures) or not measures.isdisjoint(re.findall("[a-z]+", name.lower())) or is_loss(name)
+
+
 def is_measure(name: str) -> bool:
-    return has(name, MEASURES) or is_loss(name)
+    return _names_one_of(name, MEASURES)
 
 
 def is_loss(name: str) -> bool:
-    """Also `valloss`, but not `gloss`."""
-    return any(word in ("loss", "losses") or (word.endswith("loss") and len(word) > 5) for word in words(name))
+    """Also `valloss` and `loss1`, but not `gloss`."""
+    bare = (word.rstrip("0123456789") for word in words(name))
+    return any(word in ("loss", "losses") or (word.endswith(("loss", "losses")) and len(word) > 5) for word in bare)
+
+
+def has_objective(name: str) -> bool:
+    """Whether it names what a training optimises. A shop has returns too."""
+    return has(name, OBJECTIVES - {"return", "returns"}) or is_loss(name)
+
+
+def is_score(name: str) -> bool:
+    """Whether it names a model's quality, and not what any program may count."""
+    return _names_one_of(name, _OF_A_MODEL)
 
 
 def is_hyperparameter(name: str) -> bool:

@@ -24,6 +24,9 @@ def tables_in(document: Any, path: tuple[str, ...] = ()) -> Iterator[NestedTable
         yield NestedTable(path, document)
     if not isinstance(document, dict) or len(path) > _DEEPEST:
         return
+    if (rows := _rows_of_pandas(document)) is not None:
+        yield NestedTable(path, rows)
+        return
     if _is_numbered(document) and _is_rows(list(document.values())):
         yield NestedTable(path, [{INDEX: int(key), **row} for key, row in document.items()])
         return
@@ -38,12 +41,26 @@ def tables_in(document: Any, path: tuple[str, ...] = ()) -> Iterator[NestedTable
         elif _is_points(value):
             names = ("wall_time", "step", name)[-len(value[0]) :]
             yield NestedTable(path, [dict(zip(names, point, strict=False)) for point in value])
-        elif isinstance(value, list) and value and not isinstance(value[0], list | dict):
+        elif (
+            isinstance(value, list)
+            and value
+            and (number(value[0]) is not None or not isinstance(value[0], list | dict))
+        ):
             by_length[len(value)][name] = value
     for columns in by_length.values():
         yield NestedTable(path, [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
     if by_index:
         yield NestedTable(path, list(by_index.values()))
+
+
+def _rows_of_pandas(document: dict[str, Any]) -> list[Row] | None:
+    """Its layouts `split` and `table`. The others are lists of rows, or keyed by the index."""
+    match document:
+        case {"columns": list(names), "data": list(data)} if all(isinstance(row, list) for row in data):
+            return [dict(zip(map(str, names), row, strict=False)) for row in data]
+        case {"schema": {"fields": _}, "data": data} if _is_rows(data):
+            return list(data)
+    return None
 
 
 def _is_rows(value: Any) -> bool:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from bridge.errors import FormatError
 from bridge.parsing import limits
 from bridge.parsing.decimals import is_numeric
 from bridge.parsing.text import with_unix_breaks
@@ -51,7 +50,7 @@ class Splitter:
     """Takes a table's text a few lines at a time. A later header, as a resumed job writes one, names the rows below."""
 
     def __init__(self, header: Header) -> None:
-        self._header, self._names = header, _checked_for_repeats(header.names)
+        self._header, self._names = header, _told_apart(header.names)
         self._waiting: list[str] = []
         """The lines from an unclosed quote onwards, which wait for it to close."""
         self.lines_read = 0
@@ -73,7 +72,7 @@ class Splitter:
             if not any(cells) or cells[0].startswith(("#", "```")):
                 continue
             if not cells[0][:1].isdigit() and _is_header(cells, header):
-                self._names = _checked_for_repeats(_names(cells))
+                self._names = _told_apart(_names(cells))
             else:
                 yield Line(before + at, self._names, cells)
         self._waiting, self.lines_read = texts[at:], before + min(at, len(texts))
@@ -91,10 +90,13 @@ def _names(cells: list[str]) -> list[str]:
     return [" ".join(name.split()) for name in [cell.lstrip("# \ufeff") for cell in cells[:1]] + cells[1:]]
 
 
-def _checked_for_repeats(names: list[str]) -> list[str]:
-    if repeated := [name for name, number in Counter(names).items() if name and number > 1]:
-        raise FormatError(f"the header names the column {min(repeated)!r} twice; rename one")
-    return names
+def _told_apart(names: list[str]) -> list[str]:
+    """A second `loss` becomes `loss.1`, as in pandas."""
+    seen, apart = Counter[str](), []
+    for name in names:
+        apart.append(f"{name}.{seen[name]}" if name and seen[name] else name)
+        seen[name] += 1
+    return apart
 
 
 def _is_header(cells: list[str], header: Header) -> bool:

@@ -4,6 +4,8 @@ import codecs
 import re
 from json import detect_encoding
 
+from bridge.support.words import listed
+
 UNDECODABLE = "\ufffd"
 END_PADDING = "\0\x1a"
 """A crash can leave a zero-filled tail, and DOS tools end a file with Ctrl-Z."""
@@ -15,6 +17,12 @@ def decode(data: bytes) -> str:
     Libraries that also guess Windows-1252 take UTF-8 with one torn character for it, and so garble every line.
     """
     return data.decode(detect_encoding(data), errors="replace")
+
+
+def is_binary(start: bytes) -> bool:
+    """By a file's first bytes. A crash may leave zeros in a text, but no other control characters."""
+    text = decode(start.lstrip(b"\0")[:1024] if start.startswith(bytes(4)) else start[:1024])
+    return len(re.findall("[\1-\6\x0e-\x19\ufffd]", text)) > len(text) / 8
 
 
 def decoder_for(start: bytes) -> codecs.IncrementalDecoder:
@@ -46,6 +54,10 @@ class WholeLines:
 
     def rest(self) -> str:
         return with_unix_breaks("".join([*self._unended, self._decoder.decode(b"", True) if self._decoder else ""]))
+
+
+def garbled_keys_warning(keys: list[str]) -> str:
+    return f"left out {listed(keys)}: the name is damaged, or the file is not saved as UTF-8"
 
 
 def with_unix_breaks(text: str) -> str:

@@ -53,18 +53,22 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_st
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 
 
-def load_mapping(file: File, as_text: bool = False) -> dict[Any, Any]:
+def load(file: File, as_text: bool = False) -> Any:
     """With `as_text`, no value is taken for a number, a boolean or null."""
     text = decode(file.read(limits.YAML_BYTES)).rstrip(END_PADDING)
     try:
         _check_size(text)
-        document = next(yaml.load_all(text, _TextLoader if as_text else _Loader), None)
+        return next(yaml.load_all(text, _TextLoader if as_text else _Loader), None)
     except yaml.YAMLError as error:
         # The parser's own message quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
         raise FormatError("not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
     except (ValueError, LookupError, AttributeError, TypeError, RecursionError):
         raise FormatError("not valid YAML (a value does not fit its tag)") from None
+
+
+def load_mapping(file: File, as_text: bool = False) -> dict[Any, Any]:
+    document = load(file, as_text)
     if isinstance(document, Inert):
         return _pairs(document) | document.fields
     if not isinstance(document, dict):

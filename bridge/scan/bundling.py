@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from bridge.adapters import Role
+from bridge.adapters import Claim, Role
 from bridge.parsing import hints
 from bridge.parsing.files import File, upwards
 from bridge.scan import neighbours, places
@@ -18,7 +18,7 @@ from bridge.scan.sketches import Sketches, path_digest
 from bridge.scan.walk import resolved
 
 DOCUMENTS = (".json", ".txt", ".yaml", ".yml")
-_MOST_PARTS = 5
+_MOST_PARTS, _MOST_FILES_OF_A_RESULT, _MOST_COMPARED = 5, 20, 100
 _BY_NAME = "its name and its folder fit no other run"
 
 
@@ -54,6 +54,7 @@ class Bundling:
         if consoles and (of_their_own := place_consoles(consoles, self.roots, self._sketches)):
             self.roots += of_their_own
             self._attach_by_name()
+        self.roots += self._with_only_scores()
 
     def _join(self, joins: Iterable[Join]) -> None:
         self.roots = joined(self.roots, joins)
@@ -164,6 +165,53 @@ class Bundling:
             elif taken := self._second_look(file):
                 root.take([taken], _BY_NAME)
         self.loose, self._unclaimed = loose, unclaimed
+
+    def _with_only_scores(self) -> list[Root]:
+        """A folder with a model's settings and its scores is a run, though it has no curve. Not within another run."""
+        homes = {root.home for root in self.roots} | {root.folder for root in self.roots}
+        runs = {root.home for root in self.roots if not root.is_file}
+        by_folder: dict[str, list[File]] = defaultdict(list)
+        for file in [*(entry.file for entry in self.loose), *self._unclaimed]:
+            by_folder[file.folder.path].append(file)
+        loose, found, below = {entry.file.path: entry for entry in self.loose}, [], logs_below(self.roots)
+        for folder, files in by_folder.items():
+            is_named = any(hints.has(file.stem, hints.SETTINGS | hints.SCORES) for file in files)
+            if (
+                not is_named
+                or len(files) > _MOST_FILES_OF_A_RESULT
+                or folder in homes
+                or not runs.isdisjoint(islice(upwards(folder), NEAR))
+            ):
+                continue
+            entries = [entry for file in files if (entry := loose.get(file.path) or self._second_look(file))]
+            seen = [self._sketches.beginning(entry) for entry in entries]
+            scored = [entry for entry, sketch in zip(entries, seen, strict=True) if sketch.has_scores]
+            # Files with names of their own are of several models.
+            is_of_one_model = len({hints.own_words(entry.file.stem) for entry in scored} - {()}) < 2
+            settings = {name: value for sketch in seen for name, value in sketch.hyperparameters.items()}
+            named = (
+                one for entry, one in zip(entries, seen, strict=True) if hints.has(entry.file.stem, hints.SETTINGS)
+            )
+            has_settings = settings or any(sketch.settings for sketch in named)
+            if scored and is_of_one_model and has_settings and not self._may_be_of_a_log(folder, settings, below):
+                job = scored[0]._replace(claim=Claim(folder, Role.JOB))
+                found.append(Root(resolved(folder), folder, [job, *(one for one in entries if one is not scored[0])]))
+        taken = {entry.file.path for root in found for entry in root.entries}
+        self.loose = [entry for entry in self.loose if entry.file.path not in taken]
+        return found
+
+    def _may_be_of_a_log(self, folder: str, settings: dict[str, str], below: dict[str, list[Root]]) -> bool:
+        """A training may keep its scores with its model, and its log elsewhere. That log has the same settings."""
+        near = next(filter(None, map(below.get, islice(upwards(folder), NEAR + 1))), [])
+        for root in near[:_MOST_COMPARED]:
+            theirs = {
+                name: value for one in self._sketches.of_settings(root) for name, value in one.hyperparameters.items()
+            }
+            if len(common := settings.keys() & theirs.keys()) > 1 and all(
+                settings[key] == theirs[key] for key in common
+            ):
+                return True
+        return False
 
     def _place_checkpoint_files(self) -> None:
         """One that was saved beside its log's folder, and not in it, goes to the one job nearby with its settings."""

@@ -53,7 +53,7 @@ def list_files(wanted: Mapping[Root, Sequence[str]], every_root: Sequence[Root],
     homes, sharing = {root.home for root in every_root}, Counter(root.folder for root in every_root if wanted)
     for root, globs in wanted.items():
         root.files.globs = globs
-        if root.entries:
+        if root.entries and root.entries[0].file.folder.packed is None:
             _FolderWalk(root, homes, globs, exclude, is_shared=root.is_file and sharing[root.folder] > 1).fill_in()
 
 
@@ -75,7 +75,7 @@ class _FolderWalk(Walk):
     def _relative(self, path: str) -> str:
         return path[len(self._top) + 1 :]
 
-    def _enters(self, top: str, path: str) -> bool:
+    def enters(self, top: str, path: str) -> bool:
         if path == top:
             return True
         relative = self._relative(path)
@@ -84,7 +84,7 @@ class _FolderWalk(Walk):
             is_anothers |= not _begins_with_words(relative, posixpath.splitext(self._relative(self._root.home))[0])
         if is_anothers or not (self._globs or self._is_open_to_auto(path)):
             return False
-        if not super()._enters(self._path_given, path):
+        if not super().enters(self._path_given, path):
             return False
         if not is_url(path) and os.path.islink(path) and not os.path.realpath(path).startswith(f"{self._real_top}/"):
             is_named = bool(self._is_named(relative))

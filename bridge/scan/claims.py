@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from bridge.adapters import Adapter, Claim, Refusal, Role, registry
 from bridge.formats import recorded
 from bridge.model.redaction import redacted_text
+from bridge.parsing import file_names
 from bridge.parsing.files import File
 from bridge.scan.globs import family, matcher, name_matcher, path_matcher
 from bridge.scan.roots import Entry
@@ -28,7 +29,9 @@ CONFIG_NAME = "runbridge.toml"
 _NOT_OBEYED = Refusal("runbridge takes its options only from the current directory, or from --config")
 _DATA_SET_FILES = 1000
 _SERIES_FILES = 10
-_TRIES = 200
+_TRIES, _SAMPLES_TRIED = 200, 5
+_LOGS = (".log", ".out", ".err", ".ipynb")
+"""Each of these is opened, however many like it held no training."""
 _NOT_OPENED = "and not opened; name a log among them with --include"
 IN_DATA_SET = Refusal(f"taken for a data set's samples, {_NOT_OPENED}")
 LIKE_THE_OTHERS = Refusal(f"taken for data like the {_TRIES} files with such a path before it, {_NOT_OPENED}")
@@ -67,6 +70,8 @@ class Claimer:
         every.sort(key=lambda one: getattr(one[1], "is_last_resort", False))
         self._near_runs = [one for one in every if getattr(one[1], "needs_a_run", False)]
         self._adapters = [one for one in every if one not in self._near_runs]
+        self._of_any_name = [(name, one) for name, one, _ in self._adapters if getattr(one, "reads_any_name", False)]
+        self._other_misses = Misses()
         self._included, self._cache = path_matcher(scope.include), cache
         self._line_patterns, self.declared = scope.line_patterns, scope.declared
         printed = [glob for glob in scope.printed if posixpath.basename(glob).strip("*")]
@@ -75,6 +80,13 @@ class Claimer:
         patterns = [pattern for adapter in adapters.values() for pattern in adapter.patterns]
         patterns += [f"*{suffix}" for suffix in recorded.SUFFIXES]
         self.wanted = name_matcher([*patterns, *map(posixpath.basename, [*scope.include, *printed])])
+
+    def is_worth_a_look(self, name: str) -> bool:
+        """For a name that no adapter's patterns have. Of each kind of such files, only so many are opened in vain."""
+        return file_names.may_be_a_record(name) and not self._other_misses.are_enough(_kind_of_name(name))
+
+    def note_a_look(self, name: str, was_recognised: bool) -> None:
+        self._other_misses.note(_kind_of_name(name), was_recognised)
 
     def answer(self, file: File) -> Entry | Refusal | None:
         """By name where an adapter can tell, else by content. Raises OSError where the file cannot be read."""
@@ -86,7 +98,13 @@ class Claimer:
             file.line_patterns, file.stamp = patterns, f"{file.stamp} {digest(patterns)}"
             if self._is_printed(file.path):
                 return self._by_content(file, self._adapters_for("stdout"))
-        if in_data_set and family(file_name) != file_name:  # no adapter knows such a name
+        if not self.wanted(file_name):
+            found = self._by_content(file, self._of_any_name)
+            self.note_a_look(file_name, isinstance(found, Entry))
+            return found
+        samples = file.folder.path, _kind_of_name(file_name)[0]
+        tries = _SAMPLES_TRIED if in_data_set and file_names.is_promising(file_name) else 0
+        if in_data_set and family(file_name) != file_name and self._misses.are_enough(samples, tries):
             return IN_DATA_SET
         asked = self._adapters_for(file_name)
         for name, adapter in asked:
@@ -94,15 +112,19 @@ class Claimer:
                 return Entry(name, answer, file)
             refusal = refusal or answer
         if file.included:
-            asked += self._adapters_for(".csv")
+            asked += [one for one in self._of_any_name if one not in asked]
         elif NEVER_OURS(file.name):
             return refusal
-        elif in_data_set:
+        elif in_data_set and self._misses.are_enough(samples, tries):
             return IN_DATA_SET
-        elif self._misses.are_enough(file):
+        elif not in_data_set and file.suffix not in _LOGS and self._misses.are_enough(_kind(file)):
             return refusal or LIKE_THE_OTHERS
         by_content = self._by_content(file, asked)
-        self._misses.note(file, was_recognised=by_content is not None)
+        if in_data_set:
+            self._misses.note(samples, isinstance(by_content, Entry))
+            return by_content if isinstance(by_content, Entry) else IN_DATA_SET
+        if file.size:
+            self._misses.note(_kind(file), was_recognised=by_content is not None)
         return by_content if isinstance(by_content, Entry) else refusal or by_content
 
     def answer_near_a_run(self, file: File) -> Entry | Refusal | None:
@@ -173,24 +195,32 @@ def _samples(names: frozenset[str]) -> frozenset[str]:
 
 
 class Misses:
-    """Counts the files that were opened in vain, among those whose paths differ only in numbers."""
+    """Counts the files of each kind that were opened in vain."""
 
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._recognised: set[tuple[str, str]] = set()
 
-    def are_enough(self, file: File) -> bool:
-        kind = _kind(file)
-        return self._counts[kind] >= _TRIES and kind not in self._recognised
+    def are_enough(self, kind: tuple[str, str], tries: int = _TRIES) -> bool:
+        return self._counts[kind] >= tries and kind not in self._recognised
 
-    def note(self, file: File, was_recognised: bool) -> None:
+    def note(self, kind: tuple[str, str], was_recognised: bool) -> None:
         if was_recognised:
-            self._recognised.add(_kind(file))
-        elif file.size:
-            self._counts[_kind(file)] += 1
+            self._recognised.add(kind)
+        else:
+            self._counts[kind] += 1
+
+
+def _kind_of_name(name: str) -> tuple[str, str]:
+    """Names that promise nothing are all of one kind, if they have the same suffix."""
+    if file_names.is_promising(name):
+        return family(name), ""
+    stem, _, suffix = name.rpartition(".")
+    return suffix if stem and suffix.isalpha() else "", ""
 
 
 def _kind(file: File) -> tuple[str, str]:
+    """The same for paths that differ only in numbers."""
     return _folder_family(file.folder.path), family(file.name)
 
 

@@ -8,14 +8,16 @@ import posixpath
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from bridge.adapters import Claim, Refusal
-from bridge.errors import UsageError
+from bridge.errors import FormatError, UsageError
 from bridge.formats import recorded
 from bridge.model import Ignored
+from bridge.parsing import file_names
 from bridge.parsing.files import File, Folder, is_url, marks_on_disk, parent_of, upwards
-from bridge.scan import stores
+from bridge.parsing.packed import DataSetError
+from bridge.scan import archives, stores
 from bridge.scan.bundling import DOCUMENTS, Bundling
 from bridge.scan.claims import IN_DATA_SET, LIKE_THE_OTHERS, NEVER_OURS, Claimer, Scope
 from bridge.scan.homes import place_recorded
@@ -29,7 +31,7 @@ from bridge.support.words import cause_of
 
 _log = logging.getLogger("runbridge")
 _TEXT_FILES = (*DOCUMENTS, ".csv", ".tsv", ".jsonl", ".log", ".toml", ".ini", ".cfg", ".gin")
-_UNKNOWN = "no reader knows this file"
+UNKNOWN = "no reader knows this file"
 _OF_SEVERAL_RUNS = "several runs nearby have the settings of this checkpoint"
 LOOSE_SETTINGS = "settings only add to a run, and none is beside them"
 
@@ -77,7 +79,7 @@ class _Search:
     ) -> None:
         self.claimer, self.for_tracker, self.explain = claimer, for_tracker, explain
         self.sketches, self.parsed_cache = sketches, parsed_cache
-        self.walk = Walk(claimer.wanted, exclude, self.pass_over)
+        self.walk = Walk(claimer.wanted, exclude, self.pass_over, claimer.is_worth_a_look)
         self.store_files: list[File] = []
         self.found = Discovery(ignored=self.walk.ignored)
         self.entries: dict[str, Entry] = {}
@@ -98,6 +100,8 @@ class _Search:
                     self.store_files.append(file)
                 elif recorded.is_sdks_own_log(file):
                     self.pass_over(file.path, "it belongs to another tool")
+                elif file.name.lower().endswith(file_names.PACKED):
+                    self.unpack(file, top)
                 elif file.path not in self.entries:
                     self.claim(file)
             self.tops.append(top.rstrip("/"))
@@ -111,6 +115,32 @@ class _Search:
 
     def prepare(self, file: File) -> None:
         file.patient, file.parsed_cache = self.for_tracker, self.parsed_cache
+
+    def unpack(self, archive: File, top: str) -> None:
+        def leave_out(store: Folder | File) -> None:
+            self.found.ignored.append(Ignored(store.path, "a tracker's own files are read only unpacked", lost=True))
+
+        claimed_before = len(self.entries)
+        try:
+            files = archives.files_in(archive, partial(self.walk.enters, top), leave_out)
+            for file in files if archives.is_worth_unpacking(archive) else ():
+                self.prepare(file)
+                if file.name.lower().endswith(".wandb") or file.name == "mlflow.db":
+                    leave_out(file)
+                elif file.name.lower().endswith(file_names.PACKED):
+                    is_promising = file_names.is_promising(file.name)
+                    self.found.ignored.append(Ignored(file.path, "it is packed twice; unpack the outer", is_promising))
+                elif self.claimer.wanted(file.name) or self.claimer.is_worth_a_look(file.name):
+                    self.claim(file)
+        except FormatError as error:
+            is_promising = not isinstance(error, DataSetError) and file_names.is_promising(archive.name)
+            self.found.ignored.append(Ignored(archive.path, str(error), is_promising and not archive.fresh))
+        except OSError as error:
+            self.fail(archive, error)
+        else:
+            if len(self.entries) == claimed_before:
+                self.pass_over(archive.path, "it holds nothing that a reader takes, or lies unpacked beside itself")
+        self.claimer.note_a_look(archive.name, len(self.entries) > claimed_before)
 
     def claim(self, file: File) -> None:
         try:
@@ -132,13 +162,14 @@ class _Search:
         elif answer or (file.suffix in _TEXT_FILES and not NEVER_OURS(file.name)):
             self.unclaimed[file.path] = file, answer
         else:
-            self.pass_over(file.path, _UNKNOWN)
+            self.pass_over(file.path, UNKNOWN)
 
     def fail(self, file: File, error: Exception) -> None:
         # In a shared tree, someone's private document is no log, and must not fail every sync.
         document = file.suffix in DOCUMENTS or not self.claimer.wanted(file.name)
         if document and isinstance(error, PermissionError) and not is_url(file.path):
-            self.found.ignored.append(Ignored(file.path, f"cannot be read ({cause_of(error)})", lost=True))
+            lost = bool(self.claimer.wanted(file.name)) or file_names.is_promising(file.name)
+            self.found.ignored.append(Ignored(file.path, f"cannot be read ({cause_of(error)})", lost))
         else:
             self.failed.append((file, error))
 
@@ -202,9 +233,9 @@ class _Search:
             if refusal:
                 self.found.ignored.append(Ignored(path, refusal.reason, refusal.lost))
             elif is_in_a_run(file.folder.path):
-                self.found.ignored.append(Ignored(path, _UNKNOWN))
+                self.found.ignored.append(Ignored(path, UNKNOWN))
             else:
-                self.pass_over(path, _UNKNOWN)
+                self.pass_over(path, UNKNOWN)
 
     def roots(self) -> dict[str, Root]:
         unclaimed = [file for file, _ in self.unclaimed.values()]
@@ -214,7 +245,9 @@ class _Search:
         self.found.ignored += [Ignored(entry.file.path, _OF_SEVERAL_RUNS) for entry in bundling.ambiguous]
         for entry in (entry for root in bundling.roots for entry in root.entries):
             self.unclaimed.pop(entry.file.path, None)
-        return {root.path: root for root in bundling.roots}
+        copies = archives.copies_among(bundling.roots)
+        self.found.ignored += [Ignored(root.home, "it is a packed copy of a run that is read") for root in copies]
+        return {root.path: root for root in bundling.roots if root not in copies}
 
     def second_look(self, file: File) -> Entry | None:
         try:

@@ -66,9 +66,11 @@ def place_consoles(entries: list[Entry], roots: list[Root], sketches: Sketches) 
     logs = [Root(resolved(files[0].file.path), files[0].file.path, files) for files in launches.values()]
     logs.sort(key=lambda log: launch_order(log.entries[0].file))
     finder = _ConsoleHomes(roots, sketches)
-    homes = {log: home for log in logs if (home := finder.by_place(log))}
+    rests = finder.share_out(logs) if roots else set()
+    logs = [log for log in logs if log.entries]
+    homes = {log: home for log in logs if log not in rests and (home := finder.by_place(log))}
     for rule in (finder.by_output, finder.by_points) if roots else ():
-        homes |= rule([log for log in logs if log not in homes])
+        homes |= rule([log for log in logs if log not in homes and log not in rests])
     rules = (neighbours.copies, neighbours.resumes, _attempts_without_rows) if len(homes) < len(logs) else ()
     joins = [join for rule in rules for join in rule(logs, sketches)]
     # Where one log of a training has a root, the logs before and after it go there too.
@@ -141,6 +143,32 @@ class _ConsoleHomes:
         by_points = _ByPoints((root for root in near if root.histories), self._sketches.wholes_of)
         found = {log: by_points.best_for(sketch, Trust.PRINTED) for log, sketch in seen.items()}
         return {log: (root, best[root].why) for log, best in found.items() if len(best) == 1 for root in best}
+
+    def share_out(self, logs: list[Root]) -> set[Root]:
+        """Gives each of a log's several trainings to the run that has its values. Returns what is left of them."""
+        seen = {log: self._sketches.beginning(log.entries[0]) for log in logs if self._may_be_shared_out(log)}
+        seen = {log: sketch for log, sketch in seen.items() if sketch.trainings}
+        near = {root: None for log in seen for root in self._near(log) if root.histories}
+        by_points, rests = _ByPoints(near, self._sketches.wholes_of), set()
+        for log, sketch in seen.items():
+            found = {number: by_points.best_for(one, Trust.PRINTED) for number, one in sketch.trainings.items()}
+            homes = {number: next(iter(best)) for number, best in found.items() if len(best) == 1}
+            by_place = self.by_place(log)
+            if not homes or (by_place and set(homes.values()) == {by_place[0]}):
+                continue
+            (entry,) = log.entries
+            for root in dict.fromkeys(homes.values()):
+                own = frozenset(number for number, home in homes.items() if home is root)
+                root.take([entry._replace(jobs=own)], found[min(own)][root].why)
+            left = frozenset(range(sketch.jobs)).difference(homes)
+            log.entries = [entry._replace(jobs=left)] if left & sketch.trainings.keys() else []
+            rests.add(log)
+        return rests
+
+    def _may_be_shared_out(self, log: Root) -> bool:
+        """Not where it lies with the only run nearby."""
+        near = self._near(log)
+        return len(log.entries) == 1 and bool(near) and not (len(near) == 1 and self.by_place(log))
 
     def _near(self, log: Root) -> list[Root]:
         """The runs below the nearest folder that has any."""

@@ -20,8 +20,8 @@ from bridge.model.piece import Piece
 from bridge.model.settings import differing
 from bridge.parsing import hints
 from bridge.parsing.files import parent_of, upwards
-from bridge.scan.places import NEAR, are_trials
-from bridge.scan.roots import Join, Root
+from bridge.scan.places import NEAR, are_trials, launch_order
+from bridge.scan.roots import Entry, Join, Root
 from bridge.scan.sketches import Sketches, as_training
 from bridge.support.digests import digest
 
@@ -36,14 +36,14 @@ _MOST_TRIED = 20
 def copies(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
     """A table and an event file; two logs in one folder. Two folders with the same kind of record stay two runs."""
     kinds = {root: kind for root in roots if (kind := _kinds(root))}
-    seen = {root: sketches.beginnings_of(root) for root in _worth_a_look(kinds)}
+    seen = {root: sketches.of_each_training(root) for root in _worth_a_look(kinds)}
     curves = (((root, one), curve) for root in seen for one in seen[root] for curve in one.curves.values())
     index = Candidates(curves, at_any_pace=False)
     homes, order = {root.home for root in roots}, {root: number for number, root in enumerate(seen)}
 
     def may_be_one(left: Root, right: Root) -> bool:
         is_possible = order[left] < order[right] and (
-            left.folder == right.folder or kinds[left].isdisjoint(kinds[right])
+            left.folder == right.folder or _is_picked_from(left, right) or kinds[left].isdisjoint(kinds[right])
         )
         return is_possible and _are_related(left, right)
 
@@ -60,8 +60,22 @@ def copies(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
 
 def _kinds(root: Root) -> Kinds:
     """A training writes one record of each kind, so two roots with the same kind are two trainings or two splits."""
-    entries = root.histories or root.consoles
-    return frozenset((entry.adapter, entry.file.suffix if entry.adapter == "logs" else "") for entry in entries)
+    return frozenset(map(_kind, root.histories or root.consoles))
+
+
+def _kind(entry: Entry) -> tuple[str, str]:
+    """No training writes a notebook, so one with another's values is a copy wherever it lies."""
+    if entry.claim.role is Role.CONSOLE and not entry.reads_beginnings:
+        return entry.adapter, entry.file.path
+    if entry.claim.role is Role.CONSOLE:  # a scheduler keeps what a program also writes to a log of its own
+        return entry.adapter, "scheduler" if launch_order(entry.file)[0] or "slurm" in entry.file.folder.name else ""
+    return entry.adapter, entry.file.suffix if entry.adapter in ("logs", "saved") else ""
+
+
+def _is_picked_from(left: Root, right: Root) -> bool:
+    """One of a folder's many logs may be saved again just above it, as the best."""
+    upper, lower = sorted((left, right), key=lambda root: len(root.folder))
+    return lower.is_file and parent_of(lower.folder) == upper.folder
 
 
 def _worth_a_look(kinds: dict[Root, Kinds]) -> list[Root]:
@@ -75,8 +89,10 @@ def _worth_a_look(kinds: dict[Root, Kinds]) -> list[Root]:
         present = {kinds[root] for root in group}
         unlike_another = {one for one in present if any(one.isdisjoint(other) for other in present)}
         found.update(root for root in group if kinds[root] in unlike_another)
-        if len(in_the_folder := [root for root in group if root.folder == folder]) > 1:
-            found.update(in_the_folder)
+        in_the_folder = [root for root in group if root.folder == folder]
+        just_below = [root for root in group if in_the_folder and _is_picked_from(in_the_folder[0], root)]
+        if len(in_the_folder + just_below) > 1:
+            found.update(in_the_folder + just_below)
     return [root for root in kinds if root in found]
 
 

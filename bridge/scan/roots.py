@@ -28,6 +28,8 @@ class Entry(NamedTuple):
     """Its name. `reader` is the adapter itself."""
     claim: Claim
     file: File
+    jobs: frozenset[int] | None = None
+    """For a console log whose trainings belong to several roots: the numbers of this root's jobs."""
 
     @property
     def reader(self) -> Adapter:
@@ -174,6 +176,7 @@ class Root:
     @property
     def fingerprint(self) -> str:
         stamps = sorted((entry.file.path, entry.file.stamp) for entry in self.entries)
+        stamps += [(entry.file.path, str(sorted(entry.jobs))) for entry in self.entries if entry.jobs]
         stamps += [(name, file.stamp) for name, file in (self.files.named | self.files.auto).items()]
         stamps += [(one.path, one.reason) for one in self.files.left_out]
         stamps += [(run.path, run.stamp) for run in self.recorded]

@@ -17,6 +17,7 @@ from bridge.adapters import Role, registry
 from bridge.errors import FormatError
 from bridge.formats.recorded import Listed, names_in_path
 from bridge.link.curves import is_measured
+from bridge.link.steps import begins_midway
 from bridge.link.thresholds import TELLING_POINTS
 from bridge.link.training import Training
 from bridge.model import Facts, Param, Series
@@ -26,7 +27,7 @@ from bridge.model.points import by_key, count, distinct, is_curve
 from bridge.model.redaction import redacted_params
 from bridge.model.settings import canonical, lasting, settings_of
 from bridge.parsing import hints, limits
-from bridge.parsing.files import Beginning, File, Folder, is_url, parent_of, upwards
+from bridge.parsing.files import File, Folder, is_url, parent_of, upwards
 from bridge.scan.roots import Entry, Root, recency
 from bridge.support.cache import Cache
 from bridge.support.digests import digest, short
@@ -63,6 +64,16 @@ class Sketch:
         self.continues: str | None = stored.get("continues")
         """A digest of `Facts.continues`."""
         self.job_id: str | None = stored.get("job")
+        self.jobs: int = stored.get("jobs", 1)
+        """How many a console log holds."""
+        self.has_scores: bool = stored.get("has_scores", False)
+        self.hyperparameters: dict[str, str] = stored.get("hyperparameters", {})
+        """By their own names, whichever section they lie in."""
+
+    @cached_property
+    def trainings(self) -> dict[int, Sketch]:
+        """For a console log with several: each job that is a whole training, by its number."""
+        return {number: Sketch(stored) for number, stored in self._stored.get("trainings", ())}
 
     @cached_property
     def curves(self) -> dict[str, Series]:
@@ -80,7 +91,9 @@ class Sketches:
     def beginning(self, entry: Entry) -> Sketch:
         """With each curve's first points. A console log may print at another pace, so it gives round steps too."""
         if entry.claim.role is Role.CONSOLE:
-            return self._remembered("console", entry.file, lambda: self._first_job(entry), with_round_steps=True)
+            sketch = self._remembered("console", entry.file, lambda: self._first_jobs(entry), with_round_steps=True)
+            own = (one for number, one in sketch.trainings.items() if number in (entry.jobs or ()))
+            return sketch if entry.jobs is None else next(own, Sketch({}))
         return self._remembered("beginning", entry.file, lambda: self._first_facts(entry), with_round_steps=False)
 
     def whole(self, entry: Entry) -> Sketch:
@@ -96,6 +109,11 @@ class Sketches:
         """Of its logs and its first snapshot, or else of its console logs."""
         snapshots = sorted(root.snapshots, key=lambda entry: (entry.claim.step or 0, -entry.file.size))
         return list(map(self.beginning, (root.logs + snapshots[:1] or root.consoles)[:_MOST_FILES]))
+
+    def of_each_training(self, root: Root) -> list[Sketch]:
+        """Like `beginnings_of`, also for the later trainings in a console log."""
+        sketches = self.beginnings_of(root)
+        return [*sketches, *(one for sketch in sketches for one in list(sketch.trainings.values())[1:])]
 
     def wholes_of(self, root: Root) -> list[Sketch]:
         """Of its latest logs and snapshots, or else of its console logs."""
@@ -118,9 +136,8 @@ class Sketches:
                 stored = {}
                 with contextlib.suppress(Exception):  # reading the root will name the fault
                     facts = read()
-                    stored = _summary(facts, with_round_steps) | (
-                        _job_outputs(facts.job, file.folder.path) if facts.job else {}
-                    )
+                    stored = _of_a_log(facts, file) if what == "console" else _summary(facts, with_round_steps)
+                    stored |= _job_outputs(facts.job, file.folder.path) if facts.job and what != "console" else {}
                     if self._cache and not facts.growing:
                         self._cache.put(key, stored, stamp)
             self._seen[what, file.path] = Sketch(stored)
@@ -131,9 +148,7 @@ class Sketches:
         file, size = entry.file, _FIRST_LOOK_BYTES * (16 if is_url(entry.file.path) else 1)
         while entry.reads_beginnings and size < file.size:
             with contextlib.suppress(FormatError):
-                part = Beginning(file.path, file.folder, size, modified=math.inf, included=file.included)
-                part.line_patterns = file.line_patterns
-                facts = entry.reader.read(part)
+                facts = entry.reader.read(file.beginning(size))
                 facts = facts.earlier[0] if facts.earlier else facts
                 if any(len(series) > TELLING_POINTS and is_measured(series) for series in facts.series):
                     return facts
@@ -145,15 +160,17 @@ class Sketches:
         facts = self._read_whole(entry)
         return next((one for one in (facts, *facts.earlier[::-1]) if one.series), facts)
 
-    def _first_job(self, entry: Entry) -> Facts:
+    def _first_jobs(self, entry: Entry) -> Facts:
+        """The last of them, with the others in `earlier`. Of a long log, only the first."""
         file = entry.file
         for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
-            part = replace(file, size=size, parsed_cache=None)
-            last = entry.reader.read(part) if size < file.size else self._read_whole(entry)
-            facts = next((one for one in (*last.earlier, last) if one.series), last)
-            if size >= file.size or any(len(series) > TELLING_POINTS for series in facts.series):
+            if size >= file.size or not entry.reads_beginnings:
                 break
-        return facts
+            last = entry.reader.read(replace(file, size=size, parsed_cache=None))
+            first = next((one for one in (*last.earlier, last) if one.series), last)
+            if size > limits.MIB or any(len(series) > TELLING_POINTS for series in first.series):
+                return first.model_copy(update={"earlier": []})
+        return self._read_whole(entry)
 
     def _read_whole(self, entry: Entry) -> Facts:
         """Keeps the result for the reading of the run, while there is room. A fresh file may read otherwise by then."""
@@ -208,6 +225,18 @@ def _axis(series: Series) -> str | None:
     return "epochs" if "epoch" in hints.words(series.step_key) else "batches"
 
 
+def _of_a_log(last: Facts, file: File) -> dict[str, Any]:
+    """Of its first job with rows. And of each, where none resumes another."""
+    jobs = [*last.earlier, last]
+    with_rows = [(number, job) for number, job in enumerate(jobs) if job.series]
+    first = with_rows[0][1] if with_rows else last
+    stored = _summary(first, True) | (_job_outputs(first.job, file.folder.path) if first.job else {})
+    resumes = [begins_midway(steps) and len(steps) > 1 for _, job in with_rows for steps in [job.series[0].steps]]
+    if 1 < len(with_rows) <= _MOST_FILES and not any(resumes):
+        stored |= {"jobs": len(jobs), "trainings": [(number, _summary(job, True)) for number, job in with_rows]}
+    return stored
+
+
 def _summary(facts: Facts, with_round_steps: bool) -> dict[str, Any]:
     measured = [series for series in facts.series if len(series) and is_measured(series)]
     sampled = {series.key for series in _most_telling(measured)} if with_round_steps else set()
@@ -225,6 +254,12 @@ def _summary(facts: Facts, with_round_steps: bool) -> dict[str, Any]:
         "span": (min(times), max(times)) if times else None,
         "settings": {short(key): f"#{short(canonical(value))}" for key, value in settings.items()},
         "job": facts.job and facts.job.id and short(facts.job.id),
+        "has_scores": any(hints.is_score(score.key) for score in facts.scores),
+        "hyperparameters": {
+            short(name): short(canonical(value))
+            for key, value in params.items()
+            if hints.is_hyperparameter(name := key.rpartition(".")[2])
+        },
         "continues": facts.continues and digest(facts.continues),
         "outputs": list(filter(None, map(path_digest, _outputs_in(params)))),
     }

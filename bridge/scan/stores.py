@@ -30,7 +30,7 @@ class _StoreWalk(Walk):
     def _folder_above(self, path: str, lister: Callable[[str], list[str]], levels: int = 0) -> Folder:
         return Folder(path)
 
-    def _enters(self, top: str, path: str) -> bool:
+    def enters(self, top: str, path: str) -> bool:
         if path != top and not self._is_chosen(path):
             return False
         if path == top or is_url(path) or not os.path.islink(path):
@@ -42,7 +42,7 @@ class _StoreWalk(Walk):
 
     def _is_chosen(self, path: str) -> bool:
         """--exclude counts from PATH."""
-        return super()._enters(next((top for top in self._tops if path.startswith(top)), ""), path)
+        return super().enters(next((top for top in self._tops if path.startswith(top)), ""), path)
 
     def _is_another_tools(self, path: str) -> bool:
         """What a run saved is carried whole."""

@@ -17,13 +17,14 @@ from typing import Any
 
 from bridge.formats import recorded
 from bridge.model import Ignored
-from bridge.parsing import limits
+from bridge.parsing import file_names, limits
 from bridge.parsing.files import (
     SETTLE_SECONDS,
     File,
     Folder,
     filesystem,
     is_url,
+    listing_options,
     local_stamp,
     parent_of,
     remote_stamp,
@@ -65,6 +66,8 @@ class Walk:
     exclude: Exclusion
     passed_over: Callable[[str, str], None]
     """Called with the path of each thing that does not look like part of a run, and the reason."""
+    is_worth_a_look: Callable[[str], bool] = lambda name: False
+    """Asked about a name that is not `wanted`. Its answer may change during the walk."""
     ignored: list[Ignored] = field(default_factory=list)
     unreadable: list[tuple[File, OSError]] = field(default_factory=list)
     stores: list[Folder] = field(default_factory=list)
@@ -78,7 +81,7 @@ class Walk:
         name = path.rpartition("/")[2]
         return bool(_TOOLS.fullmatch(name) or (_HIDDEN_COPY.fullmatch(name) and not os.path.isdir(path)))
 
-    def _enters(self, top: str, path: str) -> bool:
+    def enters(self, top: str, path: str) -> bool:
         if self._is_another_tools(path):
             self.passed_over(path, "it belongs to another tool")
         elif self.exclude.has(top, path):
@@ -86,6 +89,9 @@ class Walk:
         else:
             return True
         return False
+
+    def _takes(self, name: str, folder: Folder) -> bool:
+        return bool(name in folder.names and self.wanted(name)) or self.is_worth_a_look(name)
 
     def _set_aside_if_store(self, folder: Folder) -> bool:
         if found := recorded.is_store(folder):
@@ -129,7 +135,7 @@ class Walk:
                     continue
                 seen.add((status.st_dev, status.st_ino))
                 with os.scandir(path) as listing:
-                    entries = {one.name: one for one in listing if self._enters(top, prefix + one.name)}
+                    entries = {one.name: one for one in listing if self.enters(top, prefix + one.name)}
             except OSError as error:
                 if path == top:
                     raise
@@ -144,7 +150,7 @@ class Walk:
                     if entry.is_dir():
                         # Links wait, so that a folder is found under its real name where it has one.
                         (pending.appendleft if entry.is_symlink() else pending.append)((inner, folder))
-                    elif name in folder.names and self.wanted(name) and stat.S_ISREG((status := entry.stat()).st_mode):
+                    elif self._takes(name, folder) and stat.S_ISREG((status := entry.stat()).st_mode):
                         yield _local_file(inner, folder, status)
                     else:
                         self.passed_over(inner, "no reader takes such a file")
@@ -163,13 +169,13 @@ class Walk:
     def _remote(self, top: str) -> Iterator[File]:
         system, inner = filesystem(top)
         system.invalidate_cache()
-        listing: dict[str, dict[str, Any]] = system.find(inner, detail=True)
+        listing: dict[str, dict[str, Any]] = system.find(inner, detail=True, **listing_options(top))
         if not listing:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         files = {top + key[len(inner.rstrip("/")) :]: info for key, info in listing.items() if not key.endswith("/")}
         names: dict[str, list[str]] = defaultdict(list)
         for path in dict.fromkeys(link for file in files for link in upwards(file, top)):
-            if self._enters(top, path):
+            if self.enters(top, path):
                 names[parent_of(path)].append(posixpath.basename(path))
             else:
                 files.pop(path, None)
@@ -185,7 +191,8 @@ class Walk:
                 folders[path] = folder
                 entered.update(f"{path}/{name}" for name in names[path])
         for path in sorted(entered & files.keys()):
-            if self.wanted(posixpath.basename(path)):
+            name = posixpath.basename(path)
+            if self.wanted(name) or (file_names.is_promising(name) and self.is_worth_a_look(name)):
                 info, modified = files[path], _not_ahead(remote_time(files[path]), time.time())
                 yield File(path, folders[parent_of(path)], info["size"], modified, remote_stamp(info))
             else:

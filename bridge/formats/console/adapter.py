@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import re
 import time
+from collections import Counter
 from functools import partial
 
 from bridge.adapters import Adapter, Claim, Refusal, Role
 from bridge.formats.console.draft import Draft, counted_back
+from bridge.formats.console.meanings import Expectation
 from bridge.formats.console.reader import Reader
 from bridge.model import Facts, Hardware
 from bridge.model.points import has_a_curve
 from bridge.parsing import hints, limits
 from bridge.parsing.files import File
 from bridge.parsing.resuming import blocks_of, fed
-from bridge.parsing.text import decode
+from bridge.parsing.text import decode, is_binary
+from bridge.support.digests import digest
 
 _LOG_WORDS = frozenset({"log", "logs", "out", "output", "err", "stdout", "stderr", "console", "slurm", "nohup", "smi"})
 _PROGRAM_OUTPUT = re.compile(r"\d\d:\d\d:\d\d|INFO|Warning: |\.py:\d|NVIDIA|\d%\||\x1b\[|\.{10} ")
-_PACKED = (".gz", ".bz2", ".xz", ".zst")
+_PRINTED_MEASURE = re.compile(rb"(?:loss|acc|reward|epoch)\w{0,8}[ :=\[]{1,4}-?\d")
+_SEARCHED_TEXT_BYTES = 4 * limits.MIB
 _LOOK_AT_THE_END_BYTES = 1 << 20
 _LONGEST_SILENCE_SECONDS = 600
 
@@ -38,45 +42,86 @@ class Console(Adapter):
         *(f"*.{suffix}[.-][0-9]*" for suffix in ("log", "txt", "out", "err")),
     )
     is_last_resort = True
+    reads_any_name = True
     reads_beginnings = True
 
     def recognise(self, file: File) -> Claim | Refusal | None:
-        """The first row may come after thousands of lines. A `.txt` file may be data, so it gets a shorter look."""
-        if file.suffix in _PACKED:
-            return Refusal("packed logs are not read", lost=hints.unrotated(file.stem) in file.folder.names)
-        is_named_like_a_log = (
-            file.suffix != ".txt" or file.included or bool(file.line_patterns) or hints.has(file.stem, _LOG_WORDS)
-        )
-        gets_a_long_look = is_named_like_a_log or _PROGRAM_OUTPUT.search(decode(file.head()))
-        most = limits.CONSOLE_LOOK_BYTES if gets_a_long_look else limits.HEAD_BYTES
-        reader = Reader(file.line_patterns)
-        _look_at(file, 0, min(most, file.size), reader)
-        if file.size > most and not reader.has_seen_a_training():
-            last = _LOOK_AT_THE_END_BYTES if gets_a_long_look else limits.HEAD_BYTES
-            _look_at(file, max(file.size - last, most) // 4 * 4, file.size, reader)
-        jobs = _jobs(reader, file)
-        is_ours = any(
-            facts.makes_run or has_a_curve(facts.series) or (is_named_like_a_log and _says_something(facts))
-            for facts in jobs
-        )
-        if file.line_patterns and not reader.has_seen_a_training() and not is_ours:
-            return Refusal("no line of it fits the pattern")
-        return Claim(file.path, Role.CONSOLE) if is_ours else None
+        """The first row may come after thousands of lines. Any other text may be data, so it gets a shorter look."""
+        is_named_like_a_log = file.included or bool(file.line_patterns) or _is_named_like_a_log(file)
+        if not is_named_like_a_log and is_binary(file.head()):
+            return None
+        if is_named_like_a_log and file.size > limits.CONSOLE_LOOK_BYTES:
+            reader = _first_look(file, limits.MIB)
+            reader = reader if reader.has_seen_a_training() else _whole(file)
+        else:
+            gets_a_long_look = is_named_like_a_log or _may_be_printed(file)
+            reader = _first_look(file, limits.CONSOLE_LOOK_BYTES if gets_a_long_look else limits.HEAD_BYTES)
+        if file.line_patterns and not reader.log.jobs[0].rows and not reader.has_seen_a_training():
+            refusal: Refusal | None = Refusal("no line of it fits the pattern")
+        else:
+            refusal = unread_history(reader)
+        jobs = jobs_of(reader, file)
+        if any(facts.makes_run or has_a_curve(facts.series) for facts in jobs):
+            return Claim(file.path, Role.CONSOLE)
+        says_something = is_named_like_a_log and any(map(_says_something, jobs))
+        return Claim(file.path, Role.CONSOLE) if says_something else refusal
 
     def read(self, file: File) -> Facts:
-        reader = fed(file, partial(Reader, file.line_patterns), f"console {file.line_patterns}")
-        reader.read_last_lines(may_go_on=file.fresh)
-        *earlier, facts = _jobs(reader, file)
+        *earlier, facts = jobs_of(_whole(file), file)
         facts.earlier = earlier
         return facts
 
 
-def _look_at(file: File, start: int, end: int, reader: Reader) -> None:
-    with file.open() as stream:
-        stream.seek(start)
-        reader.look_at(blocks_of(stream, end, at_once=1))
-    if not reader.has_seen_a_training():
+def _is_named_like_a_log(file: File) -> bool:
+    """By any of its suffixes, or by its stem."""
+    return hints.has(file.name, _LOG_WORDS) or bool(re.search(r"\.[oe]\d+$", file.name))
+
+
+def _may_be_printed(file: File) -> bool:
+    if file.size <= limits.HEAD_BYTES or _PROGRAM_OUTPUT.search(decode(file.head())):
+        return True
+    return bool(_PRINTED_MEASURE.search(file.part(0, _SEARCHED_TEXT_BYTES).lower()))
+
+
+def expectation_of(file: File, speaks_of_training: bool = False) -> Expectation:
+    is_likely = speaks_of_training or hints.split_in(file.name) == hints.TRAIN
+    return Expectation.INCLUDED if file.included else Expectation.TRAINING if is_likely else Expectation.NONE
+
+
+def _first_look(file: File, most: int) -> Reader:
+    """At its first bytes, and if those show no training, at its last."""
+    reader = Reader(file.line_patterns, expectation_of(file))
+    end = max(file.size - min(most, _LOOK_AT_THE_END_BYTES), most) // 4 * 4
+    for start, stop in [(0, min(most, file.size)), *([(end, file.size)] if file.size > most else [])]:
+        with file.open() as stream:
+            stream.seek(start)
+            reader.look_at(blocks_of(stream, stop, at_once=1))
+        if not reader.has_seen_a_training():
+            reader.read_last_lines(may_go_on=file.fresh)
+    return reader
+
+
+def _whole(file: File) -> Reader:
+    """Where lines far apart have shown only late that they are rows, the log is read a second time."""
+    begin = partial(Reader, file.line_patterns, expectation_of(file))
+    reader = fed(file, begin, f"console {begin.args}")
+    reader.read_last_lines(may_go_on=file.fresh)
+    if reader.general and (corrections := reader.general.survey.corrections()):
+        survey = reader.general.survey
+        survey.is_settled = True
+        reader = fed(file, partial(begin, survey), f"console {digest(repr(corrections))}", variant=" again")
         reader.read_last_lines(may_go_on=file.fresh)
+    return reader
+
+
+def unread_history(reader: Reader) -> Refusal | None:
+    """For a text that gave no run."""
+    unread = sum((job.unread for job in reader.log.jobs), Counter[str]())
+    if not unread:
+        return None
+    first, lines = unread.most_common(1)[0]
+    what = f"{lines:,} lines like {first} have a rising counter, but no loss or score"
+    return Refusal(f"{what}; if they are a training's, name the file with --include", lost=True)
 
 
 def _says_something(facts: Facts) -> bool:
@@ -84,7 +129,7 @@ def _says_something(facts: Facts) -> bool:
     return bool(facts.series or facts.exit or facts.params or facts.software or facts.hardware.tags() or has_outputs)
 
 
-def _jobs(reader: Reader, file: File) -> list[Facts]:
+def jobs_of(reader: Reader, file: File) -> list[Facts]:
     reader.close()
     log = reader.log
     last_is_no_job = log.training is not log.job and not log.job.facts.exit  # only a closing nvidia-smi, say
@@ -98,9 +143,10 @@ def _jobs(reader: Reader, file: File) -> list[Facts]:
     jobs = [draft.finish() for draft in drafts]
     jobs[-1].secrets = frozenset(log.secrets)
     last = drafts[-1]
+    last.facts.open_step = reader.open_step
     has_ended = last.facts.finished or last.facts.exit or last.info.paused
     last.info.is_live = not has_ended and time.time() - file.modified < _LONGEST_SILENCE_SECONDS
-    if reader.ends_in_a_cut_row() and not file.fresh:
+    if reader.ends_in_a_cut_row and not file.fresh:
         last.facts.notes.append(f"left out the last line of {file.name}, which has no line break and may lack digits")
     if log.is_full:
         last.facts.warnings.append(f"left out the rest, which is {limits.past(limits.CONSOLE_JOBS, 'jobs')}")
@@ -119,4 +165,6 @@ def _inherit_machine(training: Draft, before: Draft) -> None:
     if training.facts.hardware == Hardware():
         training.facts.hardware = before.facts.hardware
         training.facts.software = before.facts.software | training.facts.software
+    if before.info.has_guessed_params and training.rows and not training.facts.params:
+        training.facts.params = dict(before.facts.params)
     training.info.id = training.info.id or before.info.id

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from array import array
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timezone
@@ -18,9 +19,11 @@ from bridge.model.points import by_key
 from bridge.parsing import limits
 from bridge.parsing.assignments import literal
 from bridge.parsing.flatten import flatten
+from bridge.parsing.text import UNDECODABLE, garbled_keys_warning
 
 _BELOW_ANY_OTHER_FILE = -3
 _FEWEST_GUESSED_ROWS = 3
+_MOST_WARNINGS = 2
 
 RowKind = tuple[str, tuple[str, ...]]
 """What a row's step counts, and its keys."""
@@ -85,6 +88,10 @@ class Draft:
         """The minute at which the scheduler cancelled it."""
         self.left_out = Counter[str]()
         """The number of dropped rows, by reason."""
+        self.unread = Counter[str]()
+        """The number of lines that look like a history and were not read, by the first line of their shape."""
+        self.has_proof = False
+        """Rows of no framework's grammar have shown by their shape that it is a training."""
         self.clock = Clock()
         self._param_chars = 0
         self._axes: dict[str, str] = {}
@@ -98,6 +105,12 @@ class Draft:
     def is_guessed(self) -> bool:
         """No framework's grammar knows it, so the general rule reads any rows."""
         return self.grammar is None or self.grammar.format == RowReader.format
+
+    @property
+    def _advice(self) -> str:
+        if self.is_guessed:
+            return "if they are a training's, name the file with --include"
+        return "to read them in place of the framework's rows, describe them with --pattern"
 
     def expect_closing_line(self) -> None:
         """No step will show that it has finished; only `is_done` will."""
@@ -120,6 +133,11 @@ class Draft:
         alike = (track for track in self.tracks.values() if track.axis == axis and track.keys[0] == keys[0])
         return Fit.GOES_BACK if any(step < track.steps[-1] for track in alike) else Fit.GOES_ON
 
+    def is_new_to(self, kind: RowKind, step: int) -> bool:
+        """Whether it has printed no such row, and this one does not go on from those that it has."""
+        lasts = [track.steps[-1] for track in self.tracks.values() if track.axis == kind[0]]
+        return kind not in self.tracks and (not lasts or step < max(lasts))
+
     def add_row(self, kind: RowKind, step: int, values: list[float], label: str) -> None:
         if kind not in self.tracks:
             if len(self.tracks) >= limits.CONSOLE_ROW_KINDS:
@@ -139,22 +157,34 @@ class Draft:
             self.stride, self.last_step = 1 if self.last_step is None else step - self.last_step, step
             self.clock.note(step, line)
 
+    def spread_rows(self, steps_per_row: int) -> None:
+        """For rows that were numbered, once it is known how many steps lie between two."""
+        for track in self.tracks.values():
+            track.steps = array("q", (step * steps_per_row for step in track.steps))
+        self.last_step, self.stride, self.clock = (self.last_step or 0) * steps_per_row, steps_per_row, Clock()
+
     def end(self, exit: Exit, severity: Severity) -> None:
         if severity > self.severity:
             self.facts.exit, self.severity = exit, severity
 
+    def raised(self, error: str) -> None:
+        """`error` is a traceback's last line."""
+        self.end(Exit.of_error(error.partition(":")[0], error.removesuffix(": ")), Severity.ERROR)
+
     def has_few_rows(self) -> bool:
-        return self.rows < _FEWEST_GUESSED_ROWS
+        return not self.has_proof or self.rows < _FEWEST_GUESSED_ROWS
 
     def has_trained(self) -> bool:
-        """An evaluation alone is no training, and neither is a sentence about a loss."""
-        return self.last_step is not None and not (self.is_guessed and self.has_few_rows())
+        return self.last_step is not None and (self.has_proof or not self.is_guessed)
 
     def finish(self) -> Facts:
         facts, grammar = self.facts, self.grammar
         if grammar:
             series = by_key(one for track in self.tracks.values() for one in track.series())
             facts.format, facts.series = grammar.format, list(map(grammar.chart, series.values()))
+            if garbled := [key for key in series if UNDECODABLE in key]:
+                facts.series = [one for one in facts.series if UNDECODABLE not in one.key]
+                facts.warnings.append(garbled_keys_warning(garbled))
             facts.gauges = {key: gauge for key, gauge in grammar.gauges.items() if key in series}
         self.info.is_of_a_framework = facts.format != RowReader.format
         facts.makes_run = self.has_trained()
@@ -166,7 +196,13 @@ class Draft:
             facts.finished = self.last_step is not None and self.last_step + self.stride > self.planned_step
         if any(track.ranks_differ for track in self.tracks.values()):
             facts.notes.append("where a step was printed more than once with other values, took the first")
-        facts.notes += [f"left out {number:,} printed row(s): {why}" for why, number in self.left_out.items()]
+        for why, number in (+self.left_out).items():
+            (facts.warnings if "limit" in why else facts.notes).append(f"left out {number:,} printed row(s): {why}")
+        facts.warnings += [
+            f"left out {number:,} lines like {first}, which look like a history; {self._advice}"
+            for first, number in self.unread.most_common(_MOST_WARNINGS)
+            if number >= _FEWEST_GUESSED_ROWS
+        ]
         return facts
 
 

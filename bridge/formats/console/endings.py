@@ -22,7 +22,7 @@ _LONGEST_TRACEBACK = 1000
 
 
 def has_slurm_message(line: str) -> bool:
-    return " CANCELLED " in line and "*** " in line
+    return "*** " in line and (" CANCELLED " in line or " FAILED (" in line)
 
 
 class Endings(Grammar):
@@ -41,9 +41,10 @@ class Endings(Grammar):
         job.is_over |= is_over
 
     @rule(
-        " CANCELLED ",
+        (" CANCELLED ", " FAILED ("),
         r"\*\*\* (JOB|STEP) (\d{1,20})\S{0,30} (?:ON \S{1,200} )?"
-        r"(CANCELLED(?: AT (\S{1,40}))?(?: DUE TO ([A-Z ,]{0,100}[A-Z]))?)(?: on \S{1,200})? \*\*\*",
+        r"(CANCELLED(?: AT (\S{1,40}))?(?: DUE (?:TO|to) ([A-Za-z\d ,/-]{0,100}?))?|FAILED \([^()]{0,80}\))"
+        r"(?: on \S{1,200})? \*\*\*",
         closed=True,
     )
     def cancelled(self, found: Found) -> None:
@@ -59,6 +60,10 @@ class Endings(Grammar):
             job = self.log.new_job()
         reason = next((reason for words, reason in _CAUSES.items() if (cause or "").startswith(words)), None)
         job.info.id, job.info.is_aftermath = job_id, False
+        if cause == "TASK FAILURE" or message.startswith("FAILED"):  # the task's own error says more
+            job.end(Exit(reason="exception", message=message), Severity.LAUNCHER)
+            job.is_over = True
+            return
         job.end(Exit(reason=reason or "cancelled", message=message), Severity.SCHEDULER if reason else Severity.ERROR)
         job.is_over, job.cancelled_at = True, minute
 

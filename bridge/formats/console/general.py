@@ -1,139 +1,254 @@
-"""Rows of no known framework: guessed from their counters and names, or as the user's patterns describe them."""
+"""Rows of no known framework: gives each line that `shapes.py` has found its step, and hands it to its job."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from typing import NamedTuple
 
-from bridge.formats.console.fields import FieldFinder, Fields
-from bridge.formats.console.grammar import Found, Grammar, Rule, rule, without_commas
+from bridge.formats.console.draft import Draft
+from bridge.formats.console.fields import EPOCH, MULTIPLES, Line, Wording, number_in
+from bridge.formats.console.grammar import Grammar
+from bridge.formats.console.meanings import Meaning, Place, Strength
 from bridge.formats.console.rows import StepCounter
+from bridge.formats.console.shapes import Shape, Survey
 from bridge.formats.console.transcript import Transcript
+from bridge.link.thresholds import LONGEST_GAP_STRIDES
 from bridge.parsing import hints
-from bridge.parsing.cells import number, whole
-from bridge.parsing.decimals import cell_parser
+from bridge.parsing.cells import whole
 
-_NO_STEP = "they have values, but no step"
-_LONGEST_ROW = 4000
-_parse = cell_parser(".")
+STEP, ROW = "step", "row"
+_MOST_HELD = 1000
+
+
+class _Row(NamedTuple):
+    axis: str
+    step: int
+    values: dict[str, float]
+    origin: tuple[Wording, str]
+    """The shape and the tag of its line."""
+
+
+class _Epoch(NamedTuple):
+    number: int
+    total: int | None
+    is_over: bool
+    """It was named by a row that sums it up, so any further batches are the next one's."""
 
 
 class General(Grammar):
-    def __init__(self, log: Transcript) -> None:
+    def __init__(self, log: Transcript, survey: Survey) -> None:
         super().__init__(log)
-        self._epoch: int | None = None
-        self._total_epochs: int | None = None
-        self._counter, self._finder = StepCounter(), FieldFinder()
+        self.start_afresh(survey)
 
-    @rule(("step", "iter", "itr", "epoch", "batch", "update", "episode", "loss", "acc"), r"\d")
-    def row(self, found: Found) -> None:
+    def start_afresh(self, survey: Survey) -> None:
+        self.survey = survey
+        self._epoch: _Epoch | None = None
+        self._step: int | None = None
+        """The latest on the axis of steps, of a row or a heading."""
+        self._counts: dict[str, int] = {}
+        """The latest printed value of each counter."""
+        self._counters: dict[tuple[str | None, str], StepCounter] = {}
+        self._numbers: dict[Wording, int] = {}
+        self._job: Draft | None = None
+        """The one that took the latest leading row."""
+        self._frame: tuple[_Row, Meaning] | None = None
+        """A bar's latest frame, which may yet be drawn again."""
+        self._early: list[_Row] = []
+        """Rows that went back before a leading row did. They may be the first of the next job."""
+        self._at_this_step: dict[str, list[_Row]] = {}
+
+    def read(self, text: str) -> None:
         log, job = self.log, self.log.training
-        a_framework_reads_it = job.rows and job.grammar is not self and not job.is_done
-        is_needless = a_framework_reads_it or (log.label, log.outline) in job.lines_of_other_ranks
-        if (is_needless and not job.is_over) or len(found.string) > _LONGEST_ROW:
+        if (log.label, log.outline) in job.lines_of_other_ranks and not job.is_over:
             return
-        fields = self._finder.fields_in(found.string, log.outline)
-        meaning = fields.meaning
-        # Beside a step, an epoch may have decimals.
-        epoch, step = _count(fields, meaning.epoch), _count(fields, meaning.step)
-        has_measure = any(not fields.values[at].isdigit() and "," not in fields.values[at] for at in meaning.measures)
-        if epoch is not None and (has_measure or meaning.is_heading):
-            self._epoch, self._total_epochs = epoch, _total(fields, meaning.epoch) or self._total_epochs
-        if not has_measure:
+        line = self.survey.parser.parse(text, log.outline)
+        if not (shape := self.survey.shape_of(line)) or not (meaning := self.survey.meaning_of(shape)):
             return
-        values = _values(fields)
-        if meaning.step is None and meaning.epoch is None and not self._belongs_to_the_epoch(fields):
-            job.left_out[_NO_STEP] += 1
-        elif meaning.evaluates:
-            self._evaluation(step, meaning.counts_batches, values)
-        elif step is not None:
-            first_measure = float(without_commas(fields.values[meaning.measures[0]]))
-            self._batch(step, _total(fields, meaning.step), values, first_measure)
-        elif self._epoch is not None and meaning.step is None:
-            if taken := self.log.row(self, self._epoch, values, "epoch", trains=not self._counter.rows):
-                taken.planned_step = None if self._counter.rows else self._total_epochs and self._total_epochs - 1
-        else:
-            job.left_out[_NO_STEP] += 1
+        a_framework_reads_it = job.rows and job.grammar is not self
+        if meaning.is_in_doubt or (a_framework_reads_it and not (job.is_done or job.is_over or job is not log.job)):
+            if meaning.is_in_doubt or (meaning.strength > Strength.GUESS and meaning.bar is None):
+                job.unread[self.survey.place_of(shape)] += 1
+        elif meaning.leads or not (a_framework_reads_it and meaning.keys):
+            self._read_row(line, shape, meaning)
 
-    def _belongs_to_the_epoch(self, fields: Fields) -> bool:
-        """A line without a counter does, unless it counts something else or respells a key that is logged already."""
-        keys = {key for track in self.log.training.tracks.values() for key in track.keys}
-        spelled = set(map(hints.words, keys))
-        repeats = any(key not in keys and hints.words(key) in spelled for _, key in fields.meaning.names)
-        return not repeats and not fields.values[fields.meaning.names[0][0]].isdigit()
+    def _read_row(self, line: Line, shape: Shape, meaning: Meaning) -> None:
+        step, epoch = _count(line, meaning.step), _count(line, meaning.epoch)
+        if (step is None) != (meaning.step is None) or (epoch is None) != (meaning.epoch is None):
+            self.log.training.left_out["their step is no whole number"] += bool(meaning.keys)
+            return
+        is_alone = meaning.strength is Strength.NONE and bool(meaning.keys)
+        if epoch is not None and not (is_alone and self._epoch and epoch < self._epoch.number):
+            self._enter(_Epoch(epoch, _total(line, meaning.epoch), bool(meaning.keys) and step is meaning.bar is None))
+        if not meaning.keys:
+            if step is not None and epoch is None and not self._counters:
+                self._step = self._counts[line.wording.fields[meaning.step or 0].counter] = step
+            return
+        if meaning.rank is not None:
+            self.log.label += f" {line.values[meaning.rank]}"
+        values = {key: number_in(line.values[at]) for at, key in meaning.keys}
+        if place := self._place(line, meaning, step, epoch, values):
+            row = _Row(*place, values, (shape.wording, line.tag))
+            if meaning.bar is None:
+                self._add(row, meaning, line)
+            elif meaning.bar == meaning.step or line.values[meaning.bar] == line.totals[meaning.bar]:
+                self._hold(row, meaning)
 
-    def _batch(self, step: int, total: int | None, values: dict[str, float], measure: float) -> None:
-        counter = self._counter
-        counted = counter.counted_on(step, total, self._epoch, measure, may_be_epoch=self.log.job.rows > 0)
-        if job := self.log.row(self, counted, values):
-            job.facts.steps_counted |= counted != step
-            # Until a second epoch begins, a total may as well be that of one epoch.
-            job.planned_step = total - 1 if total and self._epoch is None and counted == step else None
+    def _enter(self, epoch: _Epoch) -> None:
+        before = self._epoch
+        if before and before.number != epoch.number:
+            self.flush()
+        if before and epoch.number < before.number:
+            self._numbers.clear()
+        self._epoch = epoch._replace(total=epoch.total or (before and before.total))
 
-    def _evaluation(self, step: int | None, counts_batches: bool, values: dict[str, float]) -> None:
-        """An evaluation's own batches are no steps of the training."""
-        job, counter = self.log.training, self._counter
-        trained_until = (job.last_step or 0) if counter.rows else 0
-        if step is None and self._epoch is not None:
-            self.log.row(self, self._epoch, values, "epoch", trains=False)
-        elif step is None:
-            job.left_out[_NO_STEP] += 1
-        elif not counts_batches and step + counter.offset + 1 >= trained_until:
-            self.log.row(self, step + counter.offset, values, trains=False)
-        else:
+    # Where a line belongs.
+
+    def _place(
+        self, line: Line, meaning: Meaning, step: int | None, epoch: int | None, values: dict[str, float]
+    ) -> tuple[str, int] | None:
+        """Its axis and its step there."""
+        if step is not None:
+            return self._place_of_step(line, meaning, step, epoch, list(values.values())[meaning.measure])
+        if meaning.place is Place.NUMBERED and meaning.strength > Strength.NONE:
+            self._numbers[line.wording] = self._numbers.get(line.wording, 0) + 1
+            return ROW, self._numbers[line.wording]
+        if epoch is not None:
+            return EPOCH, epoch
+        if self._epoch and (meaning.place is not Place.AT_THE_STEP or self._step is None):
+            # An untitled bar that follows an epoch's summary is the next epoch's.
+            return EPOCH, self._epoch.number + (self._epoch.is_over and meaning.bar is not None)
+        return None if self._step is None else (STEP, self._step)
+
+    def _place_of_step(
+        self, line: Line, meaning: Meaning, step: int, own_epoch: int | None, measure: float
+    ) -> tuple[str, int] | None:
+        assert meaning.step is not None
+        field, job = line.wording.fields[meaning.step], self.log.training
+        rank = "" if meaning.rank is None else line.values[meaning.rank]
+        counter = self._counters.setdefault((meaning.outer, rank), StepCounter())
+        if (printed := line.values[meaning.step])[-1] in MULTIPLES:
+            step = counter.unrounded(step, MULTIPLES[printed[-1]] / 10 ** len(printed[:-1].partition(".")[2]))
+        if meaning.evaluates and (field.counter == "batch" or (field.has_total and not field.counter)):
             job.left_out["they count an evaluation's batches"] += 1
+            return None
+        if not meaning.leads and not meaning.outer:
+            return STEP, step + counter.offset
+        epoch = self._counts.get(meaning.outer, -1) if meaning.outer else self._epoch and self._epoch.number
+        follows_a_summary = own_epoch is None and not meaning.outer and bool(self._epoch and self._epoch.is_over)
+        if follows_a_summary and self._epoch and self._epoch.number == self._epoch.total and counter.goes_back(step):
+            self._epoch, epoch = None, None
+            counter = self._counters[None, rank] = StepCounter()
+        total = _total(line, meaning.step)
+        counted = counter.counted_on(step, total, epoch, measure, may_be_epoch=self.log.job.rows > 0)
+        if meaning.outer:
+            return field.counter or "batch", counted
+        self._counts[field.counter] = step
+        return STEP, counted
 
+    # Handing rows over.
 
-def _count(fields: Fields, at: int | None) -> int | None:
-    text = "" if at is None else without_commas(fields.values[at]).removesuffix(".0").removesuffix(".")
-    return int(text) if text.isascii() and text.isdigit() else None
+    def _hold(self, row: _Row, meaning: Meaning) -> None:
+        if self._frame and self._frame[0][:2] != row[:2]:
+            self.flush()
+        self._frame = row, meaning
 
+    def flush(self) -> None:
+        if self._frame:
+            (row, meaning), self._frame = self._frame, None
+            self._add(row, meaning, None)
 
-def _total(fields: Fields, at: int | None) -> int | None:
-    text = None if at is None else fields.totals[at]
-    return int(without_commas(text)) if text else None
+    def open_step(self) -> int | None:
+        """That of a bar which may yet be drawn again."""
+        return self._frame[0].step if self._frame else None
 
+    def drop_the_frame(self) -> None:
+        self._frame = None
 
-def _values(fields: Fields) -> dict[str, float]:
-    """Leaves out a measurement with a comma, which may be a decimal mark."""
-    texts = ((key, fields.values[at]) for at, key in fields.meaning.names)
-    return {key: float(without_commas(text)) for key, text in texts if "," not in text or not hints.is_measure(key)}
-
-
-# Rows as the user's regular expressions describe them.
-
-
-class Patterns(Grammar):
-    """The first pattern reads the training's rows. A later one's row without a step gets that of the last row."""
-
-    format = "console-pattern"
-
-    def __init__(self, log: Transcript, patterns: Sequence[str]) -> None:
-        super().__init__(log)
-        self._patterns = [re.compile(pattern) for pattern in patterns]
-        self._counter = StepCounter()
-        self._axis = "step" if "step" in self._patterns[0].groupindex else "epoch"
-
-    def rules(self) -> list[tuple[Rule, Callable[[Found], None]]]:
-        return [
-            (Rule((b"0",), one, closed=False), partial(self._row, at == 0)) for at, one in enumerate(self._patterns)
-        ]
-
-    def _row(self, trains: bool, found: Found) -> None:
-        job = self.log.training
-        cells = {name: _parse(text.strip(" ,;")) for name, text in found.groupdict().items() if text}
-        has_step = self._axis in cells
-        step = whole(cells.pop(self._axis)) if has_step else None if trains else job.last_step
-        values = {name: value for name, cell in cells.items() if (value := number(cell)) is not None}
-        if step is None:
-            job.left_out["they fit the pattern, but have no whole step"] += 1
+    def _add(self, row: _Row, meaning: Meaning, line: Line | None) -> None:
+        row = self._without_repeated_keys(row)
+        if not meaning.leads or meaning.outer:
+            self._add_to_the_current_job(row, meaning)
             return
-        for name in cells.keys() - values.keys():
-            job.left_out[f"what the pattern takes for {name} is no number"] += 1
-        counted = step + self._counter.offset * has_step
-        if trains and values and self._axis == "step":
-            measure = values[max(values, key=hints.is_measure)]
-            counted = self._counter.counted_on(step, None, whole(values.get("epoch")), measure, job.rows > 0)
-        if taken := self.log.row(self, counted, values, self._axis, trains):
-            taken.facts.steps_counted |= counted != step
+        if self._begins_another_training(row):
+            self.log.may_begin()
+        if not (job := self.log.row(self, row.step, row.values, row.axis)):
+            return
+        self._step = row.step if row.axis == STEP else self._step
+        if job is not self._job:
+            self._begin(job, row, meaning, line)
+        self._early.clear()
+        job.has_proof = True
+        if line and meaning.step is not None:
+            is_as_printed = line.values[meaning.step].lstrip("0") == str(row.step).lstrip("0")
+            job.facts.steps_counted |= not is_as_printed and row.step != _count(line, meaning.step)
+            # Until a second epoch begins, a total may as well be that of one epoch.
+            total = None if self._epoch or job.facts.steps_counted else _total(line, meaning.step)
+            job.planned_step = total - 1 if total else None
+        elif row.axis == EPOCH and not self._counters:
+            job.planned_step = self._epoch.total - 1 if self._epoch and self._epoch.total else None
+        job.facts.steps_counted |= row.axis == ROW
+
+    def _begins_another_training(self, row: _Row) -> bool:
+        """One script may train several models, and print other keys for each."""
+        job = self.log.training
+        if job is not self._job or (row.axis, tuple(row.values)) in job.tracks:
+            return False
+        firsts = [track.steps[0] for track in job.tracks.values() if track.axis == row.axis and len(track.steps) > 1]
+        return bool(firsts) and row.step <= min(firsts) and len(self._counts) < 2 and row.axis != ROW
+
+    def _begin(self, job: Draft, row: _Row, meaning: Meaning, line: Line | None) -> None:
+        early, self._job = self._early if self._job else [], job
+        for one in early:
+            if one.axis != row.axis or one.step <= row.step:
+                self.log.row(self, one.step, one.values, one.axis, trains=False)
+        if line:
+            job.facts.derived_params |= {name: _count(line, at) for at, name in meaning.trials}
+
+    def _add_to_the_current_job(self, row: _Row, meaning: Meaning) -> None:
+        """A line that is alone of its shape may be a quotation or a summary, so its step must be the current one."""
+        job = self.log.training
+        current = self._step if row.axis == STEP else self._epoch and self._epoch.number
+        if current is not None and row.axis in (STEP, EPOCH) and job is self._job:
+            ahead = LONGEST_GAP_STRIDES * job.stride if meaning.strength is Strength.NONE else row.step
+            is_current = current - 1 <= row.step <= current + ahead
+        else:
+            is_current = True
+        if not (is_current and self.log.row(self, row.step, row.values, row.axis, trains=False)):
+            if meaning.strength > Strength.NONE and len(self._early) < _MOST_HELD:
+                self._early.append(row)
+        elif meaning.outer:
+            job.facts.steps_counted = True
+            if meaning.leads and self._job is None:  # only headings have the outer counter
+                self.log.training.has_proof = True
+                self.log.training.reach(row.step, self.log.line)
+
+    def _without_repeated_keys(self, row: _Row) -> _Row:
+        """Two kinds of line may give one key at one step. A tag tells them apart; otherwise the first stands."""
+        before = self._at_this_step.get(row.axis)
+        if not before or before[0].step != row.step or self.log.training is not self._job:
+            self._at_this_step[row.axis] = [row]
+            return row
+        if before[0].origin == row.origin:
+            return row
+        known = {hints.words(key): one for one in before if one.origin != row.origin for key in one.values}
+        wording, tag = row.origin
+        values = {}
+        for key, value in row.values.items():
+            if not (other := known.get(hints.words(key))):
+                values[key] = value
+            elif tag and tag != other.origin[1] and not wording.is_sentence and value not in other.values.values():
+                values[f"{tag}/{key}"] = value
+        if len(before) < _MOST_HELD:
+            before.append(row._replace(values=values))
+        return row._replace(values=values)
+
+
+def _count(line: Line, at: int | None) -> int | None:
+    if at is None:
+        return None
+    text = line.values[at]
+    return int(text) if text.isascii() and text.isdigit() else whole(number_in(text))
+
+
+def _total(line: Line, at: int | None) -> int | None:
+    text = None if at is None else line.totals[at]
+    return int(text.replace(",", "")) if text else None

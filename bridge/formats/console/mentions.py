@@ -48,7 +48,10 @@ class Machines(Grammar):
         """For each size of an NCCL group, the host of each rank."""
         self._cuda_of_driver: dict[Draft, str] = {}
 
-    @rule("NVIDIA-SMI", rf"NVIDIA-SMI .{{0,60}}Driver Version: ({_VERSION}) +(?:CUDA Version: ({_VERSION}) +)?")
+    @rule(
+        "NVIDIA-SMI",
+        rf"NVIDIA-SMI .{{0,60}}(?:Driver|KMD) Version: ({_VERSION}) +(?:CUDA (?:UMD )?Version: ({_VERSION}) +)?",
+    )
     def banner(self, found: Found) -> None:
         """It shows one node's GPUs, so they are counted within one banner."""
         job = self.log.may_begin()

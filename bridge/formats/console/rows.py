@@ -86,14 +86,16 @@ class StepCounter:
         self.offset = self.rows = 0
         self._offsets: dict[int | None, int] = {}
         self._epoch: int | None = None
-        self._first_step = self._last_step = self._epochs_over = 0
+        self._first_step = self._last_step = self._pace = self._epochs_over = 0
         """The steps are as printed."""
         self._first_values: list[float] = []
         self._last_values = deque[float](maxlen=SHORTEST_EPOCH)
 
     def counted_on(self, step: int, total: int | None, epoch: int | None, measure: float, may_be_epoch: bool) -> int:
         starts_again = self.rows > 0 and step <= self._first_step and (step < self._last_step or epoch != self._epoch)
-        if epoch is not None and self._epoch is not None and epoch > self._epoch and step <= self._last_step:
+        # The first epoch may be named only when it is over.
+        is_later = epoch is not None and (self.rows > 0 and epoch <= 1 if self._epoch is None else epoch > self._epoch)
+        if is_later and step <= self._last_step:
             self._begin_epoch(step, total)
         elif epoch is not None and epoch != self._epoch:
             self.offset = self._offsets.get(epoch, 0) if self._epoch is None or epoch < self._epoch else self.offset
@@ -105,9 +107,18 @@ class StepCounter:
             self._first_step, self._first_values = step, []
             self._last_values.clear()
         (self._first_values if self.rows < SHORTEST_EPOCH else self._last_values).append(measure)
+        self._pace = step - self._last_step
         self._epoch, self._last_step, self._offsets[epoch] = epoch, step, self.offset
         self.rows += 1
         return step + self.offset
+
+    def goes_back(self, step: int) -> bool:
+        return self.rows > 0 and step <= self._last_step
+
+    def unrounded(self, step: int, unit: float) -> int:
+        """For a step that was rounded to `unit`, such as `2K`: the next at the log's pace, if that is rounded so."""
+        expected = self._last_step + self._pace
+        return expected if self._pace > 0 and abs(expected - step) <= unit / 2 else step
 
     def _goes_on_with(self, measure: float) -> bool:
         return is_next_epoch([*self._first_values, *self._last_values], measure, self._epochs_over)

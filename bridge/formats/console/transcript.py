@@ -28,6 +28,9 @@ class Transcript:
         """The current line: its launcher's label, its text, its outline (see `reader.py`), and whether it ended."""
         self.is_taken = False
         """A rule for rows has taken the current line."""
+        self.has_taken_a_row = False
+        self.newly_begun: Draft | None = None
+        """The job that has just got its first row. The reader resets both."""
         self.listeners: dict[str, Listener] = {}
         """By label."""
         self.secrets = Secrets()
@@ -82,9 +85,14 @@ class Transcript:
         `trains` is False for an evaluation, whose step may go back without meaning that another job has begun.
         """
         kind, numbers = (axis, tuple(values)), list(values.values())
-        job = self._job_for(grammar, kind, step, numbers, trains) if values and step <= limits.STEP else None
+        if step > limits.STEP:
+            self.training.left_out[limits.past(limits.STEP, "a step")] += 1
+            return None
+        job = self._job_for(grammar, kind, step, numbers, trains) if values else None
         if job:
-            job.grammar = grammar
+            job.grammar, self.has_taken_a_row = grammar, True
+            if not job.rows:
+                self.newly_begun = job
             job.add_row(kind, step, numbers, self.label)
             if trains:
                 job.reach(step, self.line)
@@ -102,6 +110,8 @@ class Transcript:
             )
         if job.rows and job.grammar is not grammar:
             return self._job_for_another_grammar(job)
+        if trains and job is not self.job and job.is_guessed and job.is_new_to(kind, step):
+            return self.job
         fit = job.fit(kind, step, numbers, self.label)
         if fit is Fit.OF_ANOTHER_RANK and not job.is_over:
             has_room = len(job.lines_of_other_ranks) < _MOST_KNOWN_OUTLINES
@@ -160,6 +170,7 @@ class Transcript:
     def _job_for_another_grammar(self, job: Draft) -> Draft | None:
         if job.is_guessed and job.has_few_rows() and job is self.job:  # they were only start-up messages
             job.tracks, job.rows, job.last_step, job.planned_step = {}, 0, None, None
+            job.unread.clear()
             return job
         if job.is_guessed or job.is_done or job.is_over or job is not self.job:
             return self._job_after(job)

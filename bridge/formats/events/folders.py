@@ -14,7 +14,7 @@ from bridge.formats import frameworks
 from bridge.formats.events.decoder import read_events
 from bridge.formats.folders import DATED_WRITER_FOLDER
 from bridge.parsing import hints
-from bridge.parsing.files import Beginning, File, Folder
+from bridge.parsing.files import File, Folder
 
 _USUAL_SPLITS = ("train", "validation", "eval")
 _LOG_FOLDERS = frozenset({"logs", "runs", "tensorboard", "tb", "tb_logs"}) | frameworks.LOG_FOLDERS
@@ -76,7 +76,7 @@ def _placing_of_chart_line(file: File) -> Placing | None:
     tags, folder = set(), file.folder
     with contextlib.suppress(FormatError):
         if may_be_a_chart_line(file):
-            tags = {series.key for series in read_events(Beginning(file.path, folder, _FIRST_EVENTS_BYTES)).scalars}
+            tags = {series.key for series in read_events(file.beginning(_FIRST_EVENTS_BYTES)).scalars}
     if len(tags) != 1:
         return None
     tag = tags.pop()

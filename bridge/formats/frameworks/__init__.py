@@ -3,6 +3,7 @@
 from bridge.formats.frameworks import (
     accelerate,
     baselines,
+    boosters,
     catboost,
     cleanrl,
     deepspeed,
@@ -23,6 +24,7 @@ from bridge.formats.frameworks import (
     pax,
     ray_tune,
     rsl_rl,
+    scikit_learn,
     sentence_transformers,
     stable_baselines3,
     swift,
@@ -37,7 +39,7 @@ from bridge.formats.frameworks import (
 _MODULES = (
     *(ray_tune, hydra, transformers, mmengine, lightning, deepspeed, accelerate, ultralytics, swift, llamafactory),
     *(catboost, cleanrl, dvclive, lm_eval, mmcv, pax, rsl_rl, sentence_transformers, stable_baselines3),
-    *(megatron, nemo, torchtitan, maxtext, openpi, nanogpt, fairseq),
+    *(megatron, nemo, torchtitan, maxtext, openpi, nanogpt, fairseq, boosters, scikit_learn),
     *(baselines, timm, yolov5, keras),
 )
 ALL = [module.FRAMEWORK for module in _MODULES]

@@ -52,7 +52,8 @@ class KerasLog(Grammar):
 
     @rule(
         ("/step", " - ETA: ", "s - "),
-        rf"^ {{0,12}}({WHOLE})/({WHOLE}|Unknown) (\[[=>.]{{1,80}}\] - |━{{1,80}} |- |(?=\d{{1,9}}s ))(\S.*)",
+        rf"^ {{0,12}}({WHOLE})/({WHOLE}|Unknown) "
+        rf"(\[[=>.]{{1,80}}\] - |[^\d\s\[-][^\d\s]{{0,240}} |- |(?=\d{{1,9}}s ))(\S.*)",
         closed=True,
     )
     def frame(self, found: Found) -> None:
@@ -61,7 +62,7 @@ class KerasLog(Grammar):
         if not is_full:
             self._take_the_full_frame()  # an evaluation has begun
         elif self._epoch and self.log.is_whole:
-            is_unmarked = found[3].startswith("━") and not self._shows_redraws
+            is_unmarked = found[3][:1] not in "[-" and not self._shows_redraws
             may_be_redrawn = is_unmarked and self._full_frame is None and " - val_" not in found[4]
             self._full_frame = numbers(_FIELD.findall(found[4]))
             if not may_be_redrawn:
@@ -91,9 +92,14 @@ class KerasLog(Grammar):
 
 
 def _fits(file: File, columns: list[str]) -> bool:
-    counters = [column for column in columns if hints.counter_rank(column) is not None]
-    logged = counters == ["epoch"] and file.suffix not in (".json", ".jsonl")
-    return "loss" in columns and (logged or (not counters and "val_loss" in columns))
+    """`CSVLogger` writes the epoch, and then the other keys sorted, with a validation's twin of each or of none."""
+    own = [column for column in columns if column not in ("epoch", "lr", "learning_rate")]
+    validated = [column.removeprefix("val_") for column in own if column.startswith("val_")]
+    has_twins = not validated or sorted(validated) == sorted(set(own) - {f"val_{column}" for column in validated})
+    if any(hints.counter_rank(column) is not None for column in columns):
+        is_sorted = columns[0] == "epoch" and columns[1:] == sorted(columns[1:]) and len(own) > 1
+        return "loss" in columns and is_sorted and has_twins and file.suffix not in (".json", ".jsonl")
+    return "loss" in columns and "val_loss" in columns
 
 
 FRAMEWORK = Framework(

@@ -13,6 +13,7 @@ from bridge.formats.spellings import accelerator, positive
 from bridge.model import Facts
 from bridge.model.job import Gauge
 from bridge.parsing.files import File
+from bridge.parsing.frames import Frame
 
 FORMAT = "maxtext"
 _METRICS_FILE = re.compile(r"metrics_step_\d+_to_step_\d+\.txt")
@@ -81,6 +82,12 @@ def _in_its_run(file: File) -> Claim:
     return Claim(file.path, within=(file.folder.parent if file.folder.name == "metrics" else file.folder).path)
 
 
+def _without_batches_of_evaluations(file: File, rows: Frame) -> Frame:
+    """Each has the mean so far, at the number of its batch. Only an evaluation's last row has the totals."""
+    is_running = rows.has("eval/avg_loss") & ~rows.has("eval/total_loss")
+    return rows.where(~is_running) if "eval/step_time_seconds" in rows.columns else rows
+
+
 FRAMEWORK = Framework(
     table=Table(
         FORMAT,
@@ -89,6 +96,7 @@ FRAMEWORK = Framework(
         place=_in_its_run,
         steps=("step",),
         ignored=frozenset({"run_name"}),
+        prepare=_without_batches_of_evaluations,
     ),
     console=MaxTextLog,
     gauges={

@@ -72,10 +72,12 @@ class TorchtitanLog(Grammar):
         job.facts.derived_params |= {"model.name": found[1], "model.flavor": found[2]}
         job.facts.tags["parameters.total"] = int(without_commas(found[3]))
 
-    @rule("Trainer is initialized with ", r"Trainer is initialized with (local batch size .{1,300})")
+    @rule("Trainer is initialized with ", r"Trainer is initialized with (.{1,300})")
     def sizes(self, found: Found) -> None:
         job = self.log.job
-        sizes = {name.replace(" ", "_"): int(size) for name, size in re.findall(rf"([a-z][a-z ]*) ({WHOLE})", found[1])}
+        named = re.findall(rf"([a-z][a-z ]*) ({WHOLE})", found[1])
+        named += [(name, size) for size, name in re.findall(rf"({WHOLE}) (tokens per [\w ]{{1,30}})", found[1])]
+        sizes = {name.lower().replace(" ", "_"): int(size) for name, size in named}
         job.facts.derived_params |= sizes
         job.planned_step = sizes.get("total_steps")
 

@@ -10,11 +10,13 @@ from bridge.formats.console.draft import Draft
 from bridge.formats.console.grammar import NUMBER, WHOLE, WITH_COMMAS, Found, Grammar, numbers, rule, without_commas
 from bridge.formats.console.transcript import Transcript
 from bridge.model import Series
+from bridge.parsing import limits
 
 _FIELD = re.compile(rf"'([^']{{1,120}})': (?:np\.float\d\d\()?'?({NUMBER})'?\)?(?=[,}}])")
 _SPEED = re.compile(r"(\d{1,6}\.\d\d)it/s")
 _REDRAWS_A_SECOND = 10
 _BUFFERED = "they were printed long after their progress bars, so their steps are unknown"
+_WORKED_OUT = "worked out the steps of the Trainer's rows from its closing totals, as no progress bar gives them"
 _NUMBERED = "numbered the Trainer's rows, as no progress bar gives their steps; use `python -u`, and `2>&1`"
 
 
@@ -32,6 +34,22 @@ class _Row(NamedTuple):
     """The bar before it is out of date. A bar that was wiped for a row is redrawn after it, with the row's step."""
 
 
+def _steps_per_row(totals: dict[str, float], rows: int, epoch_of_last_row: float) -> tuple[int, int] | None:
+    """From the closing row, with the last step. None unless its rounded figures leave just one round answer."""
+    seconds, speed = totals.get("train_runtime", 0), totals.get("train_steps_per_second", 0)
+    epochs = totals.get("epoch", epoch_of_last_row)
+    if not all(0 < figure < limits.STEP for figure in (seconds, speed, epochs, epoch_of_last_row, rows)):
+        return None
+    pace = seconds * speed * epoch_of_last_row / epochs / rows
+    # Version 4 prints a speed with three decimals and an epoch with two, and version 5 each figure with four digits.
+    doubt = pace * (0.0005 / speed + 0.001 + (0.01 / epoch_of_last_row if epoch_of_last_row != epochs else 0))
+    for unit in (500, 100, 50, 10, 5, 1):
+        if (nearest := round(pace / unit) * unit) and abs(nearest - pace) <= doubt < max(unit / 10, 0.5):
+            is_at_the_end = epoch_of_last_row == epochs
+            return nearest, nearest * rows if is_at_the_end else max(round(seconds * speed), nearest * rows)
+    return None
+
+
 class TrainerLog(Grammar):
     format = "huggingface"
 
@@ -45,7 +63,7 @@ class TrainerLog(Grammar):
         """A row waits for the next bar. If a later step's row comes first, stdout was buffered and stderr was not."""
         self._rows_lag_behind_bars = False
         self._last_values: dict[str, float] = {}
-        self._row_number = 0
+        self._row_number, self._epoch_of_last_row = 0, 0.0
 
     def chart(self, series: Series) -> Series:
         return trainer.charted(series)
@@ -120,7 +138,12 @@ class TrainerLog(Grammar):
         if before.rows and not before.facts.steps_counted and not (before.is_done or before.is_over):
             before.left_out[_BUFFERED] += 1
             return None
+        if before.rows and (pace := _steps_per_row(row.values, self._row_number, self._epoch_of_last_row)):
+            before.spread_rows(pace[0])
+            before.facts.notes[:] = [_WORKED_OUT if note == _NUMBERED else note for note in before.facts.notes]
+            return self.log.row(self, pace[1], row.values, trains=False)
         self._row_number += row.trains
+        self._epoch_of_last_row = row.values.get("epoch", 0) if row.trains else self._epoch_of_last_row
         job = self.log.row(self, self._row_number, row.values, trains=row.trains)
         if job and not job.facts.steps_counted:
             job.facts.steps_counted = True

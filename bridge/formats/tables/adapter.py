@@ -17,8 +17,8 @@ from bridge.formats.tables.evidence import JUDGED_ROWS, Evidence, flattened
 from bridge.formats.tables.labels import is_value_column, split_columns
 from bridge.formats.tables.lines import header_in, rows_in
 from bridge.formats.tables.rows import columns_of
-from bridge.formats.tables.steps import is_counter
-from bridge.formats.tables.trainings import read_trainings
+from bridge.formats.tables.steps import is_counter, with_whole_counts
+from bridge.formats.tables.trainings import of_several, read_trainings
 from bridge.model import Facts
 from bridge.model.points import last_step
 from bridge.parsing import hints, json_lines, jsons, limits, tables
@@ -26,15 +26,12 @@ from bridge.parsing.cells import Row
 from bridge.parsing.files import File
 from bridge.parsing.frames import Frame
 from bridge.parsing.table_lines import Header
-from bridge.parsing.text import UNDECODABLE, decode
-from bridge.support.words import listed
+from bridge.parsing.text import UNDECODABLE, decode, garbled_keys_warning, is_binary
 
 _PRINTED_METRIC = re.compile(r"(loss|reward|acc\w*)\W{1,4}-?\d+\.\d", re.IGNORECASE)
-_LIST_OF_LOSSES = re.compile(r'loss\w*"\s*:\s*\[\s*-?\d+\.\d[^\]]*,', re.IGNORECASE)
+_LIST_OF_LOSSES = re.compile(r'loss(?:es)?(?:_history|_list)?"\s*:\s*\[\s*-?\d+\.\d[^\]]*,', re.IGNORECASE)
 _NESTED_KEY = re.compile(r'"([^"\\\n]{1,60})"\s*:\s*[\[{]')
-_ARCHIVES = [f"*.{table}.{ending}" for table in ("csv", "jsonl") for ending in ("gz", "[0-9]")]
 _A_FOLDERS_LOG = re.compile(r"(metrics|results?|progress|history|logs?|logging)\.\w+")
-_IS_ARCHIVE = re.compile("|".join(map(fnmatch.translate, _ARCHIVES)), re.IGNORECASE).match
 _TABLES_BY_FILE_NAME = [
     (re.compile("|".join(map(fnmatch.translate, one.names))).match, one) for one in frameworks.TABLES if one.names
 ]
@@ -43,7 +40,8 @@ HeaderFinder = Callable[[str], Header | None]
 
 
 class Logs(Adapter):
-    patterns = ("*.csv", "*.tsv", "*.jsonl", "*.ndjson", "*.json", "*.txt", "*.log", "*.out", "log", *_ARCHIVES)
+    patterns = ("*.csv", "*.tsv", "*.jsonl", "*.ndjson", "*.json", "*.txt", "*.log", "*.out", "log")
+    reads_any_name = True
     reads_beginnings = True
 
     def claim(self, file: File) -> Claim | Refusal | None:
@@ -52,18 +50,22 @@ class Logs(Adapter):
     def recognise(self, file: File) -> Claim | Refusal | None:
         if refusal := self.claim(file):
             return refusal
-        if _IS_ARCHIVE(file.name) and not file.included:
-            return Refusal("packed and rotated logs are not read", lost=bool(_A_FOLDERS_LOG.match(file.name)))
+        if is_binary(file.head()):
+            return None
         head = _head(file)
         if _is_one_document(file, head):
-            return _claim(file, []) if _holds_logs(file, head) else _refusal_by_looks(file, head)
+            return claim_of_a_log(file, []) if _holds_logs(file, head) else _refusal_by_looks(file, head)
         columns, rows = _first_rows(file, head) if file.suffix != ".out" or file.included else ([], [])
         if not columns:
             return _refusal_by_looks(file, head)
-        evidence, has_steps = Evidence(file.stem, flattened(rows)), any(map(is_counter, columns))
+        evidence, has_steps = Evidence(file.stem, with_whole_counts(flattened(rows))), any(map(is_counter, columns))
         expected = file.included or table_of(file, columns).steps or (not rows and any(map(hints.is_measure, columns)))
-        if (has_steps and expected) or evidence.is_log():
-            return _claim(file, columns)
+        is_a_table_by_name = file.suffix in (*_TABLE_SUFFIXES, ".json", ".txt", ".log") or file.name == "log"
+        is_a_log = evidence.is_log() if is_a_table_by_name else evidence.is_surely_a_log()
+        if (has_steps and expected) or is_a_log or (file.included and evidence.measured and len(rows) > 1):
+            return claim_of_a_log(file, columns)
+        if table_of(file, columns).trials:
+            return Claim(file.path)
         return (None if file.included else evidence.refusal()) or _refusal_by_looks(file, head)
 
     def read(self, file: File) -> Facts:
@@ -74,12 +76,17 @@ class Logs(Adapter):
                 raise FormatError("found no lists of measurements")
         else:
             facts = _read_rows(file, head)
-        for training in (*facts.earlier, facts):
-            training.part = training.part or _split_of(file)
-            _drop_garbled_keys(training)
-        if (of_all_ranks := hints.without_rank(file.name, file.folder.names)) != file.name:
-            facts.stream = posixpath.join(file.folder.path, of_all_ranks)
-        return facts
+        return finished_reading(file, facts)
+
+
+def finished_reading(file: File, facts: Facts) -> Facts:
+    """Adds what the file's name says."""
+    for training in (*facts.earlier, facts):
+        training.part = training.part or _split_of(file)
+        _drop_garbled_keys(training)
+    if (of_all_ranks := hints.without_rank(file.name, file.folder.names)) != file.name:
+        facts.stream = posixpath.join(file.folder.path, of_all_ranks)
+    return facts
 
 
 def _split_of(file: File) -> str | None:
@@ -89,7 +96,7 @@ def _split_of(file: File) -> str | None:
 def _drop_garbled_keys(facts: Facts) -> None:
     if garbled := [series.key for series in facts.series if UNDECODABLE in series.key]:
         facts.series = [series for series in facts.series if series.key not in garbled]
-        facts.warnings.append(f"left out {listed(garbled)}: the name is damaged, or the file is not saved as UTF-8")
+        facts.warnings.append(garbled_keys_warning(garbled))
 
 
 def _claim_by_name(file: File) -> Claim | Refusal | None:
@@ -97,7 +104,7 @@ def _claim_by_name(file: File) -> Claim | Refusal | None:
     return next(filter(None, (table.place(file) for fits, table in _TABLES_BY_FILE_NAME if fits(name))), None)
 
 
-def _claim(file: File, columns: list[str]) -> Claim:
+def claim_of_a_log(file: File, columns: list[str]) -> Claim:
     """A file with a general name, such as `train_loss.csv`, is its folder's log. Any other is its own root."""
     folder = Claim(file.folder.parent.path) if file.folder.name == "logs" else in_trainer_folder(file)
     if _A_FOLDERS_LOG.fullmatch(file.name):
@@ -115,6 +122,8 @@ def _read_rows(file: File, head: str) -> Facts:
     columns = header.names if header else found.frame.take(slice(100)).names
     held_back = found.ends_open and file.may_grow
     rows, table = found.frame.take(slice(-1)) if held_back else found.frame, table_of(file, columns)
+    if table.trials and rows:
+        return of_several(table.trials(file, rows))
     prepared = _with_value_column_named(file, table.prepare(file, rows))
     facts = read_trainings(prepared, table)
     facts.finished, facts.part = table.finished(rows) if rows else None, table.part(file)
@@ -163,9 +172,10 @@ def _is_one_document(file: File, head: str) -> bool:
 def _holds_logs(file: File, head: str) -> bool:
     """Parses the whole file, so only where a name is promising."""
     promising = hints.has(file.stem, hints.LOGS | hints.OBJECTIVES) or any(
-        hints.has(key, hints.LOGS) or hints.is_measure(key) or is_counter(key) for key in set(_NESTED_KEY.findall(head))
+        hints.has(key, hints.LOGS) or hints.is_measure(key) or is_counter(key) or key == "columns"
+        for key in set(_NESTED_KEY.findall(head))
     )
-    if not promising or file.size > limits.SETTINGS_BYTES:
+    if not (promising or _PRINTED_METRIC.search(head)) or file.size > limits.SETTINGS_BYTES:
         return False
     try:
         document = jsons.parse(jsons.unwrapped(head)) if file.size <= limits.HEAD_BYTES else jsons.load(file)
@@ -198,8 +208,12 @@ def _first_rows(file: File, head: str) -> tuple[list[str], list[Row]]:
 def _refusal_by_looks(file: File, head: str) -> Refusal | None:
     """None for a file that does not look like a log at all."""
     if file.included:
-        return Refusal("matches --include, but has no step or epoch column", lost=True)
+        return Refusal("matches --include, but has no rows of numbers", lost=True)
     if _LIST_OF_LOSSES.search(head):
+        try:
+            jsons.load(file)
+        except FormatError as error:
+            return Refusal(str(error), lost=not file.fresh)
         return Refusal("it has lists of losses, but nothing shows that they are by step or epoch", lost=True)
     if file.suffix not in _TABLE_SUFFIXES:
         printed = file.suffix != ".json" and _PRINTED_METRIC.search(head)

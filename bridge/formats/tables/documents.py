@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any
 
+from bridge.adapters import Refusal
 from bridge.formats import frameworks
 from bridge.formats.framework import Table
 from bridge.formats.settings_or_scores import recorded_settings
@@ -12,7 +13,7 @@ from bridge.formats.tables.evidence import JUDGED_ROWS, Evidence, flattened
 from bridge.formats.tables.labels import is_value_column, with_prefix
 from bridge.formats.tables.rows import columns_of
 from bridge.formats.tables.steps import is_counter
-from bridge.formats.tables.trainings import GENERIC, read_trainings
+from bridge.formats.tables.trainings import GENERIC, of_several, read_trainings
 from bridge.model import Facts
 from bridge.parsing import hints
 from bridge.parsing.columns import to_columns
@@ -28,12 +29,20 @@ def table_of(file: File, columns: list[str]) -> Table:
     return next((table for table in frameworks.TABLES if table.fits(file, columns)), GENERIC)
 
 
-def logs_in(file: File, document: Any) -> list[NestedTable]:
+def logs_in(file: File, document: Any, must_be_sure: bool = False) -> list[NestedTable]:
     """The document's tables that are logs. Once one is, the others need only pass a weaker test."""
     judged = [(table, _evidence(file, table)) for table in tables_in(document) if not _holds_settings(table)]
-    if not any(evidence.is_log() for _, evidence in judged):
-        return []
+    if searches := [table for table, evidence in judged if table_of(file, evidence.columns).trials]:
+        return searches[:1]
+    if not any(evidence.is_surely_a_log() if must_be_sure else evidence.is_log() for _, evidence in judged):
+        return [table for table, evidence in judged if file.included and evidence.measured and len(table.rows) > 1]
     return [table for table, evidence in judged if evidence.is_log() or evidence.may_go_with_a_log()]
+
+
+def refusal_of(file: File, document: Any) -> Refusal | None:
+    """For a document without a log."""
+    tables = (table for table in tables_in(document) if len(table.rows) > 2 and not _holds_settings(table))
+    return next(filter(None, (_evidence(file, table).refusal() for table in tables)), None)
 
 
 def _holds_settings(table: NestedTable) -> bool:
@@ -66,11 +75,14 @@ def _prefixed(rows: list[dict[str, Any]], path: tuple[str, ...]) -> list[dict[st
     return [{names[key]: value for key, value in row.items() if key} for row in rows]
 
 
-def read_log(file: File, document: Any) -> Facts | None:
+def read_log(file: File, document: Any, is_known_to_be_one: bool = False) -> Facts | None:
     """None where the document holds no log."""
-    tables = [table._replace(path=_meaningful(table.path)) for table in logs_in(file, document)]
+    found = tables_in(document) if is_known_to_be_one else logs_in(file, document)
+    tables = [table._replace(path=_meaningful(table.path)) for table in found]
     if not tables:
         return None
+    if read_trials := table_of(file, columns_of(tables[0].rows)).trials:
+        return of_several(read_trials(file, Frame.of(tables[0].rows)))
     trainings: dict[str | None, list[Facts]] = defaultdict(list)
     trials = _trials(tables)
     for path, rows in tables:
@@ -81,7 +93,9 @@ def read_log(file: File, document: Any) -> Facts | None:
     last.earlier = earlier
     if isinstance(document, dict):
         for facts in (*earlier, last):
-            facts.params, facts.rank = recorded_settings(document), -1
+            own = document.get((facts.trial or "").partition(", ")[0])
+            facts.params = recorded_settings(document) | (recorded_settings(own) if isinstance(own, dict) else {})
+            facts.rank = -1
         measures = {key: value for key, value in document.items() if type(value) is float and hints.is_measure(key)}
         scores = {key: value for key, value in measures.items() if key not in last.params}
         last.scores += to_columns([scores], [0]).series

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+
+import numpy as np
 
 from bridge.adapters import Refusal
 from bridge.formats.tables.labels import (
@@ -35,14 +38,40 @@ _WEAKEST_MEASURES = _WEAK_MEASURES - {"error", "return", "returns"}
 _STEP_WORDS = frozenset({"step", "steps", "episode", "episodes"})
 _ROUND_WORDS = frozenset({"update", "updates", "batch", "batches", "generation", "gen"})
 _HISTORY_WORDS = hints.LOGS - {"metrics", "stats", "statistics"}
+_TRAINING_WORDS = frozenset({"training", "learning", "loss", "losses", "rewards"})
 _SCHEDULED_SETTINGS = frozenset({"lr", "learning", "momentum", "decay", "gamma", "dropout"})
 _NO_HISTORY_WORDS = frozenset({"cv", "pred", "preds", "predictions", "sample", "samples", "grid", "search", "sweep"})
+_COSTS = frozenset(
+    {"time", "times", "sec", "secs", "seconds", "ms", "elapsed", "eta", "duration", "took", "speed", "throughput"}
+    | {"latency", "fps", "tps", "mem", "memory", "mb", "gb", "lr"}
+)
 _ENOUGH_ROWS = 5
 _EARLIEST_UNIX_TIME = 1e9
 
 
 def flattened(rows: list[Row]) -> list[Row]:
     return [{name: leaf for key, value in row.items() for name, leaf in leaves(key, value)} for row in rows]
+
+
+def is_about_cost(name: str) -> bool:
+    """Whether it names a time, a speed, a size or a learning rate, which any program may print as it goes."""
+    is_a_rate = {"learning", "rate"} <= set(hints.words(name)) or name.endswith("/s")
+    return (is_a_rate or hints.has(name, _COSTS)) and not hints.is_loss(name)
+
+
+def runs_like_a_curve(values: Sequence[float]) -> bool:
+    """Whether each value lies near the one before. A history's do, and the errors of a test set's samples do not.
+
+    This is von Neumann's ratio, of the values' ranks. It is about 2 for values in no order.
+    """
+    known = np.array(values, dtype=float)
+    known = known[np.isfinite(known)]
+    distinct, places, counts = np.unique(known, return_inverse=True, return_counts=True)
+    if len(distinct) < 3:
+        return False
+    ranks = (np.cumsum(counts) - counts / 2)[places]
+    ratio = np.square(np.diff(ranks)).sum() / np.square(ranks - ranks.mean()).sum()
+    return bool(ratio <= max(2 - 5 / len(known) ** 0.5, 1.05))
 
 
 @dataclass
@@ -55,6 +84,22 @@ class Evidence:
     def is_log(self) -> bool:
         return self._has_signs_of_a_log() and self._objection() is None
 
+    def is_surely_a_log(self) -> bool:
+        """A stricter test, for the kinds of file that simulations and benchmarks write as often as trainings do."""
+        names = [name for name in self._metric_names if not is_about_cost(name)]
+        measures = [name for name in names if hints.is_measure(name)]
+        counters = {word for name in self.columns if is_counter(name) for word in hints.words(name)}
+        splits = set(map(hints.split_in, names)) - {None}
+        is_a_count_of_samples = counters == {"batch"} and not self._has_objective and len(splits) < 2
+        has_signs = (
+            any(not hints.has(name, _WEAK_MEASURES) or hints.split_in(name) for name in measures)
+            or len(splits) > 1
+            or (bool(names) and not counters.isdisjoint({"epoch", "epochs"}))
+            or (bool(measures) and not counters.isdisjoint({"episode", "episodes"}))
+            or hints.has(self.name, _TRAINING_WORDS)
+        )
+        return has_signs and not is_a_count_of_samples and self.is_log()
+
     def may_go_with_a_log(self) -> bool:
         """A weaker test, for a table in the same document as a log, such as an evaluation's shorter lists."""
         names = self._metric_names
@@ -64,10 +109,12 @@ class Evidence:
     def refusal(self) -> Refusal | None:
         """For a table that is no log. None where it does not even look like one."""
         if self.counter and self.measured:
-            unsure = Refusal(f"it has steps, but nothing else speaks of a training; {_HOW_TO_READ}", self._step_rises)
+            unsure = Refusal(f"it has steps, but no column names a loss or a score; {_HOW_TO_READ}", self._step_rises)
             return self._objection() or unsure
         if any(hints.is_loss(name) and len(name) < 80 for name in self.measured):
-            return self._objection() or Refusal("it has a loss, but no step or epoch column was found", lost=True)
+            return self._objection() or Refusal(
+                f"it has a loss, but no step or epoch column; {_HOW_TO_READ}", lost=True
+            )
         return None
 
     @cached_property
@@ -105,9 +152,7 @@ class Evidence:
 
     @cached_property
     def _has_objective(self) -> bool:
-        return any(
-            hints.has(name, hints.OBJECTIVES - _WEAK_MEASURES) or hints.is_loss(name) for name in self._metric_names
-        )
+        return any(map(hints.has_objective, self._metric_names))
 
     @cached_property
     def _has_even_steps(self) -> bool:
@@ -171,14 +216,29 @@ class Evidence:
             name for name in self._metric_names if hints.is_measure(name) and not hints.has(name, _WEAKEST_MEASURES)
         ]
         if 2 * len(measures) < len(self.measured) or hints.has(self.name, _NO_HISTORY_WORDS):
-            return "history" in hints.words(self.name) and self._has_objective
+            return ("history" in hints.words(self.name) and self._has_objective) or self._has_curves_of_its_name()
         if hints.has(self.name, _HISTORY_WORDS):
             return True
         splits = {hints.split_in(name) for name in (*measures, self.name)}
         named = hints.has(self.name, hints.LOGS | hints.OBJECTIVES) or len(splits) > 1 or hints.TRAIN in splits
         is_a_search = any(hints.is_hyperparameter(name) and self._varies(name) for name in self.columns)
-        has_signs = len(splits - {None}) > 1 or (named and self._has_objective)
+        losses = [numbers_in(self.rows, name) for name in self.measured if hints.has_objective(name)]
+        fewest = 3 if splits - {None} else _ENOUGH_ROWS
+        has_a_curve = any(len(values) >= fewest and runs_like_a_curve(values) for values in losses)
+        has_signs = len(splits - {None}) > 1 or (named and self._has_objective) or has_a_curve
         return len(self.rows) > 1 and has_signs and not is_a_search
+
+    def _has_curves_of_its_name(self) -> bool:
+        """As `train` and `val` in `history.json` are, or `generator` and `critic` in `losses.csv`."""
+        has_splits = hints.TRAIN in map(hints.split_in, self.measured)
+        is_only_of_losses = hints.has_objective(self.name) and not hints.own_words(self.name)
+        is_named = is_only_of_losses or (has_splits and hints.has(self.name, _HISTORY_WORDS | hints.MEASURES))
+        is_a_curve = any(runs_like_a_curve(numbers_in(self.rows, name)) for name in self.measured)
+        return (
+            is_named
+            and not hints.has(self.name, _NO_HISTORY_WORDS)
+            and (is_a_curve or (has_splits and len(self.rows) > 2))
+        )
 
     def _objection(self) -> Refusal | None:
         """What speaks for a data set or a table of results, despite any signs of a log."""

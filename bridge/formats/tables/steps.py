@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from itertools import pairwise
 
@@ -16,6 +17,7 @@ _STEP_COLUMNS = (
     *("global_step", "train/global_step", "trainer/global_step", "global_step/max_steps", "current_steps"),
     *("training_iteration", "step", "steps", "_step", "train_step", "iteration", "iter", "epoch", "epochs"),
 )
+_OF_A_TOTAL = re.compile(r"\[?(\d{1,15}) ?/ ?\d{1,15}\]?")
 _EPOCH_RANK = 2
 _END_OF_EPOCH = -1
 _NOT_MEASUREMENTS = hints.TRIALS | {"time", "timestamp", "lr", "index", "process"}
@@ -23,6 +25,27 @@ _NOT_MEASUREMENTS = hints.TRIALS | {"time", "timestamp", "lr", "index", "process
 
 def is_counter(name: str) -> bool:
     return column_name(name) in _STEP_COLUMNS or hints.counter_rank(name) is not None
+
+
+def _count_of_total(cell: object) -> float | None:
+    """3 for `3/10`."""
+    found = _OF_A_TOTAL.fullmatch(cell) if isinstance(cell, str) else None
+    return float(found[1]) if found else None
+
+
+def with_whole_counts(rows: list[Row]) -> list[Row]:
+    return [
+        row
+        | {key: count for key, cell in row.items() if (count := _count_of_total(cell)) is not None and is_counter(key)}
+        for row in rows
+    ]
+
+
+def with_counts_as_numbers(rows: Frame) -> Frame:
+    """Like `with_whole_counts`."""
+    for name in [name for name, column in rows.columns.items() if column.others is not None and is_counter(name)]:
+        rows = rows.with_numbers(name, np.array(list(map(_count_of_total, rows.cells(name))), dtype=np.float64))
+    return rows
 
 
 def numbers_in(rows: list[Row], column: str) -> list[float]:

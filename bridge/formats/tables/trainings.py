@@ -23,8 +23,10 @@ from bridge.formats.tables.steps import (
     is_counter,
     main_column,
     main_rows,
+    numbers_in,
     restarts_each_epoch,
     step_columns,
+    with_counts_as_numbers,
 )
 from bridge.link import cut
 from bridge.link.cut import Course
@@ -54,7 +56,11 @@ def read_trainings(rows: Frame, table: Table) -> Facts:
             facts.derived_params = given | differing
             facts.trial = ", ".join(f"{name}={value}" for name, value in facts.derived_params.items()) or None
             found.append(facts)
-    *earlier, last = found
+    return of_several(found)
+
+
+def of_several(trainings: list[Facts]) -> Facts:
+    *earlier, last = trainings
     last.earlier = earlier
     return last
 
@@ -63,6 +69,7 @@ def _arranged(rows: Frame, table: Table, time_column: str | None) -> tuple[Frame
     """The rows with their labels in their keys, their step columns, and the columns that tell trainings apart."""
     if table.steps:
         return rows, columns_named(table.steps, rows.names), []
+    rows = with_counts_as_numbers(rows)
     counters = [name for name in rows.names if is_counter(name)]
     splits = split_columns(rows.sample, rows.names)
     trials = [name for name in trial_columns(rows, counters) if name not in splits]
@@ -72,7 +79,10 @@ def _arranged(rows: Frame, table: Table, time_column: str | None) -> tuple[Frame
         is_trial = hints.is_hyperparameter(label) or names_a_training(label)
         rows, trials = (rows, [label]) if is_trial else (labelled(rows, [label], shared), [])
     first_trial = next(iter(by_trial(rows, trials).values())) if trials and rows else rows
-    return rows, step_columns(first_trial.sample, first_trial.names), trials
+    steps = step_columns(first_trial.sample, first_trial.names)
+    # With fractions of an epoch, and no other counter, the rows are numbered.
+    has_fractions = len(steps) == 1 and any(value % 1 > 0 for value in numbers_in(first_trial.sample, steps[0]))
+    return rows, [] if has_fractions and epoch_column(steps) else steps, trials
 
 
 def _as_param(value: Any) -> Any:

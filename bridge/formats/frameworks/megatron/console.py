@@ -16,6 +16,7 @@ from bridge.parsing.limits import MIB
 _ARGUMENT = re.compile(r" {0,3}(\w{1,100}) (?:\.{1,48} ?| (?<=\w{48}  ))(.*)")
 _SIZE = re.compile(r"(data|context|tensor|pipeline)(?:-model)?-parallel[- ]size: (\d{1,7})")
 _PEAK_MEMORY_TAG = "performance.peak_memory_bytes"
+_OTHER_SPLITS = ("expert_model_parallel_size", "moe_expert_parallel_size", "gtp_weight_remat_size")
 _MOST_ARGUMENTS = 5000
 
 
@@ -26,15 +27,19 @@ class MegatronLog(Grammar):
         "tokens per gpu per second (tgs)": Gauge("tokens_per_second_per_device"),
     }
 
-    @rule("validation loss at ", rf"validation loss at iteration ({WHOLE})( on \w{{1,20}} set)? \|(.*\|)$", closed=True)
+    @rule(
+        " loss at iteration ",
+        rf"(validation(?:-\S{{1,60}})?) loss at iteration ({WHOLE})( on \w{{1,20}} set)? \|(.*\|)$",
+        closed=True,
+    )
     def validation(self, found: Found) -> None:
         """Named as in its event files. After the training it evaluates once more, on each set."""
-        suffix = found[2] or ""
+        suffix = found[1] + (found[3] or "")
         values = {}
-        for key, value in between_bars(found[3]).items():
+        for key, value in between_bars(found[4]).items():
             name, _, what = key.rpartition(" ")
-            values[f"{name} validation{suffix}{' ppl' if what == 'PPL' else ''}"] = value
-        self.log.row(self, int(found[1]), values, trains=False)
+            values[f"{name} {suffix}{' ppl' if what == 'PPL' else ''}"] = value
+        self.log.row(self, int(found[2]), values, trains=False)
 
     @rule("iteration ", rf"(?<![,\w] )iteration {{1,12}}({WHOLE})/ {{0,12}}({WHOLE}) \|(.*\|)$", closed=True)
     def row(self, found: Found) -> None:
@@ -63,21 +68,25 @@ class MegatronLog(Grammar):
             add_layout(job.facts)
         return goes_on
 
-    @rule("max reserved: ", r"memory \(MB\) \|.{0,200} max reserved: (\d{1,9}(?:\.\d{1,20})?)(?:$| )")
+    @rule(
+        ("max reserved: ", "max-reserved-"),
+        r"memory \(([MG])B\) \|.{0,600}[ -]max[ -]reserved(?:-gigabytes)?: (\d{1,9}(?:\.\d{1,20})?)(?:$| )",
+    )
     def memory(self, found: Found) -> None:
-        tags = self.log.job.facts.tags
-        tags[_PEAK_MEMORY_TAG] = max(round(float(found[1]) * MIB), int(tags.get(_PEAK_MEMORY_TAG, 0)))
+        """Megatron-LM counts in MiB, and Megatron-Bridge in billions of bytes."""
+        tags, unit = self.log.job.facts.tags, MIB if found[1] == "M" else 10**9
+        tags[_PEAK_MEMORY_TAG] = max(round(float(found[2]) * unit), int(tags.get(_PEAK_MEMORY_TAG, 0)))
 
     @rule(
         "number of parameters on",
-        rf"number of parameters on \([\w, ]{{1,40}}\) model parallel rank [(\d, )]{{1,30}}: ({WHOLE})$",
+        rf"number of parameters on \([\w, ]{{1,80}}\) model parallel rank [(\d, )]{{1,30}}: ({WHOLE})$",
     )
     def parameters(self, found: Found) -> None:
         """The count is one rank's, so it is the total only where the model is not split."""
         job = self.log.job
         sizes = job.sharding.tensor_parallel, job.sharding.pipeline_parallel
-        experts = (job.facts.params.get(name, 1) for name in ("expert_model_parallel_size", "moe_expert_parallel_size"))
-        if {*sizes, *experts} == {1} and job.sharding.zero_stage != 3:
+        others = (job.facts.params.get(name, 1) for name in _OTHER_SPLITS)
+        if {*sizes, *others} == {1} and job.sharding.zero_stage != 3:
             job.facts.tags["parameters.total"] = int(found[1])
 
     @rule(" for parameters ...", r"using torch\.(\w{1,20}) for parameters \.\.\.")
