@@ -25,7 +25,16 @@ LINK_TESTS = ("tests/test_link.py",)
 IDENTITY_TESTS = (
     *(
         f"tests/test_{name}.py"
-        for name in ("identity", "one_run", "stored_formats", "recorded_twins", "mending", "undoing", "upgrade")
+        for name in (
+            "identity_rules",
+            "identity",
+            "one_run",
+            "stored_formats",
+            "recorded_twins",
+            "mending",
+            "undoing",
+            "upgrade",
+        )
     ),
     "tests/test_upgrade_cases.py::test_what_a_release_linked_otherwise_is_mended",
     "tests/test_contract.py::TestMemory",

@@ -62,7 +62,7 @@ def is_a_copy(disk: DiskRun, tracker: TrackerRun) -> bool:
     """No two trainings log the same values at the same wall times."""
     if not began_at_the_same_time(disk, tracker):
         return False
-    has_two_steps = disk.first_step != disk.last_step and tracker.state.first_step != tracker.state.last_step
+    has_two_steps = tracker.state.first_step != tracker.state.last_step
     if not has_two_steps or a_setting_differs(disk, tracker) or _have_no_setting_in_common(disk, tracker):
         return False
     if holds_all_that_was_sent(disk, tracker):
@@ -113,8 +113,7 @@ def is_copy_from_before_a_resume(conflict: int, disk: DiskRun, tracker: TrackerR
 
 def holds_what_was_taken_back(disk: DiskRun, tracker: TrackerRun) -> bool:
     """A copy from before a mend: where it first parts from the tracker, it has the points that were taken back."""
-    state = tracker.state
-    if not (state.taken_back or state.due) or (disk.run.saved_step or 0) > (state.saved_step or 0):
+    if (disk.run.saved_step or 0) > (tracker.state.saved_step or 0):
         return False
     taken = tracker.taken_back_of(disk)
     found = overlap(disk.measured, taken).shared
@@ -243,9 +242,7 @@ def _is_the_same_curve(sent: Series, curve: Series, disk: DiskRun, tracker: Trac
     if is_read_anew and 1 < len(curve) == found.sum():  # an older copy, or the first of two that were sent as one
         return True
     trained_over = (one.take(one.steps > (state.saved_step or 0)) for one in disk.run.abandoned.values())
-    for other in (curve, *disk.every_curve, *trained_over):
-        if found.all():
-            return True
+    for other in () if found.all() else (curve, *disk.every_curve, *trained_over):
         found |= held(sent, other) | (is_read_anew & found_by_value(sent, other))
     unknown, known = np.setdiff1d(sent.steps, sent.steps[found]), np.unique(sent.steps[found])
     if len(unknown) == 1 and len(known) > 1 and is_read_anew:  # a row that a kill had spoilt lies far from the others
@@ -265,9 +262,7 @@ def has_all_its_values_at_other_steps(disk: DiskRun, tracker: TrackerRun) -> boo
 
 def holds_it_as_a_part(disk: DiskRun, tracker: TrackerRun) -> bool:
     """The run's main curve is a stretch of one in the files, such as an epoch that was once taken for a training."""
-    sent = max(
-        (one for one in tracker.every_curve(disk).values() if len(one) and is_measured(one)), key=len, default=None
-    )
+    sent = max(filter(is_measured, tracker.every_curve(disk).values()), key=len, default=None)
     return sent is not None and any(lies_within(sent, curve) for curve in disk.measured.values())
 
 
@@ -318,7 +313,7 @@ def a_setting_differs(disk: DiskRun, tracker: TrackerRun) -> bool:
 def has_been_here(disk: DiskRun, tracker: TrackerRun) -> bool:
     """In format 1, a location is the digest of the path as it was redacted."""
     path, locations = str(tracker.listed.tags.get(PATH_TAG, "")), tracker.state.locations
-    is_redacted_here = MASK in path and re.fullmatch("[^/]+".join(map(re.escape, path.split(MASK))), disk.root.path)
+    is_redacted_here = re.fullmatch("[^/]+".join(map(re.escape, path.split(MASK))), disk.root.path)
     return disk.location in locations or bool(is_redacted_here and location_of(path) in locations)
 
 

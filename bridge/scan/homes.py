@@ -9,6 +9,7 @@ from itertools import islice
 
 from bridge.formats.recorded import Listed
 from bridge.link.candidates import Candidates
+from bridge.link.curves import rounding_of
 from bridge.link.relate import Copy, Nearness, Relation, relate
 from bridge.link.steps import begins_midway
 from bridge.link.thresholds import CLOCKS_APART_SECONDS
@@ -142,7 +143,15 @@ class _ConsoleHomes:
         near = {root: None for log in {log.folder: log for log in seen}.values() for root in self._near(log)}
         by_points = _ByPoints((root for root in near if root.histories), self._sketches.wholes_of)
         found = {log: by_points.best_for(sketch, Trust.PRINTED) for log, sketch in seen.items()}
-        return {log: (root, best[root].why) for log, best in found.items() if len(best) == 1 for root in best}
+        homes = {log: (root, best[root].why) for log, best in found.items() if len(best) == 1 for root in best}
+        return {log: home for log, home in homes.items() if self._may_count_otherwise(log, home[0], seen[log])}
+
+    def _may_count_otherwise(self, log: Root, root: Root, sketch: Sketch) -> bool:
+        """A log in what looks like another experiment's folder must have the run's values at the run's steps."""
+        if neighbours.are_related(log, root) or not log.entries[0].reads_beginnings:
+            return True
+        theirs = [curve for one in self._sketches.wholes_of(root) for curve in one.curves.values()]
+        return any(rounding_of(mine, other) for mine in sketch.curves.values() for other in theirs)
 
     def share_out(self, logs: list[Root]) -> set[Root]:
         """Gives each of a log's several trainings to the run that has its values. Returns what is left of them."""

@@ -19,6 +19,7 @@ _GENERIC = re.compile(
     r"|csv|tensorboard|lightning_logs|multirun|v)?[-_ ]?[\d_-]*|exp",
     re.IGNORECASE,
 )
+_PACKED = re.compile(r"\.(gz|bz2|xz)$")
 _MOST_PARTS = 4
 
 
@@ -35,7 +36,7 @@ def _names(root: Root, shares_its_folder: bool) -> Iterator[str]:
     is_one_of_several_logs = shares_its_folder and root.entries[0].claim.role is Role.CONSOLE
     named_by_file = root.is_file and (is_one_of_several_logs or not is_alone)
     if named_by_file:
-        parts.insert(0, posixpath.splitext(posixpath.basename(root.path))[0])
+        parts.insert(0, posixpath.splitext(_PACKED.sub("", posixpath.basename(root.path)))[0])
     return _joined(parts, 1 + named_by_file)
 
 

@@ -45,7 +45,7 @@ def copies(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
         is_possible = order[left] < order[right] and (
             left.folder == right.folder or _is_picked_from(left, right) or kinds[left].isdisjoint(kinds[right])
         )
-        return is_possible and _are_related(left, right)
+        return is_possible and are_related(left, right)
 
     for left, mine in ((root, sketch) for root in seen for sketch in seen[root]):
         for right, theirs in index.like(mine.curves.values(), lambda owner: may_be_one(left, owner[0])):  # noqa: B023
@@ -104,7 +104,7 @@ def _are_two_jobs(left: Root, right: Root, homes: set[str]) -> bool:
     return both and not among_logs and not homes.intersection(around, upwards(right.home))
 
 
-def _are_related(left: Root, right: Root) -> bool:
+def are_related(left: Root, right: Root) -> bool:
     """Near each other, and not merely two experiments of one folder: those may repeat each other with one seed."""
     mine, theirs = (root.folder.split("/") for root in (left, right))
     common = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(mine, theirs, strict=False)))
