@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import random
 from collections.abc import Callable
 from pathlib import Path
 
@@ -40,3 +41,10 @@ def make_log(path: Path, size: int, lines_of: Callable[[int], str]) -> int:
             if (written := written + log.write(lines_of(step))) >= size:
                 break
     return step
+
+
+def no_two_alike(step: int) -> str:
+    """A row, among a model's generated text. That has the words of a row, in ever new lines."""
+    chance = random.Random(step)
+    words = ("step", "loss", "the", "of", "answer", "is", "then", "add", "epoch", "so", "we", "get", "3", "0.5", "12")
+    return text(f"step {step} loss={1 / step:.4e}", (" ".join(chance.choices(words, k=16)) for _ in range(8)))

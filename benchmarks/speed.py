@@ -181,6 +181,7 @@ def console(scale: float) -> Iterator[Row]:
         "Megatron's rows among warnings": make_log.among_warnings,
         "home-made rows from 8 ranks": make_log.from_eight_ranks,
         "nothing but Megatron's rows": make_log.rows_alone,
+        "home-made rows among lines of which no two have one shape": make_log.no_two_alike,
     }
     for name, lines_of in kinds.items():
         costs = []

@@ -5,8 +5,9 @@ import random
 import pytest
 
 import bridge
+from benchmarks.make_log import no_two_alike
 from bridge.parsing import limits, resuming
-from tests.consoles import LOGS, loss, megatron_rows, text
+from tests.consoles import LOGS, bar, loss, megatron_rows, text
 from tests.effort import FUZZ_ROUNDS
 from tests.helpers import age, history, points, write
 from tests.printing import LOSS, SHAPES, TEN, VAL, each
@@ -192,3 +193,14 @@ def test_damaged_rows_raise_nothing(tmp_path):
             at = chance.randrange(len(content))
             content[at : at + chance.randrange(9)] = chance.choice(pieces)
         assert [run.error for run in read(tmp_path, "".join(content) + LOGS["nanogpt"].text) if run.error] == []
+
+
+def test_the_trainers_buffered_rows_after_another_training_are_a_run(tmp_path):
+    rows = text(f"{{'loss': {loss(n, 2)}, 'epoch': 0.{n}}}" for n in TEN[:5])
+    runs = read(tmp_path, ROWS + bar(0, 50) + bar(30, 50) + rows)
+    assert [points(run, "loss") for run in runs] == [LOSS, VAL[:5]]
+
+
+def test_generated_text_between_the_rows_gives_no_point(tmp_path):
+    (run,) = read(tmp_path, "".join(map(no_two_alike, range(1, 400))))
+    assert {key: len(series) for key, series in run.metrics.items()} == {"loss": 399}

@@ -78,7 +78,7 @@ def test_each_models_config_inside_a_history(tmp_path):
 
 @pytest.mark.slow
 def test_a_sweep_of_many_histories_is_no_data_set(tmp_path):
-    files = {f"history_{n:04}.json": {"loss": [(n + 1) * one for one in LOSSES]} for n in range(1001)}
+    files = {f"history_{n:04}.json": {"loss": [(n + 1) / k for k in (1.1, 2.3, 3.7, 5.9, 7.3)]} for n in range(1001)}
     assert len(read(tmp_path, files)) == 1001
 
 

@@ -22,6 +22,9 @@ _TASK_LABEL = re.compile(rf"({_TASK})({_RANK})?")
 _TASK_AND_RANK = re.compile(rf"\n{_TASK}{_RANK}")
 _CUT_RANK = re.compile(r"\[[A-Za-z_]{0,20}\d{0,6}\]?")
 _STARTS_ITS_OWN_LINE = re.compile(r"slurm|srun|\[\d{4}-|Traceback|[WE]\d{4} ")
+_LOGGER = re.compile(
+    r"^.{0,40}?\d\d:\d\d:\d\d[.,\d]*\]?(?:.{0,50}?(?:INFO\W{0,4} |\] |\.py:\d+ )|[ |:-]{1,3})|^INFO\W\w*: ?"
+)
 _LINES_KEPT_BACK, _CHARS_SEARCHED = 200, 100_000
 
 
@@ -30,6 +33,11 @@ def label_and_text(line: str) -> tuple[str, str]:
     label = _LABEL.match(line)
     end = label.end() if label else 0
     return line[:end], line[end:]
+
+
+def without_logger(text: str) -> str:
+    """Drops the time and the level that a logger puts before a message."""
+    return _LOGGER.sub("", text) if ":" in text else text
 
 
 class CleanLines:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import mimetypes
 import re
 
-_TEXTS = ("text/plain", "text/csv", "text/tab-separated-values", "application/json", "application/octet-stream")
-_CODE = "c h cc cpp cu hpp java go rs m r jl lua ts tsx jsx pyi pyx bash slurm sbatch ps1 bat cmake mk sql proto"
-_DOCUMENTS = "md rst tex bib docx pptx odt iml lock patch diff"
-_BINARIES = "bin ckpt h5 hdf5 keras onnx pb tflite gguf index arrow tfrecord so dll o a class jar whl webp flac ogg mkv"
-_BEING_WRITTEN = "tmp temp part partial swp crdownload"
-_PROMISING = re.compile(r"loss|acc(?!o|e)|reward|hist|metric|log|curve|train|result|progress|stats|score|out")
-_INNER_SUFFIX = re.compile(r"\.(?:log|out|csv|jsonl)\.(?:md|txt)$")
 PACKED = (".gz", ".bz2", ".xz", ".zip", ".tar", ".tgz")
 
-_NEVER = frozenset(
-    {suffix[1:] for suffix, kind in mimetypes.MimeTypes().types_map[True].items() if kind not in _TEXTS}
-    | {*_CODE.split(), *_DOCUMENTS.split(), *_BINARIES.split(), *_BEING_WRITTEN.split()}
-) - {"zip", "tar", "gz", "xlsx", "yaml", "yml", "t"}
+_MEDIA = "jpg jpeg png gif bmp tif tiff webp svg ico ppm pgm eps wav mp3 flac ogg mid mp4 avi mov mkv webm ttf woff"
+_CODE = "py pyi pyx pyc sh bash slurm sbatch ps1 bat c h cc cpp cu hpp java go rs m r jl lua js ts tsx jsx css sql"
+_DOCUMENTS = "md rst tex bib pdf html htm xml doc docx pptx odt iml lock patch diff"
+_BINARIES = "bin ckpt h5 hdf5 keras onnx pb tflite gguf index arrow tfrecord so dll exe o a class jar whl"
+_BEING_WRITTEN = "tmp temp part partial swp crdownload"
+_NEVER = frozenset(f"{_MEDIA} {_CODE} {_DOCUMENTS} {_BINARIES} {_BEING_WRITTEN}".split())
+_PROMISING = re.compile(r"loss|acc(?!o|e)|reward|hist|metric|log|curve|train|result|progress|stats|score|out")
+_INNER_SUFFIX = re.compile(r"\.(?:log|out|csv|jsonl)\.md$")
 
 
 def may_be_a_record(name: str) -> bool:

@@ -51,7 +51,7 @@ def load(file: File) -> Any:
         return _plain(pickles.load(data, limits.HISTORY_BYTES))
     if file.suffix in (".yaml", ".yml"):
         return _plain(yamls.load(file))
-    return _text(decode(data).rstrip(END_PADDING), may_grow=file.may_grow)
+    return _text(decode(data).rstrip(END_PADDING))
 
 
 @contextmanager
@@ -131,7 +131,7 @@ def _workbook(data: bytes) -> Any:
     return next(iter(sheets.values())) if len(sheets) == 1 else sheets
 
 
-def _text(text: str, may_grow: bool) -> Any:
+def _text(text: str) -> Any:
     """A list or a dict as JSON or Python writes it, or lines of bare numbers."""
     if text.lstrip().startswith(("[", "{")):
         try:
@@ -141,13 +141,13 @@ def _text(text: str, may_grow: bool) -> Any:
                 return value
             if not text.rstrip().endswith("]"):
                 raise error from None
-    lines = text.splitlines()[: -1 if may_grow and not text.endswith("\n") else None]
+    lines = text.splitlines()
     cells = [_NUMBER_LINE.split(line) for line in lines if not line.lstrip().startswith("#")]
     rows = [row for line in cells if (row := [number(cell) for cell in line if cell])]
     if not rows or any(None in row for row in rows):
         raise FormatError("expected nothing but numbers")
     if len(rows) == 1:
-        return [] if may_grow else rows[0]
+        return rows[0]
     return rows[:-1] if len(rows[-1]) < len(rows[0]) and not text.endswith("\n") else rows
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from bridge.formats import recorded
 from bridge.model import Ignored
-from bridge.parsing import file_names, limits
+from bridge.parsing import limits
 from bridge.parsing.files import (
     SETTLE_SECONDS,
     File,
@@ -192,7 +192,7 @@ class Walk:
                 entered.update(f"{path}/{name}" for name in names[path])
         for path in sorted(entered & files.keys()):
             name = posixpath.basename(path)
-            if self.wanted(name) or (file_names.is_promising(name) and self.is_worth_a_look(name)):
+            if self.wanted(name) or self.is_worth_a_look(name):
                 info, modified = files[path], _not_ahead(remote_time(files[path]), time.time())
                 yield File(path, folders[parent_of(path)], info["size"], modified, remote_stamp(info))
             else:

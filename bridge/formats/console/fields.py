@@ -48,7 +48,7 @@ _SHORT_FORMS = {"ep": "epoch", "e": "epoch", "epch": "epoch"}
 _NOT_A_COUNT = frozenset({"max", "warmup", "per", "every", "last", "avg", "mean", "average", "min"})
 _LOG_LEVELS = frozenset({"info", "debug", "warning", "root", "main"})
 _DIGITS = re.compile(r"\d+")
-_MOST_LAYOUTS, _LONGEST_GAP, _MOST_LISTED = 1000, 200, 20
+_MOST_LAYOUTS, _LONGEST_GAP, _MOST_LISTED, _FEW_WORDS = 1000, 200, 20, 5
 
 
 class Kind(Enum):
@@ -213,7 +213,7 @@ def _words(
         is_sentence=len(between) > 2 + len(fields) // 4,
         is_message=bool(_MESSAGE.search(said if has_values else f"{said} {tail}")),
     )
-    return wording, " ".join([*head, *between][-2:]), len(head) + len(between) + len(_plain_words(tail)) <= 6
+    return wording, " ".join([*head, *between][-2:]), len(head) + len(between) + len(_plain_words(tail)) <= _FEW_WORDS
 
 
 def _plain_words(text: str) -> list[str]:

@@ -124,7 +124,8 @@ class General(Grammar):
         assert meaning.step is not None
         field, job = line.wording.fields[meaning.step], self.log.training
         rank = "" if meaning.rank is None else line.values[meaning.rank]
-        counter = self._counters.setdefault((meaning.outer, rank), StepCounter())
+        counter = self._counters.get((meaning.outer, rank))
+        counter = counter or self._counters.setdefault((meaning.outer, rank), StepCounter())
         if (printed := line.values[meaning.step])[-1] in MULTIPLES:
             step = counter.unrounded(step, MULTIPLES[printed[-1]] / 10 ** len(printed[:-1].partition(".")[2]))
         if meaning.evaluates and (field.counter == "batch" or (field.has_total and not field.counter)):
@@ -177,15 +178,15 @@ class General(Grammar):
             self._begin(job, row, meaning, line)
         self._early.clear()
         job.has_proof = True
+        is_counted = row.axis == ROW or (line and meaning.step is not None and row.step != _count(line, meaning.step))
+        if is_counted and not job.facts.steps_counted:
+            job.facts.steps_counted = True
         if line and meaning.step is not None:
-            is_as_printed = line.values[meaning.step].lstrip("0") == str(row.step).lstrip("0")
-            job.facts.steps_counted |= not is_as_printed and row.step != _count(line, meaning.step)
             # Until a second epoch begins, a total may as well be that of one epoch.
             total = None if self._epoch or job.facts.steps_counted else _total(line, meaning.step)
             job.planned_step = total - 1 if total else None
         elif row.axis == EPOCH and not self._counters:
             job.planned_step = self._epoch.total - 1 if self._epoch and self._epoch.total else None
-        job.facts.steps_counted |= row.axis == ROW
 
     def _begins_another_training(self, row: _Row) -> bool:
         """One script may train several models, and print other keys for each."""

@@ -78,7 +78,7 @@ class Sample(NamedTuple):
     """Of the line in its log."""
     counted_lines: int
     """How many lines with a counter came before it."""
-    around: dict[str, float | None]
+    around: dict[str, float]
     """The latest value of each counter that other lines have."""
 
 
@@ -215,7 +215,7 @@ class _Table:
         steps = self.columns[self.step]
         restarts = [self.samples[at - 1 : at + 1] for at in range(1, len(steps)) if steps[at] < steps[at - 1]]
         for name in restarts[0][1].around if restarts else ():
-            risen = sum((after.around[name] or 0) > before.around.get(name, -1) for before, after in restarts)  # type: ignore[operator]
+            risen = sum(after.around.get(name, -1) > before.around.get(name, -1) for before, after in restarts)
             if 2 * risen > len(restarts):
                 return name
         return None
@@ -297,7 +297,10 @@ class _Table:
         if not has_moved and (self._counters or not self._changing):
             return self._strength_of_one_row(measures)
         if is_numbered and not self._counters and not self._is_history_without_steps():
-            return Strength.NONE if measures and self.samples[-1].around and len(self.samples) < 3 else None
+            is_a_last_score = measures and self.samples[-1].around and len(self.samples) < _FEWEST_FOR_A_GUESS
+            return Strength.NONE if is_a_last_score and not self._is_prose() else None
+        if self._is_prose() and not self._is_steady():
+            return None
         evidence = self._evidence()
         if evidence.is_surely_a_log() and not self._is_an_inner_loop() and (measures or self._counters):
             is_counted = bool(self._counters) or self.place is Place.AT_THE_EPOCH
@@ -311,7 +314,7 @@ class _Table:
 
     def _strength_of_one_row(self, measures: list[str]) -> Strength | None:
         """It shows a training if it has a loss, and is the first of so many, or stands below a heading or a header."""
-        if not measures or (len(self.samples) > MOST_JOBS_AT_ONCE and not self._counters):
+        if not measures or self._is_prose() or (len(self.samples) > MOST_JOBS_AT_ONCE and not self._counters):
             return None
         if self.expectation is Expectation.INCLUDED and self._counters:
             return Strength.WEAK
@@ -321,6 +324,19 @@ class _Table:
         trains = any(map(hints.is_loss, measures)) and not _are_evaluations(measures) and not self.wording.is_sentence
         return Strength.WEAK if trains and is_announced and first in (0, 1) else Strength.NONE
 
+    def _is_steady(self) -> bool:
+        """A few sentences of a generated text may rise by chance."""
+        if not self._counters:
+            return len(self.samples) >= SHORTEST_EPOCH // 2 and self._has_a_curve()
+        return self._moves(self._counters[0])[0] >= 2 and self._rises_evenly(self._counters[0])
+
+    def _is_prose(self) -> bool:
+        """No `:` or `=` sets a value off, and not each number has just a short name before it."""
+        names = (field.name.split() for field in self.fields if field.kind is Kind.VALUE)
+        has_short_names = all(len(words) == 1 or (len(words) == 2 and hints.is_measure(words[1])) for words in names)
+        is_terse = self.samples[0].line.is_terse and has_short_names and not self.of_kind(Kind.UNNAMED)
+        return not is_terse and not any(self.fields[at].mark for at, _ in self.keys)
+
     def _is_history_without_steps(self) -> bool:
         losses = (at for at in self._changing if hints.has_objective(self.fields[at].name))
         return len(self.samples) >= SHORTEST_EPOCH // 2 and any(runs_like_a_curve(self.columns[at]) for at in losses)
@@ -329,9 +345,7 @@ class _Table:
     def _counts(self) -> list[float]:
         """Of its own finest counter, or else of the headings above it."""
         name = next(iter(self.samples[-1].around), "")
-        return (
-            self.columns[self._counters[0]] if self._counters else [one.around.get(name) or 0 for one in self.samples]
-        )
+        return self.columns[self._counters[0]] if self._counters else [one.around.get(name, 0) for one in self.samples]
 
     def _has_a_curve(self) -> bool:
         """As a whole, or in most of the stretches between two beginnings."""

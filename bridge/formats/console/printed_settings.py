@@ -11,12 +11,9 @@ from bridge.errors import FormatError
 from bridge.model import Param
 from bridge.parsing import hints
 from bridge.parsing.assignments import literal, printed_value
-from bridge.parsing.console_text import label_and_text
+from bridge.parsing.console_text import label_and_text, without_logger
 from bridge.parsing.flatten import flatten
 
-_PREFIX = re.compile(
-    r"^.{0,40}?\d\d:\d\d:\d\d[.,\d]*\]?(?:.{0,50}?(?:INFO\W{0,4} |\] |\.py:\d+ )|[ |:-]{1,3})|^INFO\W\w*: ?"
-)
 _ASSIGNMENT = re.compile(
     r"( *)(?:[-*] |--)?([A-Za-z_][\w./-]{0,60}(?: [A-Za-z_]{1,20}){0,3}) *(?:[:=]|\.{3,}) *(.*?),?"
 )
@@ -29,7 +26,7 @@ def settings_in(lines: list[str]) -> dict[str, Param]:
     """A dict, an object such as `Namespace(...)`, or a block of assignments counts if it has a hyperparameter."""
     by_label: dict[str, list[str]] = {}
     for label, text in map(label_and_text, lines):
-        by_label.setdefault(label, []).append(_PREFIX.sub("", text.rstrip()))
+        by_label.setdefault(label, []).append(without_logger(text.rstrip()))
     found: dict[str, Param] = {}
     for block in (block for own in by_label.values() for block in _blocks(own)):
         with contextlib.suppress(FormatError):

@@ -11,93 +11,101 @@ from collections.abc import Collection
 from bridge.formats.console.fields import CELL_ENDS, NAME_ENDS
 from bridge.formats.console.grammar import NUMBER
 from bridge.parsing import hints
-from bridge.parsing.console_text import UNFINISHED, label_and_text
+from bridge.parsing.console_text import UNFINISHED, label_and_text, without_logger
 
-_MAY_BEGIN_ONE = re.compile(
-    rb"^(?![^\n]*0\.0)[^\n]*(?:epoch|step|iter|episode|loss|acc|map0)|^\| \w+[/ ]", re.MULTILINE
-)
+_BARE_NUMBER = re.compile(rb"[0|\x82\x83][ \t,]+[-+]?0+\.0|\| +[-+]?0[\d.e+-]* *\|$|^\| \w+/ +\|")
+_RULE_OUTLINE = re.compile(rb"-{9}$")
 _BAR_AT_THE_END = re.compile(r":? +(\d{1,3})%[| ].*")
 _CELL = re.compile(rf"{NUMBER}(?:/\d+|%|[A-Za-z]{{1,2}})?|\d+(?::\d\d){{1,2}}")
 _BOX_LINE = re.compile(r"\| ( *)([^|\s][^|]{0,60}?) *\| *([^|]{0,40}?) *\|")
-_RULE = re.compile(r"[\s|+=:─━┃│┌┐└┘├┤┬┴┼-]*")
-_LONGEST_LINE, _LINES_TO_THE_FIRST_ROW = 1000, 3
+_DELIMITERS = {"|": re.compile("[|│┃]"), ",": re.compile(","), "  ": re.compile(r"\s{2,}|\t"), " ": re.compile(r"\s+")}
+_LONGEST_LINE, _LINES_TO_THE_HEADER, _MOST_HEADERS = 1000, 4, 8
+
+_Layout = tuple[str, int]
+"""A table's delimiter, and the number of its columns."""
 
 
 class PrintedTables:
     def __init__(self) -> None:
-        self._headers: dict[tuple[str, int], list[str]] = {}
-        """By the delimiter and the number of cells, for those that have had a row."""
-        self._new: dict[tuple[str, int], list[str]] = {}
-        self._lines_since_new = 0
+        self._headers: dict[_Layout, list[str]] = {}
+        self._last_lines: list[str] = []
+        """Of the block before."""
         self._box: list[str] = []
         self._section = ""
 
-    def may_concern(self, outlines: Collection[bytes]) -> bool:
-        short = b"\n".join(one for one in outlines if len(one) < _LONGEST_LINE)
-        return bool(self._headers or self._new or self._box or _MAY_BEGIN_ONE.search(short))
+    def named(self, lines: list[str], outlines: list[bytes], distinct: Collection[bytes]) -> list[str] | None:
+        """A block's lines, with names in the rows of its tables. None where it has none."""
+        before, self._last_lines = (
+            self._last_lines,
+            (self._last_lines + lines[-_LINES_TO_THE_HEADER:])[-_LINES_TO_THE_HEADER:],
+        )
+        with_numbers = {one for one in distinct if len(one) < _LONGEST_LINE and _BARE_NUMBER.search(one)}
+        if not with_numbers and not self._box:
+            return None
+        every, named, after_a_row = before + lines, lines.copy(), 0
+        for at, outline in enumerate(outlines):
+            if outline in with_numbers and not lines[at].endswith(UNFINISHED):
+                end = len(before) + at
+                named[at] = self._with_names(lines[at], every[max(end - _LINES_TO_THE_HEADER, after_a_row) : end])
+                after_a_row = end + 1 if named[at] is not lines[at] else after_a_row
+            elif self._box and _RULE_OUTLINE.search(outline.rstrip()):
+                named[at], self._box, self._section = label_and_text(lines[at])[0] + "".join(self._box), [], ""
+        return None if named == lines else named
 
-    def named(self, line: str) -> str:
-        """The line as it is, unless it is a table's row or ends a box."""
-        if len(line) > _LONGEST_LINE or line.endswith(UNFINISHED):
-            return line
-        label, text = label_and_text(line)
-        bar = _BAR_AT_THE_END.search(text) if "%" in text else None
-        text = text[: bar.start()] if bar else text
-        if _RULE.fullmatch(text):
-            box, self._box, self._section = self._box, [], ""
-            return label + "".join(box) if box else line
-        if (row := self._row(text)) is not None:
-            return "" if bar and bar[1] != "100" else label + row
+    def _with_names(self, line: str, above: list[str]) -> str:
+        label, text, share_done = _parts(line)
+        if (row := self._row(text, above)) is not None:
+            return label + row if share_done in (None, "100") else ""
         if boxed := _BOX_LINE.fullmatch(text.strip()):
-            self._add_to_the_box(*boxed.groups())
-        self._lines_since_new += 1
-        if headers := _headers_in(text):
-            self._new, self._lines_since_new = headers, 0
-        elif self._lines_since_new > _LINES_TO_THE_FIRST_ROW:
-            self._new = {}
-        return "" if boxed and self._box else line
+            indent, name, cell = boxed.groups()
+            if not cell and name.endswith("/"):
+                self._section = name
+            elif _CELL.fullmatch(cell) and len(self._box) < _LONGEST_LINE:
+                self._box.append(f"{self._section if indent else ''}{name}{NAME_ENDS}{cell}{CELL_ENDS}")
+            return ""
+        return line
 
-    def _row(self, text: str) -> str | None:
-        for (delimiter, width), names in (self._new | self._headers | self._new).items():
+    def _row(self, text: str, above: list[str]) -> str | None:
+        """A header just above it goes before those of earlier tables."""
+        words = re.findall(r"[^\s|│┃,]+", text)
+        if 2 * sum(map(bool, map(_CELL.fullmatch, words))) < len(words):
+            return None
+        new = (pair for line in reversed(above) for pair in _headers_in(_parts(line)[1]).items())
+        for (delimiter, width), names in (*new, *reversed(self._headers.items())):
             cells = _cells(text, delimiter)
             if len(cells) == width + 1 and cells[0].isdigit() and delimiter == " ":  # pandas has no name for its index
                 cells = cells[1:]
-            numbers = [cell for cell in cells if _CELL.fullmatch(cell)] if len(cells) == width else []
-            if 2 * len(numbers) > width and any("." in cell for cell in numbers):
-                self._headers[delimiter, width], self._new = names, {}
+            if len(cells) == width and 2 * sum(map(bool, map(_CELL.fullmatch, cells))) > width:
+                if len(self._headers) < _MOST_HEADERS or (delimiter, width) in self._headers:
+                    self._headers[delimiter, width] = names
                 return "".join(f"{name}{NAME_ENDS}{cell}{CELL_ENDS}" for name, cell in zip(names, cells, strict=True))
         return None
 
-    def _add_to_the_box(self, indent: str, name: str, cell: str) -> None:
-        if not cell and name.endswith("/"):
-            self._section = name
-        elif _CELL.fullmatch(cell) and len(self._box) < _LONGEST_LINE:
-            self._box.append(f"{self._section if indent else ''}{name}{NAME_ENDS}{cell}{CELL_ENDS}")
+
+def _parts(line: str) -> tuple[str, str, str | None]:
+    """The launcher's label, the table's text, and the per cent of a progress bar behind it."""
+    label, text = label_and_text(line[-_LONGEST_LINE:])
+    text = without_logger(text)
+    bar = _BAR_AT_THE_END.search(text) if "%|" in text or "% ━" in text else None
+    return (label, text[: bar.start()], bar[1]) if bar else (label, text, None)
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        return text.split()
-    pattern = {"|": "[|│┃]", "  ": r"\s{2,}|\t", ",": ","}[delimiter]
-    return [cell.strip() for cell in re.split(pattern, text.strip().strip("|│┃").strip())]
+    return [cell.strip() for cell in _DELIMITERS[delimiter].split(text.strip().strip("|│┃").strip())]
 
 
-def _headers_in(text: str) -> dict[tuple[str, int], list[str]]:
+def _headers_in(text: str) -> dict[_Layout, list[str]]:
     """Names may hold spaces or not, so the first row decides how the header is split."""
-    if ":" in text or "=" in text or not any(hints.is_measure(word) or _counts(word) for word in hints.words(text)):
-        return {}
-    found = {}
-    for delimiter in ("|", ",", "  ", " "):
+    found: dict[_Layout, list[str]] = {}
+    for delimiter in _DELIMITERS if ":" not in text and "=" not in text else ():
         names = _cells(text.lstrip("# "), delimiter)
         is_plain = len(names) > 1 and all(len(name) < 40 and not _CELL.fullmatch(name) for name in names)
-        if is_plain and (any(map(_counts, names)) or 3 * sum(map(hints.is_measure, names)) >= len(names) / 2):
+        has_a_counter = is_plain and any(hints.counter_rank(name) is not None for name in names[:3])
+        if has_a_counter or (is_plain and 6 * sum(map(hints.is_measure, names)) >= len(names)):
             names = [
-                name if name.count("(") == name.count(")") else re.sub("[()]", " ", name).strip() for name in names
+                name if name.count("(") == name.count(")") else " ".join(re.split("[()]", name)).strip()
+                for name in names
             ]
-            found[" " if delimiter == "  " else delimiter, len(names)] = names
-            found[delimiter, len(names)] = names
+            found.setdefault((" " if delimiter == "  " else delimiter, len(names)), names)
+            found.setdefault((delimiter, len(names)), names)
     return found
-
-
-def _counts(name: str) -> bool:
-    return hints.counter_rank(name) is not None

@@ -128,8 +128,8 @@ class Reader:
         counts = Counter(outlines)
         if may_name_a_secret(b"\n".join(counts).decode(errors="replace")):
             log.secrets.learn_from_text(block)
-        if self.general and self._tables.may_concern(counts):
-            lines = list(map(self._tables.named, lines))
+        if self.general and (named := self._tables.named(lines, outlines, counts)):
+            lines = named
             counts = Counter(outlines := _outline("\n".join(lines)).split(b"\n"))
         in_block = self._rules.cued_by(b"\n".join(counts))
         cued = {outline: rules for outline in counts if any(rules := in_block.cued_by(outline))}

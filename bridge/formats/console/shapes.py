@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from zlib import crc32
 
 from bridge.formats.console.fields import Kind, Line, LineParser, Wording, number_in
 from bridge.formats.console.meanings import Expectation, Meaning, Sample, Strength, judged
@@ -17,9 +18,11 @@ from bridge.parsing import limits
 from bridge.parsing.console_text import UNFINISHED, label_and_text
 
 _NOT_IN_A_SKELETON = b"0.,-+e "
-_WORTH_A_LOOK_ALONE = re.compile(rb"epoch|step|iter|episode|loss|acc")
+_HAS_A_TELLING_WORD = re.compile(rb"epoch|step|iter|episode|loss|acc").search
 _SPEAKS_OF_TRAINING = re.compile(rb"train|epoch|loss|accura")
-_MOST_SKELETONS, _MOST_SHAPES = 20_000, 2000
+_MOST_SKELETONS, _MOST_SHAPES, _MOST_PASSED = 5000, 1000, 100_000
+_MOST_ALONE, _BEGINNING = 100, 10
+"""How many lines of a block that have no like are parsed, and how much of a skeleton is its beginning."""
 
 
 @dataclass(eq=False)
@@ -30,6 +33,8 @@ class Shape:
     """Whatever other shapes the log has."""
     is_a_frameworks: bool = False
     """A grammar knows it, so it is no rival of the other shapes."""
+    was_offered: bool = False
+    """A line of it was left to the general reader."""
     read_as: set[Meaning | None] = field(default_factory=set)
     """What it has meant while its lines were read."""
 
@@ -38,7 +43,6 @@ class Shape:
 class _Skeleton:
     """A line's outline without its numbers. It is cheap to make, and saves parsing the lines that are no rows."""
 
-    lines: int = 0
     sampled: int = 0
     was_passed: bool = False
     """A block had its only line so far, which was not parsed."""
@@ -57,6 +61,8 @@ class Survey:
         self._expectation = expectation
         self._shapes: dict[Wording, Shape] = {}
         self._skeletons: dict[bytes, _Skeleton] = {}
+        self._passed: set[int] = set()
+        """The checksums of the skeletons of the lines that were not parsed."""
         self._strongest = Strength.NONE
         self._lines_seen = self._counted_lines = 0
         self._latest: dict[str, tuple[str, bytes]] = {}
@@ -66,6 +72,8 @@ class Survey:
         """Learns from a block. Returns the outlines of those of its lines that may be rows or headings."""
         if len(self._skeletons) > _MOST_SKELETONS or len(self._shapes) > _MOST_SHAPES:
             self._forget_the_rare()
+        if len(self._passed) > _MOST_PASSED:
+            self._passed.clear()
         skeletons = self._skeletons_of(counts)
         if not self.is_settled:
             is_news = not self._expectation and any(map(_SPEAKS_OF_TRAINING.search, counts))
@@ -78,7 +86,10 @@ class Survey:
         return {outline for outline, one in skeletons.items() if any(shape.own_meaning for shape in one.shapes)}
 
     def shape_of(self, line: Line) -> Shape | None:
-        return self._shapes.get(line.wording)
+        """For a line that no grammar has taken."""
+        if shape := self._shapes.get(line.wording):
+            shape.was_offered = True
+        return shape
 
     def place_of(self, shape: Shape) -> str:
         return f"line {shape.samples[0].number:,}{self._where}"
@@ -94,7 +105,7 @@ class Survey:
 
     def corrections(self) -> list[tuple[Wording, Meaning]]:
         """The tables whose first lines were read before it was clear what they are. If any, the log is read again."""
-        meanings = ((shape, self.meaning_of(shape)) for shape in self._shapes.values())
+        meanings = ((shape, self.meaning_of(shape)) for shape in self._shapes.values() if shape.was_offered)
         return [
             (shape.wording, meaning)
             for shape, meaning in meanings
@@ -102,22 +113,30 @@ class Survey:
         ]
 
     def _skeletons_of(self, counts: Mapping[bytes, int]) -> dict[bytes, _Skeleton]:
-        """For the outlines that are worth parsing: those with a telling word, or whose like has come before."""
+        """For the outlines that are worth parsing: those whose like comes again, and some that are alone."""
         bare = {outline: outline.translate(None, _NOT_IN_A_SKELETON) for outline in counts if b"0" in outline}
         in_block = Counter[bytes]()
         for outline, key in bare.items():
             in_block[key] += counts[outline]
-        chosen, looks = {}, _WORTH_A_LOOK_ALONE.search
+        chosen, alone = {}, []
         for outline, key in bare.items():
-            if len(key) > limits.CONSOLE_LINE_CHARS or (b"%|" in key and b"=" not in key and not looks(outline)):
+            if b"%|" in key and b"=" not in key and not _HAS_A_TELLING_WORD(outline):  # a bare progress bar
                 continue
-            skeleton = self._skeletons.get(key) or self._skeletons.setdefault(key, _Skeleton())
-            skeleton.lines += in_block.pop(key, 0)
-            if skeleton.lines > 1 or looks(outline):
-                chosen[outline] = skeleton
-            else:
-                skeleton.was_passed = True
+            skeleton = self._skeletons.get(key)
+            if skeleton is None and in_block[key] == 1 and crc32(key) not in self._passed:
+                alone.append(outline)
+            elif len(key) <= limits.CONSOLE_LINE_CHARS:
+                chosen[outline] = skeleton or self._new_skeleton(key)
+        # A row with a tail of its own begins like the others. A model's generated text must not take all the time.
+        beginnings = {bare[outline][:_BEGINNING] for outline in chosen}
+        telling = sorted(filter(_HAS_A_TELLING_WORD, alone), key=lambda one: bare[one][:_BEGINNING] not in beginnings)
+        for outline in telling[: _MOST_ALONE if len(telling) < 10 * _MOST_ALONE else _MOST_ALONE // 10]:
+            chosen[outline] = self._new_skeleton(bare[outline])
+        self._passed.update(crc32(bare[outline]) for outline in alone if outline not in chosen)
         return chosen
+
+    def _new_skeleton(self, key: bytes) -> _Skeleton:
+        return self._skeletons.setdefault(key, _Skeleton(was_passed=crc32(key) in self._passed))
 
     def _sample(
         self, lines: Sequence[str], outlines: Sequence[bytes], skeletons: Mapping[bytes, _Skeleton]
@@ -154,7 +173,8 @@ class Survey:
         shape.read_as.update([None] if skeleton.was_passed else ())
         if len(shape.samples) >= JUDGED_ROWS:
             return None
-        around = {name: self._value_of(name) for name in self._latest if name not in counters}
+        others = (name for name in self._latest if name not in counters)
+        around = {name: value for name in others if (value := self._value_of(name)) is not None}
         shape.samples.append(Sample(line, label, number, self._counted_lines, around))
         return shape
 
@@ -175,7 +195,7 @@ class Survey:
         tables = [one for one in self._shapes.values() if len(one.samples) > 1 and one.own_meaning]
         self._shapes = {shape.wording: shape for shape in tables[: _MOST_SHAPES // 2]}
         kept = set(self._shapes.values())
-        self._skeletons = {key: one for key, one in self._skeletons.items() if one.lines > 1 and one.shapes & kept}
+        self._skeletons = {key: one for key, one in self._skeletons.items() if one.shapes & kept}
         if len(self._skeletons) > _MOST_SKELETONS // 2:
             self._skeletons.clear()
 

@@ -135,10 +135,11 @@ class TrainerLog(Grammar):
         before = self.log.training
         if self._training_bar and not self._rows_lag_behind_bars:
             return self.log.row(self, self._training_bar.step, row.values, trains=row.trains)
-        if before.rows and not before.facts.steps_counted and not (before.is_done or before.is_over):
+        has_rows = before.rows and before.grammar is self
+        if has_rows and not before.facts.steps_counted and not (before.is_done or before.is_over):
             before.left_out[_BUFFERED] += 1
             return None
-        if before.rows and (pace := _steps_per_row(row.values, self._row_number, self._epoch_of_last_row)):
+        if has_rows and (pace := _steps_per_row(row.values, self._row_number, self._epoch_of_last_row)):
             before.spread_rows(pace[0])
             before.facts.notes[:] = [_WORKED_OUT if note == _NUMBERED else note for note in before.facts.notes]
             return self.log.row(self, pace[1], row.values, trains=False)

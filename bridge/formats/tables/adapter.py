@@ -30,6 +30,7 @@ from bridge.parsing.text import UNDECODABLE, decode, garbled_keys_warning, is_bi
 
 _PRINTED_METRIC = re.compile(r"(loss|reward|acc\w*)\W{1,4}-?\d+\.\d", re.IGNORECASE)
 _LIST_OF_LOSSES = re.compile(r'loss(?:es)?(?:_history|_list)?"\s*:\s*\[\s*-?\d+\.\d[^\]]*,', re.IGNORECASE)
+_A_LOSS_IN_A_ROW = re.compile(r'(?:loss|acc)\w*": ?\d+\.\d', re.IGNORECASE)
 _NESTED_KEY = re.compile(r'"([^"\\\n]{1,60})"\s*:\s*[\[{]')
 _A_FOLDERS_LOG = re.compile(r"(metrics|results?|progress|history|logs?|logging)\.\w+")
 _TABLES_BY_FILE_NAME = [
@@ -175,7 +176,7 @@ def _holds_logs(file: File, head: str) -> bool:
         hints.has(key, hints.LOGS) or hints.is_measure(key) or is_counter(key) or key == "columns"
         for key in set(_NESTED_KEY.findall(head))
     )
-    if not (promising or _PRINTED_METRIC.search(head)) or file.size > limits.SETTINGS_BYTES:
+    if not (promising or _A_LOSS_IN_A_ROW.search(head)) or file.size > limits.SETTINGS_BYTES:
         return False
     try:
         document = jsons.parse(jsons.unwrapped(head)) if file.size <= limits.HEAD_BYTES else jsons.load(file)

@@ -7,12 +7,11 @@ from itertools import pairwise
 from typing import Any
 
 from bridge.adapters import Adapter, Claim, Refusal
-from bridge.errors import FormatError
+from bridge.errors import CutShortError, FormatError
 from bridge.formats.tables.adapter import claim_of_a_log, finished_reading
 from bridge.formats.tables.documents import logs_in, read_log, refusal_of
 from bridge.formats.tables.evidence import runs_like_a_curve
 from bridge.model import Facts
-from bridge.model.points import last_step
 from bridge.parsing import hints, limits, saved
 from bridge.parsing.cells import NUMBER_TYPES
 from bridge.parsing.files import File
@@ -27,6 +26,7 @@ _BARE_NUMBERS = re.compile(r"(?:#.*\n)*[\s\[(]*(?:tensor\(|np\.float\d\d\()?[-+.
 _HISTORY_WORDS = frozenset({"history", "histories", "hist", "curve", "curves"})
 _OF_ANY_SAMPLE = frozenset({"score", "scores", "error", "errors", "err", "map", "lr", "precision", "recall", "entropy"})
 """An array of these more often has one for each sample or threshold."""
+_NAMES_OF_MODELS = frozenset({"model", "best", "checkpoint", "ckpt", "weights", "net", "epoch"})
 _WEIGHTS = (".pt", ".pth")
 _MOST_COLUMNS, _FEWEST_VALUES, _SEARCHED_BYTES = 12, 3, 2 * limits.MIB
 _IN_NO_ORDER = Refusal(
@@ -47,8 +47,7 @@ class Saved(Adapter):
         except saved.MissingExtraError as error:
             return Refusal(str(error), lost=True)
         except FormatError as error:
-            is_text = not (is_binary(file.head()) or saved.is_pickle(file.head()) or file.head().startswith(saved.NPY))
-            return Refusal(str(error), lost=not file.fresh) if is_expected and not is_text else None
+            return Refusal(str(error), lost=not file.fresh) if is_expected and not _is_text(file) else None
         if columns := _bare_columns(file, document):
             return claim_of_a_log(file, []) if _is_a_history(file, columns) else _IN_NO_ORDER
         if logs_in(file, document, must_be_sure=not file.included):
@@ -59,15 +58,23 @@ class Saved(Adapter):
         return refusal_of(file, document)
 
     def read(self, file: File) -> Facts:
+        ends_open = _is_text(file) and file.part(max(file.size - 1, 0), 1) not in (b"\n", b"]", b"}", b"\0")
+        if ends_open and file.may_grow:
+            raise CutShortError("its last number may lack digits")
         document = saved.load(file)
         columns = _bare_columns(file, document)
         facts = read_log(file, columns or document, is_known_to_be_one=bool(columns))
-        if facts is None:
+        if facts is None or not facts.series:
             raise FormatError("found no lists of measurements")
-        if columns and _BARE_NUMBERS.match(decode(file.head())) and file.part(file.size - 1, 1) not in b"\n]":
-            facts.open_step = last_step(facts.series)
-        facts.growing = bool(columns) and file.may_grow
+        if columns and max(map(len, facts.series)) < _FEWEST_VALUES:
+            raise CutShortError("it has too few values for a history")
+        facts.open_step = min(int(series.steps[-1]) for series in facts.series) if ends_open else None
         return finished_reading(file, facts)
+
+
+def _is_text(file: File) -> bool:
+    head = file.head()
+    return not (is_binary(head) or saved.is_pickle(head) or head.startswith((saved.NPY, saved.ZIP, saved.PARQUET)))
 
 
 def _key_in_the_name(file: File) -> str | None:
@@ -107,9 +114,6 @@ def _is_worth_loading(file: File) -> bool:
     return bool((is_named and _BARE_NUMBERS.match(text)) or (_PRINTED_DICT.match(text) and _has_a_key(file)))
 
 
-_NAMES_OF_MODELS = frozenset({"model", "best", "checkpoint", "ckpt", "weights", "net", "epoch"})
-
-
 def _has_a_key(file: File) -> bool:
     return bool(_A_KEY_OF_A_HISTORY.search(file.part(0, _SEARCHED_BYTES)))
 
@@ -140,10 +144,8 @@ def _is_number(value: Any) -> bool:
 
 def _is_a_history(file: File, columns: dict[str, list[Any]]) -> bool:
     """An evaluation's curve may be in no order. Then the training's own lies beside it."""
-    if file.included:
-        return True
     key, curves = _key_in_the_name(file) or "", [values for name, values in columns.items() if name != "step"]
     beside = (name for name in file.folder.names if name.endswith(file.suffix) and hints.is_measure(name))
     is_of_a_training = hints.split_in(key) and any(hints.split_in(name) == hints.TRAIN for name in beside)
     is_long_enough = max(map(len, curves)) >= _FEWEST_VALUES
-    return is_long_enough and bool(is_of_a_training or any(map(runs_like_a_curve, curves)))
+    return is_long_enough and bool(file.included or is_of_a_training or any(map(runs_like_a_curve, curves)))
