@@ -324,6 +324,20 @@ class TestLink:
         pieces = [piece(NEXT, path="a/x", started=T, **A), piece(FIRST, path="b/x", started=T + 9, **B)]
         assert len(link.link(pieces)) == 2
 
+    @pytest.mark.parametrize(
+        ("series", "is_a_recap"),
+        [
+            ([curve(1, 20, key="Error", digits=4)], True),
+            ([curve(1, 10, key="Error")], False),
+            ([curve(1, 20, key="Error"), curve(1, 20, 2, key="Score")], False),
+            ([EPOCH], False),
+            (TWO, False),
+        ],
+    )
+    def test_a_recap_has_the_same_curves_in_other_words_and_no_more(self, series, is_a_recap):
+        original, later = one(*TWO, trust=PRINTED), one(*series, trust=PRINTED)
+        assert link.recaps([original, later]) == [later] * is_a_recap
+
     def test_numbered_files_may_leave_a_gap(self):
         def linked(*paths):
             return len(link.link([piece(FIRST, path=paths[0]), piece(curve(151, 200), path=paths[1])]))

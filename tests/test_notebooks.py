@@ -21,9 +21,13 @@ def runs_of(folder, *cells, name="train.ipynb"):
 
 def test_each_training_is_a_run_and_nothing_is_executed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    by_step = printing(each(lambda n, _, value: f"step {n} reward {value}"))
+    by_step = printing(each(lambda n, *_: f"step {n} reward {loss(n, 3)}"))
     runs = runs_of(tmp_path, printing(text(banner())), rows(), rows(2), by_step, printing(LOGS["keras 2"].text))
-    assert [history(run) for run in runs[:3]] == [{"loss": LOSS}, {"loss": VAL}, {"reward": VAL}]
+    assert [history(run) for run in runs[:3]] == [
+        {"loss": LOSS},
+        {"loss": VAL},
+        {"reward": [(n, loss(n, 3)) for n in TEN]},
+    ]
     assert [(run.status, run.hardware.gpu_count) for run in runs] == [("finished", 2)] * 4
     assert [path.name for path in tmp_path.iterdir()] == ["train.ipynb"]
 
@@ -107,3 +111,9 @@ def test_a_damaged_notebook_is_named(tmp_path):
 def test_a_notebook_of_another_structure_makes_no_run(tmp_path, cells):
     with pytest.raises(bridge.UsageError, match="no run found"):
         read_one(write(tmp_path / "odd.ipynb", {"cells": cells}))
+
+
+def test_a_history_that_is_printed_again_in_other_words_is_no_second_run(tmp_path):
+    recap = printing(text("Epoch  Error", (f"{n:5} {loss(n):6.3f}" for n in TEN)))
+    fit = printing(each(lambda n, value, other: f"Epoch {n}: loss {value} val_loss {other}"))
+    assert list(map(history, runs_of(tmp_path, fit, recap))) == [{"loss": LOSS, "val_loss": VAL}]

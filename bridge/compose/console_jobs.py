@@ -20,7 +20,9 @@ _NOT_TRAINING = hints.EVALUATING | {"test", "infer", "inference", "predict", "ex
 def printed_trainings(logs: list[Source]) -> list[Training[Source]]:
     """The oldest first. The last piece of each says how it ended. Where no job trained, one has no history."""
     jobs = list(map(_fullest_copy, link.jobs(_in_launch_order(logs))))
-    linked = filter(_shows_a_training, link.chained([Training.of(job) for job in jobs if job.facts.series]))
+    linked = list(filter(_shows_a_training, link.chained([Training.of(job) for job in jobs if job.facts.series])))
+    recaps = {job for recap in link.recaps(linked) for job in recap.pieces}
+    jobs = [job for job in jobs if job not in recaps]
     training_of = {job: training for training in linked for job in training.pieces}
     # A job without rows is an attempt of the training that the next one resumes, or else of the last.
     attempts: dict[Source, list[Source]] = {}

@@ -145,7 +145,7 @@ def _with_earlier(source: Source) -> list[Source]:
 
 
 def _facts(entry: Entry) -> Facts:
-    facts: Facts = entry.file.kept_facts or entry.reader.read(entry.file)
+    facts = entry.facts()
     entry.file.kept_facts = None  # they are changed from here on
     if garbled := [key for key, value in facts.params.items() if UNDECODABLE in f"{key}{value}"]:
         facts.warnings.append(f"some characters of {listed(garbled)} are lost, as they are not UTF-8")

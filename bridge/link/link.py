@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple
 
 from bridge.link import steps
 from bridge.link.compare import Comparison
+from bridge.link.curves import is_measured
 from bridge.link.cut import epoch_length, resume_cut
 from bridge.link.relate import (
     Beside,
@@ -24,11 +25,12 @@ from bridge.link.relate import (
 )
 from bridge.link.training import UNKNOWN_CAUSE, Training
 from bridge.model.piece import P, Piece, Trust
-from bridge.model.points import History, overlap
+from bridge.model.points import History, count, overlap
 from bridge.parsing import hints
 from bridge.support.words import listed
 
 _NUMBER_AT_THE_END = re.compile(r"[-_.\d]*(?=\.\w+$)")
+_MOST_COMPARED = 50
 
 
 def link(pieces: Sequence[P]) -> list[Training[P]]:
@@ -208,6 +210,22 @@ def _merged(
         _note(home, record, relation)
         home.merge(record)
     return trainings
+
+
+def recaps(trainings: Sequence[Training[P]]) -> list[Training[P]]:
+    """Those that only repeat another's curves in other words, as a script's closing table does."""
+    originals: list[Training[P]] = []
+    found: list[Training[P]] = []
+    for one in sorted(trainings, key=lambda training: -count(training.history.values())):
+        (found if any(_is_a_recap(one, other) for other in originals[:_MOST_COMPARED]) else originals).append(one)
+    return found
+
+
+def _is_a_recap(one: Training[P], original: Training[P]) -> bool:
+    if one.history.keys() == original.history.keys():  # that is a rerun with the same seed
+        return False
+    found = Comparison(one.history, original.history)
+    return found.shared == count(filter(is_measured, one.history.values())) > 0 and not found.theirs_goes_further
 
 
 class Pairing(NamedTuple):

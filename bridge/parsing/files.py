@@ -162,8 +162,8 @@ class File:
     """Gives its content, if it is compressed or lies in an archive."""
     unpacked_name: str = ""
     """`train.log` for `train.log.gz`."""
-    kept_facts: Any = field(default=None, init=False, repr=False, compare=False)
-    """What was parsed of it for a sketch, until its run is read."""
+    kept_facts: tuple[tuple[bool, bool], Any] | None = field(default=None, init=False, repr=False, compare=False)
+    """What was parsed of it for a sketch, until its run is read, after its `liveness` at the time."""
 
     @property
     def name(self) -> str:
@@ -188,6 +188,11 @@ class File:
         # A buffer is flushed in whole pages, and the next may be a long time coming.
         in_mid_write = self.size % _PAGE == 0 and time.time() - self.modified < _LONGEST_PAUSE_SECONDS
         return (in_mid_write and not self.opener) or (self.fresh and self.patient and not self.is_at_rest)
+
+    @property
+    def liveness(self) -> tuple[bool, bool]:
+        """When this changes, the same bytes may read otherwise."""
+        return self.fresh, self.may_grow
 
     def beginning(self, size: int) -> File:
         """The file as it was when it had only `size` bytes, and was still growing."""

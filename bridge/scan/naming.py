@@ -23,7 +23,7 @@ _PACKED = re.compile(r"\.(gz|bz2|xz)$")
 _MOST_PARTS = 4
 
 
-def _names(root: Root, shares_its_folder: bool) -> Iterator[str]:
+def _names(root: Root, shares_its_folder: bool, shares_its_stem: bool) -> Iterator[str]:
     """The root's possible names, ever longer. Even the first goes up past generic folder names, such as `logs`."""
     parts = _parts(parent_of(root.path) if root.is_file else root.path)
     # A log that has its folder's settings is that folder's only training.
@@ -36,8 +36,12 @@ def _names(root: Root, shares_its_folder: bool) -> Iterator[str]:
     is_one_of_several_logs = shares_its_folder and root.entries[0].claim.role is Role.CONSOLE
     named_by_file = root.is_file and (is_one_of_several_logs or not is_alone)
     if named_by_file:
-        parts.insert(0, posixpath.splitext(_PACKED.sub("", posixpath.basename(root.path)))[0])
+        parts.insert(0, posixpath.basename(root.path if shares_its_stem else _without_suffix(root.path)))
     return _joined(parts, 1 + named_by_file)
+
+
+def _without_suffix(path: str) -> str:
+    return posixpath.splitext(_PACKED.sub("", path))[0]
 
 
 def name_of_folder(folder: str) -> str:
@@ -57,7 +61,8 @@ def _joined(parts: list[str], length: int) -> Iterator[str]:
 def name_roots(roots: list[Root]) -> None:
     """Names differ, by as many parent folders as that takes."""
     in_folder = Counter(root.folder for root in roots)
-    longer = {root: _names(root, in_folder[root.folder] > 1) for root in roots}
+    stems = Counter(_without_suffix(root.path) for root in roots if root.is_file)
+    longer = {root: _names(root, in_folder[root.folder] > 1, stems[_without_suffix(root.path)] > 1) for root in roots}
     alike = roots
     while alike:
         names = {root: name for root in alike if (name := next(longer[root], None))}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bridge.adapters import Adapter, Claim, Role, registry
 from bridge.formats.recorded import Listed
-from bridge.model import Ignored
+from bridge.model import Facts, Ignored
 from bridge.parsing.files import File, parent_of, upwards
 from bridge.scan.walk import resolved
 from bridge.support.digests import digest
@@ -39,6 +39,12 @@ class Entry(NamedTuple):
     def reads_beginnings(self) -> bool:
         """Whether its adapter can read just the start of the file. That is so for a log, but not for a snapshot."""
         return bool(getattr(self.reader, "reads_beginnings", False))
+
+    def facts(self) -> Facts:
+        """Those that a sketch has kept, or else read anew."""
+        kept = self.file.kept_facts
+        facts: Facts = kept[1] if kept and kept[0] == self.file.liveness else self.reader.read(self.file)
+        return facts
 
     @property
     def short_path(self) -> str:

@@ -163,22 +163,22 @@ class Sketches:
     def _first_jobs(self, entry: Entry) -> Facts:
         """The last of them, with the others in `earlier`. Of a long log, only the first."""
         file = entry.file
+        if file.size <= limits.CONSOLE_LOOK_BYTES or not entry.reads_beginnings:
+            return self._read_whole(entry)
         for size in (limits.MIB, limits.CONSOLE_LOOK_BYTES):
-            if size >= file.size or not entry.reads_beginnings:
-                break
             last = entry.reader.read(replace(file, size=size, parsed_cache=None))
             first = next((one for one in (*last.earlier, last) if one.series), last)
-            if size > limits.MIB or any(len(series) > TELLING_POINTS for series in first.series):
-                return first.model_copy(update={"earlier": []})
-        return self._read_whole(entry)
+            if any(len(series) > TELLING_POINTS for series in first.series):
+                break
+        return first.model_copy(update={"earlier": []})
 
     def _read_whole(self, entry: Entry) -> Facts:
-        """Keeps the result for the reading of the run, while there is room. A fresh file may read otherwise by then."""
-        file = entry.file
-        facts: Facts = file.kept_facts or entry.reader.read(file)
+        """Keeps the result for the reading of the run, while there is room."""
+        file, liveness = entry.file, entry.file.liveness
+        facts = entry.facts()
         points = sum(count(one.series) for one in (*facts.earlier, facts)) + _POINTS_FOR_EACH_FILE
-        if not (file.kept_facts or file.fresh) and points <= self._room:
-            file.kept_facts, self._room = facts, self._room - points
+        if not file.kept_facts and points <= self._room:
+            file.kept_facts, self._room = (liveness, facts), self._room - points
         return facts
 
 

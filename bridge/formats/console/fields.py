@@ -12,7 +12,7 @@ from bridge.formats.console.grammar import NUMBER
 from bridge.parsing import hints
 from bridge.parsing.text import UNDECODABLE
 
-EPOCH = "epoch"
+EPOCH, VERB = "epoch", "is"
 MULTIPLES = {"K": 1e3, "M": 1e6, "B": 1e9}
 NAME_ENDS, CELL_ENDS = "\x1e", "\x1f"
 """In a line that was made from a table's row, these follow each column's name and each cell."""
@@ -226,12 +226,13 @@ def _name_before(gap: str) -> tuple[str, str, str]:
     """The name, the mark after it, and the text before it."""
     if gap.endswith(NAME_ENDS):
         return gap[:-1].rpartition(CELL_ENDS)[2], NAME_ENDS, ""
-    found = _NAME.search(gap := _VERB_AT_THE_END.sub(": ", gap))
+    gap, has_a_verb = _VERB_AT_THE_END.subn(": ", gap)
+    found = _NAME.search(gap)
     if not found:
         return "", "", gap
     name, start = found["name"].rstrip("."), found.start()
     name = _FILLERS.sub("", name.rpartition(". ")[2])
-    return name, found["mark"].strip(), gap[: start + found["name"].rfind(name)]
+    return name, VERB if has_a_verb else found["mark"].strip(), gap[: start + found["name"].rfind(name)]
 
 
 def _kind_of(name: str, mark: str, rest: str) -> tuple[str, str, Kind]:

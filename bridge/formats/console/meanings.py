@@ -8,7 +8,7 @@ from enum import Enum, IntEnum, auto
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from bridge.formats.console.fields import EPOCH, NAME_ENDS, Field, Kind, Line, Wording, is_ambiguous, number_in
+from bridge.formats.console.fields import EPOCH, NAME_ENDS, VERB, Field, Kind, Line, Wording, is_ambiguous, number_in
 from bridge.formats.tables.evidence import Evidence, is_about_cost, runs_like_a_curve
 from bridge.link.thresholds import MOST_JOBS_AT_ONCE, SHORTEST_EPOCH
 from bridge.parsing import hints
@@ -335,7 +335,7 @@ class _Table:
         names = (field.name.split() for field in self.fields if field.kind is Kind.VALUE)
         has_short_names = all(len(words) == 1 or (len(words) == 2 and hints.is_measure(words[1])) for words in names)
         is_terse = self.samples[0].line.is_terse and has_short_names and not self.of_kind(Kind.UNNAMED)
-        return not is_terse and not any(self.fields[at].mark for at, _ in self.keys)
+        return not is_terse and all(self.fields[at].mark in ("", VERB) for at, _ in self.keys)
 
     def _is_history_without_steps(self) -> bool:
         losses = (at for at in self._changing if hints.has_objective(self.fields[at].name))
