@@ -22,11 +22,12 @@ import pytest
 
 PROJECT = Path(__file__).parents[1]
 LINK_TESTS = ("tests/test_link.py",)
+DIRECT_IDENTITY_TESTS = ("tests/test_identity_rules.py", "tests/test_identity_verdicts.py")
 IDENTITY_TESTS = (
+    *DIRECT_IDENTITY_TESTS,
     *(
         f"tests/test_{name}.py"
         for name in (
-            "identity_rules",
             "identity",
             "one_run",
             "stored_formats",
@@ -136,6 +137,7 @@ def traced(top, tests):
 def survives(top, tests_at, mutant):
     tests = sorted({test for line in mutant.lines for test in tests_at[mutant.name, line]})
     random.Random(0).shuffle(tests)  # neighbours are alike, so a mixed order fails sooner
+    tests.sort(key=lambda test: not test.startswith(DIRECT_IDENTITY_TESTS))
     return not tests or passes(top, tests, mutant)
 
 

@@ -228,7 +228,7 @@ class _Folder:
         self.by_recorded_id = {
             one: recorded.sent_under_its_id(one, self.listing, trackers) for one in self.disks if one.recorded
         }
-        pairs = {disk: runs[0] for disk, runs in self.by_recorded_id.items() if runs and not runs[0].deleted}
+        pairs = {disk: runs[0] for disk, runs in self.by_recorded_id.items() if self.is_known_by_id(disk)}
         for by_digest in (True, False):
             pairs |= one_to_one(
                 (merit, disk, tracker)
@@ -267,7 +267,7 @@ class _Folder:
         return [disk for disk in self.disks if disk not in sure]
 
     def is_known_by_id(self, disk: DiskRun) -> bool:
-        return self.pairs.get(disk) in self.by_recorded_id.get(disk, ())
+        return any(not run.deleted for run in self.by_recorded_id.get(disk, ()))
 
     def reason_to_wait(self) -> Wait | None:
         unsure, known = self.unsure(), {run.id for run in self.own + self.parts}
@@ -278,10 +278,10 @@ class _Folder:
 
     def verdict(self, disk: DiskRun) -> Verdict:
         listing, request = self.listing, self.request
+        if self.is_known_by_id(disk):
+            had_no_folder = self.pairs[disk].state.locations[-1] in disk.recorded_keys
+            return Continues(self.pairs[disk], had_no_folder, self.other_halves(disk))
         tracker = self.pairs.get(disk) or next(iter(self.by_recorded_id.get(disk, ())), None)
-        if tracker and self.is_known_by_id(disk):
-            had_no_folder = tracker.state.locations[-1] in disk.recorded_keys
-            return Continues(tracker, had_no_folder, self.other_halves(disk))
         if tracker and not tracker.deleted:
             superseded = self.superseded_by(disk, tracker.state.created)
             return Continues(tracker, tracker not in self.own, superseded, self.twins_of(disk))
