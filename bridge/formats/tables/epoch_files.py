@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from bridge.adapters import Adapter, Claim
 from bridge.errors import FormatError
@@ -24,7 +25,7 @@ class EpochFiles(Adapter):
     def recognise(self, file: File) -> Claim | None:
         """The files of one training differ only in their count, and lie in one folder."""
         counted = _COUNT.search(file.name)
-        if not counted or file.size > limits.HEAD_BYTES or not _has_a_sibling(file, counted):
+        if not counted or file.size > limits.HEAD_BYTES or len(_siblings(file, counted)) < 2:
             return None
         try:
             row = _row(file)
@@ -36,7 +37,7 @@ class EpochFiles(Adapter):
             return None
         own = "_".join(hints.own_words(_COUNT.sub("", file.stem)))
         is_of_a_kind = not own or set(hints.words(file.folder.name)) >= set(hints.words(own))
-        return Claim(file.folder.path if is_of_a_kind else f"{file.folder.path}/{_first_name(file, counted)}")
+        return Claim(file.folder.path if is_of_a_kind else f"{file.folder.path}/{_siblings(file, counted)[0]}")
 
     def read(self, file: File) -> Facts:
         row, counted = _row(file), _COUNT.search(file.name)
@@ -58,14 +59,12 @@ def _row(file: File) -> Row:
 
 
 def _siblings(file: File, counted: re.Match[str]) -> list[str]:
-    before, after = file.name[: counted.start(2)], file.name[counted.end(2) :]
-    alike = (name for name in file.folder.names if name.startswith(before) and name.endswith(after))
-    return [name for name in alike if name[len(before) : len(name) - len(after)].isdigit()]
+    """The first count first."""
+    return _counted_between(file.name[: counted.start(2)], file.name[counted.end(2) :], file.folder.names)
 
 
-def _has_a_sibling(file: File, counted: re.Match[str]) -> bool:
-    return len(_siblings(file, counted)) > 1
-
-
-def _first_name(file: File, counted: re.Match[str]) -> str:
-    return min(_siblings(file, counted), key=lambda name: (len(name), name))
+@lru_cache(maxsize=16)
+def _counted_between(before: str, after: str, names: frozenset[str]) -> list[str]:
+    alike = (name for name in names if name.startswith(before) and name.endswith(after))
+    counted = (name for name in alike if name[len(before) : len(name) - len(after)].isdigit())
+    return sorted(counted, key=lambda name: (len(name), name))
