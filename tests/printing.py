@@ -44,6 +44,10 @@ SHAPES = {
         each(lambda n, a, _: f"step:{200 * n if n < 5 else f'{round(n / 5)}K'} loss:{a}"),
         {"loss": [(200 * n, loss(n)) for n in TEN]},
     ),
+    "a rounded step beside a count of episodes": (
+        each(lambda n, a, _: f"step:{200 * n if n < 5 else f'{round(n / 5)}K'} ep:{4 * n} loss:{a}"),
+        {"loss": [(200 * n, loss(n)) for n in TEN]},
+    ),
     "a counter in another language": (each(lambda n, a, _: f"Época {n} | loss {a}"), {"loss": LOSS}),
     "a counter glued to its name": (each(lambda n, a, _: f"Epoch{n}: loss={a}"), {"loss": LOSS}),
     "a name before the counter": (each(lambda n, a, _: f"Loss after iteration {n}: {a}"), {"Loss": LOSS}),

@@ -362,3 +362,12 @@ def test_lightning_checkpoints_that_lie_apart_from_their_log_are_no_run_of_their
     is_ambiguous = rival == "the same settings"
     assert [bool(run.sharding) for run in report] == [not is_ambiguous, False][: len(report)]
     assert ["several runs" in one.reason for one in report.ignored] == [True] * is_ambiguous
+
+
+def test_maxtexts_rows_for_each_batch_of_an_evaluation_are_no_points(tmp_path):
+    batches = [{"step": batch, "eval/avg_loss": 9 - batch, "eval/step_time_seconds": 0.5} for batch in (0, 1)]
+    rows = [{"step": step, "learning/loss": 1 / step} for step in (1, 2, 3)]
+    rows += [*batches, {"step": 3, "eval/avg_loss": 8, "eval/total_loss": 16}, {"step": 4, "learning/loss": 0.25}]
+    write(tmp_path / "metrics/metrics_step_000001_to_step_000004.txt", text(map(json.dumps, rows)))
+    run = read_one(tmp_path)
+    assert (points(run, "eval/avg_loss"), len(run.metrics["learning/loss"])) == ([(3, 8)], 4)

@@ -58,7 +58,7 @@ def test_lines_of_every_age_and_a_repeated_or_damaged_one(tmp_path, line_break):
         "1700000001000 nan 1",
         "1700000002000 -inf -3 my data 1a2b",
         "oops",
-        "1700000001000 nan 1",
+        "1700000001000 nan 1.0",
     ]
     age(mlflow_run(tmp_path / "mlruns", 1, {"loss": line_break.join([*lines, "1700000003000 0.5 0"])}))
     run = read_one(tmp_path)

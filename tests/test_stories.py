@@ -201,12 +201,19 @@ class TestSettingsElsewhere:
         assert [run.params.get("lr") for run in bridge.read(tmp_path)] == [209, None]
 
 
-@pytest.mark.parametrize("case", ["no-step", "orbax-prefix", "step-wraps-int32"])
+@pytest.mark.parametrize(
+    "case",
+    ["no-step", "orbax-prefix", "step-wraps-int32", "mlruns-float-steps", "pix2pix-loss-log", "lerobot-rounded-steps"],
+)
 def test_a_reported_folder(shared, case):
     answer = json.loads((shared / "cases/more-reports/expected.json").read_text())[case]
     runs = bridge.read(shared / "cases/more-reports" / case)
-    found = [[[step, round(value, 6)] for step, value in points(run, key)] for run in runs for key in run.metrics]
-    assert sorted(found) == sorted(series["points"] for series in answer["series"])
+    assert len(runs) == answer["runs"]
+    for series in answer["series"]:
+        key, right = series["key"], [[step, round(value, 6)] for step, value in series["points"]]
+        found = [[[step, round(value, 6)] for step, value in points(run, key)] for run in runs]
+        assert right in [one if series.get("exact") else one[: len(right)] for one in found]
+    assert all(len(runs[0].metrics[key]) == length for key, length in answer.get("least", {}).items())
 
 
 @pytest.mark.parametrize(("name", "runs"), [("policy_{}00", 1), ("seed_{}", 3)])

@@ -119,3 +119,11 @@ def test_hparams_come_from_the_plugin_where_there_is_no_yaml(tmp_path):
     (folder / "hparams.yaml").unlink()
     params = read_one(folder).params
     assert (params["lr"], params["activation"], params["schedule/warmup"]) == (0.01, "relu", 10)
+
+
+def test_a_record_past_the_limit_is_named_and_the_others_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("bridge.parsing.limits.EVENT_RECORD_BYTES", 1000)
+    write_events(tmp_path, [scalar("loss", 1, 0.5), scalar("x" * 2000, 2, 1), scalar("loss", 3, 0.25)])
+    run = read_one(tmp_path)
+    assert points(run, "loss") == [(1, 0.5), (3, 0.25)]
+    assert "on a record's size" in run.warnings[0]

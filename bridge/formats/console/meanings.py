@@ -8,7 +8,18 @@ from enum import Enum, IntEnum, auto
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from bridge.formats.console.fields import EPOCH, NAME_ENDS, VERB, Field, Kind, Line, Wording, is_ambiguous, number_in
+from bridge.formats.console.fields import (
+    EPOCH,
+    MULTIPLES,
+    NAME_ENDS,
+    VERB,
+    Field,
+    Kind,
+    Line,
+    Wording,
+    is_ambiguous,
+    number_in,
+)
 from bridge.formats.tables.evidence import Evidence, is_about_cost, runs_like_a_curve
 from bridge.link.thresholds import MOST_JOBS_AT_ONCE, SHORTEST_EPOCH
 from bridge.parsing import hints
@@ -192,7 +203,9 @@ class _Table:
         is_once_an_epoch = self.epoch is not None and self._moves(self.epoch)[0] == len(self.samples) - 1
         if is_once_an_epoch and len(self.samples) > 1:
             is_a_length = self.fields[at].name.lower() in ("steps", "timesteps", "frames")
-            return self._moves(at)[0] == len(self.samples) - 1 and (not is_a_length or len(self.samples) > 5)
+            is_rounded = self.samples[-1].line.values[at][-1] in MULTIPLES and not self._moves(at)[1]
+            always_rises = is_rounded or self._moves(at)[0] == len(self.samples) - 1
+            return always_rises and (not is_a_length or len(self.samples) > 5)
         return self._rises(at) or self._has_not_moved_yet(at)
 
     def _counts_without_a_name(self, at: int) -> bool:

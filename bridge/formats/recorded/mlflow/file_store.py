@@ -116,10 +116,11 @@ def _points(key: str, file: File, stored: Stored, most_rows: int | None) -> NDAr
     for line_number, line in enumerate(lines, 1):
         fields = line.split(None, 3)
         try:
-            step = int(fields[2]) if len(fields) > 2 else 0
-            limits.check(abs(step), limits.STEP, "a step")
+            step = float(fields[2]) if len(fields) > 2 else 0.0  # MLflow writes a float as it is given
+            if not step.is_integer() or abs(step) > limits.STEP:
+                raise ValueError
             rows.append((step, float(fields[0]), float(fields[1])))
-        except (ValueError, IndexError, FormatError):
+        except (ValueError, IndexError):
             if line.strip("\0 "):
                 damaged.append(line_number)
     if damaged:
