@@ -63,6 +63,14 @@ SHAPES = {
         each(lambda n, a, _: f"epoch {n} loss={a}" + ["", " (new best)", " | saved checkpoint to x"][n % 3]),
         {"loss": LOSS},
     ),
+    "a tail with a count": (
+        each(lambda n, a, _: f"Epoch {n}: loss={a}" + (" (best)" if n % 4 == 1 else f" (patience {n % 4}/4)")),
+        {"loss": LOSS},
+    ),
+    "an evaluation with keys of its own": (
+        each(lambda n, a, b: [f"Epoch {n}: loss={a}", "Scores:", f"\ttest.ber:{b}"]),
+        {"loss": LOSS, "test.ber": VAL},
+    ),
     "messages between the rows": (
         each(lambda n, a, _: [f"step {n} loss={a}", f"Saving the best model at step {max(n - 3, 1)} with loss 0.{n}"]),
         {"loss": LOSS},

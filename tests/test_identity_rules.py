@@ -340,3 +340,9 @@ class TestRecorded:
 
 def test_trials_do_not_overwrite_each_other(pair):
     assert not rules.was_overwritten(pair.disk(rows(), trial="seed=1"), pair.sent(rows(), saved_step=3))
+
+
+@pytest.mark.parametrize(("machine", "right"), [({}, Match.FITS), ({"machine": "another"}, Match.NONE)])
+def test_far_later_steps_fit_only_on_the_machine_that_sent_the_run(pair, machine, right):
+    tracker = pair.sent(rows(), **machine)
+    assert match(pair.disk(rows((101, 102, 103), OTHERS)), tracker) is right

@@ -48,10 +48,10 @@ class Lab(Harness):
     def listing(self, volatile=False):
         return Listing(self.sink, self.collection, self.sink.find_runs(self.collection), [], volatile)
 
-    def verdicts(self, path, listing=None, changed=lambda run: run, **asked):
+    def verdicts(self, path, listing=None, changed=lambda run: run, times=1, **asked):
         """Each as its kind and its run's id."""
         (root,) = roots = discover([path]).roots
-        disks = [DiskRun(changed(run), root) for run in read_root(root).runs]
+        disks = [DiskRun(changed(run), root) for run in read_root(root).runs * times]
         request = Request(time.time(), Folders(roots), Moves(), **asked)
         found = resolve(disks, listing or self.listing(), request)
         return [(type(one), getattr(one, "run", None) and one.run.id) for one in found]
@@ -88,6 +88,10 @@ class TestARecordedRun:
         sent = lab.send(record := lab.record(), deleted=True)
         assert lab.verdicts(record) == [(Deleted, sent)]
         assert lab.verdicts(record, **{asked: True}) == NEW
+
+    def test_even_by_force_it_continues_the_run_of_its_output_folder(self, lab):
+        sent = lab.send(lab.output("b"))
+        assert lab.verdicts(lab.record(), force=True) == [(Continues, sent)]
 
     def test_one_that_runbridge_made_of_a_folder_whose_run_is_deleted_here(self, lab):
         sent = lab.send(lab.output("b"), deleted=True)
@@ -143,6 +147,10 @@ class TestACopy:
         copy = shutil.copytree(lab.folder / "a", lab.folder / "b")
         assert lab.verdicts(copy) == [(Deleted, sent)]
         assert lab.verdicts(copy, force=True) == NEW
+
+    def test_in_the_same_folder_is_another_run(self, lab):
+        sent = lab.send(folder := lab.output(began=stores.BEGAN))
+        assert lab.verdicts(folder, times=2) == [(Continues, sent), *NEW]
 
     def test_with_another_recorded_id_is_none(self, lab):
         for folder in "ab":

@@ -53,6 +53,7 @@ FIRST, NEXT = curve(1, 100), curve(101, 200)
 TIMED = curve(1, 100, start=0)
 TWO = curve(1, 20, key="train_loss"), curve(1, 20, 1, "val_loss")
 TWO_OTHERS = curve(1, 20, 2, "Train Loss", offset=1), curve(1, 20, 3, "Val Loss", offset=1)
+VAL = curve(10, 100, 1, "val_loss", every=10)
 EPOCH = Series.of("epoch", [1, 2], [0, 1])
 
 # For each rule: two records, how near they are, and the rule's answer. None is no answer.
@@ -206,6 +207,16 @@ CASES = {
         (one(FIRST), other(NEXT), ROOT, Beside),
         (one(NEXT), other(FIRST), ROOT, None),
     ],
+    relate.evaluates_the_training: [
+        (one(FIRST, EPOCH), other(VAL, EPOCH), ROOT, Beside),
+        (one(FIRST), other(curve(1, 101, key="fid", every=10)), ROOT, Beside),
+        (one(FIRST), other(curve(2, 102, key="fid", every=10)), ROOT, None),
+        (one(FIRST), one(VAL), STREAM, None),
+        (one(FIRST, VAL), other(VAL), ROOT, None),
+        (one(curve(1, 100, key="acc")), other(VAL), ROOT, None),
+        (one(FIRST), other(curve(1, 9, key="train_loss")), ROOT, None),
+        (one(FIRST), other(VAL.but(step_key="epoch")), ROOT, None),
+    ],
     relate.has_its_measurements: [
         (one(FIRST), other(curve(10, 90, key="L", every=10, digits=3), trust=PRINTED), ROOT, Copy),
         (one(FIRST), other(curve(1, 90, 1), trust=PRINTED), ROOT, None),
@@ -258,8 +269,10 @@ def test_a_rule(rule):
         (one(FIRST), other(curve(1, 9, key="acc", offset=1), trust=PRINTED), ROOT, Beside),
         (one(FIRST), other(curve(1, 9, key="acc", offset=1), trust=PRINTED), NEIGHBOURS, Unknown),
         (one(FIRST), other(curve(1, 9, key="acc", offset=1), trust=RECORDED), ROOT, Unknown),
-        (one(FIRST, trust=PRINTED), other(curve(1, 9, key="acc", offset=1), trust=PRINTED), ROOT, Unknown),
-        (one(FIRST, trust=PRINTED), other(curve(1, 9, key="acc"), trust=PRINTED), STREAM, Unknown),
+        (one(FIRST, trust=PRINTED), other(curve(1, 9, key="acc", offset=1), trust=PRINTED), ROOT, Beside),
+        (one(FIRST, trust=PRINTED), other(curve(1, 9, key="acc", offset=1), trust=PRINTED), NEIGHBOURS, Unknown),
+        (one(FIRST, trust=RECORDED), other(curve(1, 9, key="acc", offset=1), trust=RECORDED), ROOT, Unknown),
+        (one(FIRST, trust=PRINTED), one(curve(1, 9, key="acc"), trust=PRINTED), STREAM, Unknown),
     ],
 )
 def test_which_rules_apply(earlier, later, nearness, right):
@@ -337,6 +350,12 @@ class TestLink:
     def test_a_recap_has_the_same_curves_in_other_words_and_no_more(self, series, is_a_recap):
         original, later = one(*TWO, trust=PRINTED), one(*series, trust=PRINTED)
         assert link.recaps([original, later]) == [later] * is_a_recap
+
+    def test_of_two_evaluations_with_one_key_neither_joins_the_training(self):
+        training, fid = one(FIRST, trust=PRINTED), other(curve(1, 9, key="fid"), trust=PRINTED)
+        first, second = (other(VAL, EPOCH, path=path, trust=PRINTED) for path in ("c/z", "d/w"))
+        assert [found.lesser for found in link.evaluations([training, fid, first])] == [fid, first]
+        assert [found.lesser for found in link.evaluations([training, fid, first, second])] == [fid]
 
     def test_numbered_files_may_leave_a_gap(self):
         def linked(*paths):

@@ -117,3 +117,13 @@ def test_a_history_that_is_printed_again_in_other_words_is_no_second_run(tmp_pat
     recap = printing(text("Epoch  Error", (f"{n:5} {loss(n):6.3f}" for n in TEN)))
     fit = printing(each(lambda n, value, other: f"Epoch {n}: loss {value} val_loss {other}"))
     assert list(map(history, runs_of(tmp_path, fit, recap))) == [{"loss": LOSS, "val_loss": VAL}]
+
+
+def test_the_trainers_rows_do_not_take_their_steps_from_a_bar_in_another_stream(tmp_path):
+    outputs = []
+    for number, drawn in enumerate((25, 55, 79, 100), 1):
+        bar = f"{drawn:3}%|███  | {drawn}/100 [00:02<00:06, 30.30it/s]"
+        outputs += [printing(bar) | {"name": "stderr"}, printing(f"{ {'loss': loss(number), 'epoch': number / 2} }\n")]
+    totals = {"train_runtime": 4.9412, "train_steps_per_second": 20.238, "train_loss": 2.5, "epoch": 2.0}
+    (run,) = runs_of(tmp_path, [*outputs, printing(f"{totals}\n")])
+    assert points(run, "loss") == [(25 * number, loss(number)) for number in (1, 2, 3, 4)]

@@ -9,7 +9,7 @@ from benchmarks.make_log import no_two_alike
 from bridge.parsing import limits, resuming
 from tests.consoles import LOGS, bar, loss, megatron_rows, text
 from tests.effort import FUZZ_ROUNDS
-from tests.helpers import age, history, points, write
+from tests.helpers import age, history, points, read_one, write
 from tests.printing import LOSS, SHAPES, TEN, VAL, each
 
 ROWS = each(lambda n, value, _: f"epoch {n} loss={value}")
@@ -204,3 +204,20 @@ def test_the_trainers_buffered_rows_after_another_training_are_a_run(tmp_path):
 def test_generated_text_between_the_rows_gives_no_point(tmp_path):
     (run,) = read(tmp_path, "".join(map(no_two_alike, range(1, 400))))
     assert {key: len(series) for key, series in run.metrics.items()} == {"loss": 399}
+
+
+@pytest.mark.parametrize(("name", "key"), [("val_log.txt", "val acc"), ("fid.txt", "FID")])
+def test_evaluations_in_a_second_log_join_the_training(tmp_path, name, key):
+    write(tmp_path / "train_log.txt", each(lambda n, value, _: f"Epoch {n}: loss {value}"))
+    write(tmp_path / name, each(lambda n, _, value: f"Epoch {n}: {key} {value}"))
+    age(tmp_path)
+    assert history(read_one(tmp_path)) == {"loss": LOSS, key: VAL}
+
+
+def test_episodes_that_are_played_with_each_checkpoint_are_no_trainings(tmp_path):
+    rng = random.Random(0)
+    rows = (f"[Episode {n}] reward={rng.uniform(0, 200):.2f}" for _ in range(6) for n in range(1, 301))
+    age(write(tmp_path / "play.log", text(rows)).parent)
+    with pytest.raises(bridge.UsageError, match="took 6 rounds of rows for evaluations"):
+        bridge.read(tmp_path)
+    assert len(bridge.read(tmp_path, include=["play.log"])) == 6

@@ -293,3 +293,27 @@ def test_no_file_is_parsed_whole_twice(tracker, tmp_path, monkeypatch, layout):
     age(tmp_path)
     tracker.sync(jobs=1)
     assert set(parsed.values()) == {1}
+
+
+class TestATableBesideEvents:
+    def test_that_has_a_row_for_each_batch_but_counts_only_epochs(self, tmp_path):
+        losses = [0.9173 / (1 + batch) + batch % 3 / 71 for batch in range(24)]
+        write_events(tmp_path, [scalar("loss", 10 * batch, value) for batch, value in enumerate(losses)])
+        write(tmp_path / "metrics.csv", "loss,epoch\n" + "".join(f"{one},{at // 8}\n" for at, one in enumerate(losses)))
+        assert [step for step, _ in points(read_one(tmp_path), "loss")] == list(range(0, 240, 10))
+
+    def test_that_counts_from_0_where_one_curve_agrees_by_chance(self, tmp_path):
+        rows = [(epoch, 0.9173 / (1 + epoch), 0.25 if epoch == 9 else 0.5) for epoch in range(10)]
+        write(tmp_path / "results.csv", "epoch,loss,recall\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows))
+        logged = (
+            (key, epoch + 1, value)
+            for epoch, *values in rows
+            for key, value in zip(("loss", "recall"), values, strict=True)
+        )
+        write_events(tmp_path, [scalar(*one) for one in logged])
+        assert [step for step, _ in points(read_one(tmp_path), "loss")] == list(range(1, 11))
+
+    def test_that_is_blank_is_no_failure(self, tmp_path):
+        write_events(tmp_path / "version_1", [scalar("loss", 1, 0.5)])
+        age(write(tmp_path / "version_0/metrics.csv", "\n").parent)
+        assert (read_one(tmp_path).error, bridge.read(tmp_path).warnings) == (None, [])

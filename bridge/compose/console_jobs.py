@@ -21,8 +21,10 @@ def printed_trainings(logs: list[Source]) -> list[Training[Source]]:
     """The oldest first. The last piece of each says how it ended. Where no job trained, one has no history."""
     jobs = list(map(_fullest_copy, link.jobs(_in_launch_order(logs))))
     linked = list(filter(_shows_a_training, link.chained([Training.of(job) for job in jobs if job.facts.series])))
-    recaps = {job for recap in link.recaps(linked) for job in recap.pieces}
-    jobs = [job for job in jobs if job not in recaps]
+    recaps = link.recaps(linked)
+    evaluations = link.evaluations([one for one in linked if one not in recaps])
+    no_trainings = {job for one in (*recaps, *(pairing.lesser for pairing in evaluations)) for job in one.pieces}
+    jobs = [job for job in jobs if job not in no_trainings]
     training_of = {job: training for training in linked for job in training.pieces}
     # A job without rows is an attempt of the training that the next one resumes, or else of the last.
     attempts: dict[Source, list[Source]] = {}
@@ -41,6 +43,10 @@ def printed_trainings(logs: list[Source]) -> list[Training[Source]]:
         last += [] if last and last[-1].facts.finished else idle
     for training, chain in chains.items():
         _add_ends(training, chain)
+    for training, evaluation, relation in evaluations:
+        training.history |= {key: series for key, series in evaluation.history.items() if key not in training.history}
+        training.pieces[:0] = [job.with_facts(exit=None, finished=None) for job in evaluation.pieces]
+        training.reasons |= dict.fromkeys(evaluation.paths, relation.why)
     return list(chains)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bridge.link.curves import digits_of, is_copy, is_measured, rounding_of
+from bridge.link.curves import at_common_steps, digits_of, is_copy, is_measured, rounding_of
 from bridge.model import Facts, Series
 from bridge.model.piece import P, Piece
 from bridge.model.points import History, count, is_curve, overlap
@@ -99,19 +99,40 @@ def _fitted_to(reference: Piece, table: Piece) -> Facts:
     """The table's facts, with the steps and the rounding that show when it is compared with the reference."""
     facts, theirs = table.facts, {series.key: series for series in reference.facts.series}
     measured = [(mine, other) for mine, other in _curves_in_both(facts, reference.facts) if is_measured(mine)]
-    if not any(rounding_of(*pair) for pair in measured):
-        copies = [(mine, other) for mine, other in measured if min(len(mine), len(other)) > 1 and is_copy(mine, other)]
+    agreeing = sum(len(at_common_steps(*pair)[0]) for pair in measured if rounding_of(*pair))
+    copies = [pair for pair in measured if _is_a_copy_at_other_steps(*pair)]
+    # A few points may agree as they are: at the first step, or on a curve that hardly moves.
+    if not agreeing or agreeing < sum(len(at_common_steps(mine, mine)[0]) for mine, _ in copies):
         # The parts of one training may have a curve in common, such as one that counts from each start.
         are_telling = 2 * len(copies) > len(measured) or any(hints.is_loss(mine.key) for mine, _ in copies)
-        if not are_telling or (
-            _is_table(reference.facts) and not _has_less_trusted_steps(facts, reference.facts, *copies[0])
+        if are_telling and _repeats_its_steps(*copies[0]):
+            return _without_their_keys(facts, theirs)
+        if are_telling and (
+            not _is_table(reference.facts) or _has_less_trusted_steps(facts, reference.facts, *copies[0])
         ):
+            facts = _at_their_steps(facts, copies)
+        elif not agreeing:
             return facts
-        facts = _at_their_steps(facts, copies)
     facts = _with_rounding(facts, theirs)
     if not _is_table(reference.facts) and (keys := _keys_of_other_measures(facts, theirs)):
         return _with_prefix(facts, table.path.rpartition("/")[2].rsplit(".", 1)[0], keys)
     return facts
+
+
+def _is_a_copy_at_other_steps(mine: Series, theirs: Series) -> bool:
+    length = min(len(mine), len(theirs))
+    return length > 1 and not np.array_equal(mine.steps[:length], theirs.steps[:length]) and is_copy(mine, theirs)
+
+
+def _repeats_its_steps(mine: Series, theirs: Series) -> bool:
+    """As a table does that has a row for each batch, but counts only the epochs."""
+    return 2 * len(np.unique(mine.steps)) <= min(len(mine), len(np.unique(theirs.steps)))
+
+
+def _without_their_keys(facts: Facts, theirs: History) -> Facts:
+    own = [series for series in facts.series if series.key not in theirs]
+    note = "left out a table's rows that count only epochs, as another file has them by step"
+    return facts.model_copy(update={"series": own, "abandoned": [], "notes": [*facts.notes, note]})
 
 
 def _with_rounding(facts: Facts, theirs: History) -> Facts:

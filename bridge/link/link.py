@@ -25,7 +25,7 @@ from bridge.link.relate import (
 )
 from bridge.link.training import UNKNOWN_CAUSE, Training
 from bridge.model.piece import P, Piece, Trust
-from bridge.model.points import History, count, overlap
+from bridge.model.points import History, count, is_curve, overlap
 from bridge.parsing import hints
 from bridge.support.words import listed
 
@@ -210,6 +210,22 @@ def _merged(
         _note(home, record, relation)
         home.merge(record)
     return trainings
+
+
+def evaluations(trainings: Sequence[Training[P]]) -> list[Pairing]:
+    """Of printed trainings: those that only evaluate another, which is the latest that they suit."""
+    found: list[Pairing] = []
+    for one in trainings if len({training.pieces[0].path for training in trainings}) > 1 else ():
+        related = (Pairing(other, one, _relation(other, one)) for other in trainings[::-1][:_MOST_COMPARED])
+        found += [pairing for pairing in related if isinstance(pairing.relation, Beside)][:1]
+    # Two that have the same keys are not both of that training, and nothing says which is.
+    return [
+        one for one in found if not any(_have_a_key_of_one_training(one, other) for other in found if other is not one)
+    ]
+
+
+def _have_a_key_of_one_training(one: Pairing, other: Pairing) -> bool:
+    return one.better is other.better and any(map(is_curve, one.lesser.history.keys() & other.lesser.history.keys()))
 
 
 def recaps(trainings: Sequence[Training[P]]) -> list[Training[P]]:

@@ -309,6 +309,26 @@ def complement_each_other(pair: Pair) -> Relation | None:
     return Beside("it lies with the run, and has other keys or later steps")
 
 
+# Two console logs of one root.
+
+
+def evaluates_the_training(pair: Pair) -> Relation | None:
+    """A script may print its evaluations to a second file."""
+    earlier, later = pair.earlier.history, pair.later.history
+    if pair.earlier.paths & pair.later.paths or any(map(is_curve, earlier.keys() & later.keys())):
+        return None
+    if not any(map(_is_trained_on, earlier)) or any(map(_is_trained_on, later)):
+        return None
+    mine = steps.main_curve(later)
+    counted_alike = (series for series in earlier.values() if series.step_key == mine.step_key)
+    is_so = any(mine.steps[-1] <= series.steps[-1] + steps.stride(series.steps) for series in counted_alike)
+    return Beside("it has only evaluations, at steps of the run") if is_so else None
+
+
+def _is_trained_on(key: str) -> bool:
+    return hints.has_objective(key) and hints.split_in(key) in (None, hints.TRAIN)
+
+
 # A console log or a recorded run, beside a more trusted record.
 
 
@@ -362,6 +382,7 @@ RULES: list[tuple[Callable[[Pair], bool], list[Rule]]] = [
             complement_each_other,
         ],
     ),
+    (lambda pair: not pair.needs_fitting and pair.later.trust is Trust.PRINTED, [evaluates_the_training]),
     (lambda pair: pair.needs_fitting, [has_its_measurements]),
     (
         lambda pair: pair.needs_fitting and pair.later.trust is Trust.PRINTED and pair.nearness is Nearness.ONE_ROOT,

@@ -17,7 +17,7 @@ from bridge.model.piece import Trust
 from bridge.parsing import hints
 from bridge.parsing.files import upwards
 from bridge.scan import neighbours
-from bridge.scan.places import NEAR, RunsByPlace, launch_of, launch_order
+from bridge.scan.places import NEAR, RunsByPlace, launch_of, launch_order, of_file
 from bridge.scan.roots import Entry, Join, Root, joined
 from bridge.scan.sketches import Sketch, Sketches, as_training, path_digest
 from bridge.scan.walk import resolved
@@ -72,8 +72,8 @@ def place_consoles(entries: list[Entry], roots: list[Root], sketches: Sketches) 
     homes = {log: home for log in logs if log not in rests and (home := finder.by_place(log))}
     for rule in (finder.by_output, finder.by_points) if roots else ():
         homes |= rule([log for log in logs if log not in homes and log not in rests])
-    rules = (neighbours.copies, neighbours.resumes, _attempts_without_rows) if len(homes) < len(logs) else ()
-    joins = [join for rule in rules for join in rule(logs, sketches)]
+    rules = (neighbours.copies, neighbours.resumes, _attempts_without_rows, _evaluations)
+    joins = [join for rule in rules for join in rule(logs, sketches)] if len(homes) < len(logs) else []
     # Where one log of a training has a root, the logs before and after it go there too.
     for one, other, why in [*joins, *(Join(later, earlier, why) for earlier, later, why in joins[::-1])]:
         if one in homes:
@@ -96,6 +96,23 @@ def _attempts_without_rows(logs: list[Root], sketches: Sketches) -> Iterator[Joi
             earlier_ones[log.folder].append((log, outputs))
         elif outputs and (earlier := next(same, None)):
             yield Join(earlier, log, "it names the same output as an earlier job")
+
+
+def _evaluations(logs: list[Root], sketches: Sketches) -> Iterator[Join]:
+    """`val.log` beside `train.log`, or `fid.txt` beside `loss.txt`, where they count alike and have other keys."""
+    by_place: dict[object, tuple[list[Root], list[Root]]] = defaultdict(lambda: ([], []))
+    for log in logs:
+        file = log.entries[0].file
+        is_of_scores = hints.is_score(file.stem) and not hints.has_objective(file.stem)
+        evaluates = is_of_scores or hints.split_in(file.stem) not in (None, hints.TRAIN)
+        by_place[log.folder, of_file(file)][evaluates].append(log)
+
+    for trainings, others in by_place.values():
+        for other in others if len(trainings) == 1 else ():
+            mine, theirs = (as_training(sketches.beginnings_of(log)).history for log in (other, trainings[0]))
+            counters = {curve.step_key for curve in mine.values()} & {curve.step_key for curve in theirs.values()}
+            if counters and mine.keys().isdisjoint(theirs):
+                yield Join(trainings[0], other, "it is named as the run's evaluations")
 
 
 class _ConsoleHomes:

@@ -11,7 +11,8 @@ from bridge.adapters import Adapter, Claim, Refusal, Role
 from bridge.formats.console.draft import Draft, counted_back
 from bridge.formats.console.meanings import Expectation
 from bridge.formats.console.reader import Reader
-from bridge.model import Facts, Hardware
+from bridge.formats.tables.evidence import runs_like_a_curve
+from bridge.model import Facts, Hardware, Series
 from bridge.model.points import has_a_curve
 from bridge.parsing import hints, limits
 from bridge.parsing.files import File
@@ -25,6 +26,7 @@ _PRINTED_MEASURE = re.compile(rb"(?:loss|acc|reward|epoch)\w{0,8}[ :=\[]{1,4}-?\
 _SEARCHED_TEXT_BYTES = 4 * limits.MIB
 _LOOK_AT_THE_END_BYTES = 1 << 20
 _LONGEST_SILENCE_SECONDS = 600
+_FEWEST_REPEATED_TRIALS = 5
 
 
 class Console(Adapter):
@@ -141,6 +143,8 @@ def jobs_of(reader: Reader, file: File) -> list[Facts]:
         draft.info.id, draft.info.is_last = hints.job_id_in(file.name) or draft.info.id, draft is drafts[-1]
     _add_dates(drafts, file.modified)
     jobs = [draft.finish() for draft in drafts]
+    if not file.included:
+        _leave_out_repeated_trials(jobs)
     jobs[-1].secrets = frozenset(log.secrets)
     last = drafts[-1]
     last.facts.open_step = reader.open_step
@@ -151,6 +155,21 @@ def jobs_of(reader: Reader, file: File) -> list[Facts]:
     if log.is_full:
         last.facts.warnings.append(f"left out the rest, which is {limits.past(limits.CONSOLE_JOBS, 'jobs')}")
     return jobs
+
+
+def _leave_out_repeated_trials(jobs: list[Facts]) -> None:
+    """Playing some episodes with each checkpoint looks like many trainings, but no reward leads anywhere."""
+    without_a_loss = [job for job in jobs if job.series and not any(hints.is_loss(one.key) for one in job.series)]
+    flat = sum(not any(map(_shows_learning, job.series)) for job in without_a_loss)
+    if flat >= _FEWEST_REPEATED_TRIALS and 2 * flat > len(without_a_loss):
+        for job in without_a_loss:
+            job.series, job.makes_run, job.warnings = [], False, []
+        why = "their scores lead nowhere; if they are trainings, name the file with --include"
+        jobs[-1].warnings.append(f"took {len(without_a_loss):,} rounds of rows for evaluations, as {why}")
+
+
+def _shows_learning(series: Series) -> bool:
+    return hints.is_measure(series.key) and runs_like_a_curve(series.values.tolist())
 
 
 def _add_dates(drafts: list[Draft], file_date: float) -> None:

@@ -47,6 +47,7 @@ _PROCESS_WORDS = frozenset({"rank", "gpu", "worker", "process", "proc", "node"})
 _SHORT_FORMS = {"ep": "epoch", "e": "epoch", "epch": "epoch"}
 _NOT_A_COUNT = frozenset({"max", "warmup", "per", "every", "last", "avg", "mean", "average", "min"})
 _LOG_LEVELS = frozenset({"info", "debug", "warning", "root", "main"})
+_OPENS_A_TAIL = re.compile(r"[(\[|,-] *[A-Za-z][^()]*$")
 _DIGITS = re.compile(r"\d+")
 _MOST_LAYOUTS, _LONGEST_GAP, _MOST_LISTED, _FEW_WORDS = 1000, 200, 20, 5
 
@@ -168,6 +169,7 @@ def _layout(line: str) -> _Layout:
     marks = tuple((bool(one["total"]), (one["unit"] or "").strip()) for one in found)
     at_the_bar = next((at for at, one in enumerate(found) if bar and one.start() >= bar.end()), None)
     words = _words((_DIGITS.sub(_digits_of_a_name, gaps[0]), *gaps[1:]), marks, at_the_bar)
+    del found[len(words[0].fields) :]
     named = (at for at, field in enumerate(words[0].fields) if _DIGITS.search(field.name))
     digits = [(one.start(), one[0]) for at in named for one in _DIGITS.finditer(plain, starts[at], ends[at])]
     spans = [slice(one.start("value"), one.end("unit" if one["unit"] in MULTIPLES else "value")) for one in found]
@@ -203,6 +205,8 @@ def _words(
         is_timed = kind in (Kind.VALUE, Kind.UNNAMED) and re.fullmatch(f"{_DURATION}|h|m", unit)
         fields.append(Field(name, Kind.DURATION if is_timed else kind, mark, has_total))
         prose.append(_plain_words(rest))
+    if len(fields) > 2 and fields[-1].kind is Kind.VALUE and fields[-1].has_total and _OPENS_A_TAIL.search(gaps[-2]):
+        del fields[-1], prose[-1]  # as in `(patience 2/5)`
     head, between, tail = prose[0] if prose else [], [word for words in prose[1:] for word in words], gaps[-1]
     _name_the_last_by_its_sentence(fields, [*head, *between])
     said = " ".join([*head, *between])

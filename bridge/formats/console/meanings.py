@@ -281,8 +281,11 @@ class _Table:
         return f"{self.wording.split}/{name}" if is_of_the_line else name
 
     def _is_measure(self, at: int) -> bool:
+        """Whatever changes from one evaluation to the next is one too."""
         name = self.fields[at].name
-        return self.fields[at].kind is Kind.VALUE and hints.is_measure(name) and not is_about_cost(name)
+        is_evaluated = hints.split_in(name) not in (None, hints.TRAIN) and not self._is_whole(at)
+        is_so = hints.is_measure(name) or (is_evaluated and self._moves(at) != (0, 0))
+        return self.fields[at].kind is Kind.VALUE and is_so and not is_about_cost(name)
 
     # Whether they are a training's.
 

@@ -100,7 +100,9 @@ class TrainerLog(Grammar):
             self._hold(values, trains)
 
     def _hold(self, values: dict[str, float], trains: bool) -> None:
-        self._rows_lag_behind_bars |= trains and self._waiting is not None
+        # The Trainer wipes its bar for a row. If it seems not to, the two came by separate streams, as in a notebook.
+        is_out_of_step = not self._was_wiped and bool(self._latest_bar and self._latest_bar.may_lag)
+        self._rows_lag_behind_bars |= trains and (self._waiting is not None or is_out_of_step)
         self._take_the_waiting_row()
         if values.get("epoch", 0) < self._last_values.get("epoch", 0):
             self._row_number = 0

@@ -37,6 +37,7 @@ _TABLES_BY_FILE_NAME = [
     (re.compile("|".join(map(fnmatch.translate, one.names))).match, one) for one in frameworks.TABLES if one.names
 ]
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_BLANK_BYTES = 8
 HeaderFinder = Callable[[str], Header | None]
 
 
@@ -102,7 +103,9 @@ def _drop_garbled_keys(facts: Facts) -> None:
 
 def _claim_by_name(file: File) -> Claim | Refusal | None:
     name = file.name
-    return next(filter(None, (table.place(file) for fits, table in _TABLES_BY_FILE_NAME if fits(name))), None)
+    claim = next(filter(None, (table.place(file) for fits, table in _TABLES_BY_FILE_NAME if fits(name))), None)
+    is_blank = claim and file.size < _BLANK_BYTES and not file.fresh and not file.head().strip()
+    return Refusal("nothing was logged to it") if is_blank else claim
 
 
 def claim_of_a_log(file: File, columns: list[str]) -> Claim:
