@@ -106,6 +106,25 @@ SHAPES = {
         each(lambda n, a, b: [f"batch {(n - 1) % 5 + 1} loss {a}", *[f"Epoch {n // 5} val loss {b}"] * (n % 5 == 0)]),
         {"loss": LOSS, "val loss": [(1, loss(5, 2)), (2, loss(10, 2))]},
     ),
+    "batches that are named by their split": (
+        text("steps/epoch = 5")
+        + each(
+            lambda n, a, b: [
+                f"INFO train - train {(n - 1) % 5 + 1}/5 | loss={a}",
+                *["INFO train - val 1/2 | loss=9.5", f"Epoch {n // 5}/9 | ValLoss={b}"] * (n % 5 == 0),
+            ]
+        ),
+        {"loss": LOSS, "ValLoss": [(1, loss(5, 2)), (2, loss(10, 2))]},
+    ),
+    "settings with an epoch among them": (
+        text(["Namespace(batch_size=16, epoch=5, lr=0.01)", "Namespace(batch_size=16, epoch=6, lr=0.02)"] * 2)
+        + each(lambda n, a, _: f"epoch {n} loss={a}"),
+        {"loss": LOSS},
+    ),
+    "a bar of a first epoch that never ended": (
+        each(lambda n, a, _: f"\rEpoch 0: {2 * n:3}%|█   | {n}/50 [00:01<00:09, 5.00it/s, loss={a}]"),
+        {"loss": [(0, loss(10))]},
+    ),
     "batches without a number": (each(lambda n, a, _: f"Epoch 1 - Batch loss: {a}"), {"Batch loss": LOSS}),
     "no counter": (each(lambda n, a, _: f"loss: {a}"), {"loss": LOSS}),
     "fractions of an epoch": (

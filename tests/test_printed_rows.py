@@ -221,3 +221,21 @@ def test_episodes_that_are_played_with_each_checkpoint_are_no_trainings(tmp_path
     with pytest.raises(bridge.UsageError, match="took 6 rounds of rows for evaluations"):
         bridge.read(tmp_path)
     assert len(bridge.read(tmp_path, include=["play.log"])) == 6
+
+
+def test_many_short_trainings_with_keys_of_their_own_are_no_evaluations(tmp_path):
+    rng = random.Random(0)
+    rows = (f"(epoch: {n}) G_GAN: {rng.random():.3f} D_real+fake: {rng.random():.3f}" for _ in range(6) for n in TEN)
+    assert [list(run.metrics) for run in read(tmp_path, text(rows))] == [["G_GAN", "D_real+fake"]] * 6
+
+
+@pytest.mark.parametrize("cut", [0, 1], ids=["stopped after a summary", "killed before one"])
+@pytest.mark.parametrize(("epochs", "runs"), [((1, 2), [[1, 20], [1, 10]]), ((2, 3, 4, 5), [[1, 25]])], ids=str)
+def test_batches_belong_to_the_job_whose_summary_follows_them(tmp_path, epochs, runs, cut):
+    def job(epochs, scale):
+        for epoch in epochs:
+            yield from (f"batch {n}/5 loss {loss(5 * epoch + n, scale)}" for n in range(1, 6))
+            yield f"Epoch {epoch}/9 train_loss {loss(epoch, scale)}"
+
+    found = read(tmp_path, text(list(job((1, 2, 3, 4), 1))[: 24 - cut], job(epochs, 1.01)))
+    assert [[step for step, _ in points(run, "loss")] for run in found] == [list(range(a, b + 1)) for a, b in runs]

@@ -317,3 +317,18 @@ class TestATableBesideEvents:
         write_events(tmp_path / "version_1", [scalar("loss", 1, 0.5)])
         age(write(tmp_path / "version_0/metrics.csv", "\n").parent)
         assert (read_one(tmp_path).error, bridge.read(tmp_path).warnings) == (None, [])
+
+
+def test_trainings_with_one_seed_that_only_begin_alike_stay_apart(tmp_path):
+    for name, scale in (("dqn", 1), ("ddqn", 2)):
+        rewards = [math.sin(episode) * 97.31 + episode * (scale if episode > 12 else 1) for episode in range(1, 200)]
+        rows = [f"{episode},{reward}\n" for episode, reward in enumerate(rewards, 1)]
+        write(tmp_path / f"logs/{name}.log", "episode,reward\n" + "".join(rows))
+        write(tmp_path / f"metrics/{name}.csv", "episode,reward\n" + "".join(rows))
+    assert [(len(run.metrics["reward"]), run.notes) for run in bridge.read(tmp_path)] == [(199, [])] * 2
+
+
+def test_steps_that_begin_again_with_each_episode_are_counted_on(tmp_path):
+    rows = [f"{episode},{step},{episode + step / 7}\n" for episode in (1, 2, 3) for step in range(1, 2 + episode)]
+    write(tmp_path / "log.csv", "episode,step,reward\n" + "".join(rows))
+    assert [step for step, _ in points(read_one(tmp_path), "reward")] == list(range(1, 10))

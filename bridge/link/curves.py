@@ -104,7 +104,8 @@ def is_copy(left: Series, right: Series) -> bool:
         return False
     # With few digits, or a rounding that hides how the curve moves, different trainings would match by chance.
     has_digits = length * digits_of(coarse) >= FEWEST_TELLING_DIGITS
-    shows_its_moves = precision.absolute <= np.ptp(comparable(coarse)) / 4 + 1e-3
+    finite = coarse[np.isfinite(coarse)]
+    shows_its_moves = precision.absolute <= (np.ptp(finite) if len(finite) else 0) / 4 + 1e-3
     return bool(has_digits and shows_its_moves and same_values(comparable(coarse), comparable(fine), precision).all())
 
 

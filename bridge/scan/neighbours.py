@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
@@ -22,7 +22,7 @@ from bridge.parsing import hints
 from bridge.parsing.files import parent_of, upwards
 from bridge.scan.places import NEAR, are_trials, launch_order
 from bridge.scan.roots import Entry, Join, Root
-from bridge.scan.sketches import Sketches, as_training
+from bridge.scan.sketches import Sketch, Sketches, as_training
 from bridge.support.digests import digest
 
 Kinds = frozenset[tuple[str, str]]
@@ -47,15 +47,27 @@ def copies(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
         )
         return is_possible and are_related(left, right)
 
+    joins = []
     for left, mine in ((root, sketch) for root in seen for sketch in seen[root]):
         for right, theirs in index.like(mine.curves.values(), lambda owner: may_be_one(left, owner[0])):  # noqa: B023
-            if not (_are_two_jobs(left, right, homes) or are_trials(left, right)):
-                relation = relate(
-                    as_training([mine], left.home), as_training([theirs], right.home), Nearness.NEIGHBOURS
-                )
-                if isinstance(relation, Copy):
-                    first, second = sorted((left, right), key=lambda root: (root.is_file, root.home))
-                    yield Join(first, second, relation.why)
+            is_possible = not (_are_two_jobs(left, right, homes) or are_trials(left, right))
+            if is_possible and (copy := _as_copies(left, [mine], right, [theirs])):
+                first, second = sorted((left, right), key=lambda root: (root.is_file, root.home))
+                joins.append(Join(first, second, copy.why))
+    # Trainings with one seed may begin alike. Where two logs of one kind would be joined, all their values decide.
+    partners = Counter((one, kinds[other]) for join in joins for one, other in (join[:2], join[1::-1]))
+    for first, second, why in joins:
+        is_in_doubt = (
+            kinds[first] == kinds[second] or max(partners[first, kinds[second]], partners[second, kinds[first]]) > 1
+        )
+        must_be_read = is_in_doubt and first.histories and second.histories
+        if not must_be_read or _as_copies(first, sketches.wholes_of(first), second, sketches.wholes_of(second)):
+            yield Join(first, second, why)
+
+
+def _as_copies(left: Root, mine: list[Sketch], right: Root, theirs: list[Sketch]) -> Copy | None:
+    relation = relate(as_training(mine, left.home), as_training(theirs, right.home), Nearness.NEIGHBOURS)
+    return relation if isinstance(relation, Copy) else None
 
 
 def _kinds(root: Root) -> Kinds:

@@ -63,7 +63,7 @@ class Console(Adapter):
         else:
             refusal = unread_history(reader)
         jobs = jobs_of(reader, file)
-        if any(facts.makes_run or has_a_curve(facts.series) for facts in jobs):
+        if reader.has_seen_a_training() or any(has_a_curve(facts.series) for facts in jobs):
             return Claim(file.path, Role.CONSOLE)
         says_something = is_named_like_a_log and any(map(_says_something, jobs))
         return Claim(file.path, Role.CONSOLE) if says_something else refusal
@@ -159,7 +159,8 @@ def jobs_of(reader: Reader, file: File) -> list[Facts]:
 
 def _leave_out_repeated_trials(jobs: list[Facts]) -> None:
     """Playing some episodes with each checkpoint looks like many trainings, but no reward leads anywhere."""
-    without_a_loss = [job for job in jobs if job.series and not any(hints.is_loss(one.key) for one in job.series)]
+    scored = (job for job in jobs if any(hints.is_measure(one.key) for one in job.series))
+    without_a_loss = [job for job in scored if not any(hints.is_loss(one.key) for one in job.series)]
     flat = sum(not any(map(_shows_learning, job.series)) for job in without_a_loss)
     if flat >= _FEWEST_REPEATED_TRIALS and 2 * flat > len(without_a_loss):
         for job in without_a_loss:

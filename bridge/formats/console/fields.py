@@ -35,7 +35,7 @@ _VALUE = re.compile(
     rf"(?P<unit> ?%|(?:{_UNIT})| (?:{_UNIT})(?! *[:=]| +-?\d)|(?<=\.\d)[a-z]{{1,3}}|(?<=\.\d\d)[a-z]{{1,3}}|[KMBhm])?"
     r"(?![A-Za-z\d_]|[.,-]\d|\.[a-z])"
 )
-_WORD = rf"(?:[^\W\d]|{UNDECODABLE})[\w/@.%{UNDECODABLE}-]{{0,60}}(?:'s)?(?: ?\([\w/%@(). -]{{1,16}}\))?"
+_WORD = rf"(?:[^\W\d]|{UNDECODABLE})[\w/@.%+{UNDECODABLE}-]{{0,60}}(?:'s)?(?: ?\([\w/%@(). -]{{1,16}}\))?"
 _NAME = re.compile(
     rf"(?P<name>{_WORD}(?: {_WORD}){{0,3}})[\"'\]]?(?P<mark> {{0,12}}(?:[=:：]|->) {{0,12}}|\s{{0,12}})"  # noqa: RUF001
     r"[\"'\[(#]{0,2}\s{0,12}$"
@@ -90,7 +90,7 @@ class Wording(NamedTuple):
     is_sentence: bool
     """Several words between its numbers name none of them."""
     is_message: bool
-    """It tells of something that was done, such as saving the best model."""
+    """It tells of something that was done, such as saving the best model, or it lists settings."""
 
 
 class Line(NamedTuple):
@@ -200,6 +200,8 @@ def _words(
             name, rest, kind = "", gaps[at], Kind.BAR
         else:
             name, rest, kind = _kind_of(name, mark, rest)
+        if has_total and name.lower() in hints.SPLITS:  # `val 6/54`
+            name, rest = "", f"{rest} {name}"
         if not name and kind is not Kind.BAR:
             name, kind = _by_its_place(gaps[at], has_total, unit, fields, at == 0)
         is_timed = kind in (Kind.VALUE, Kind.UNNAMED) and re.fullmatch(f"{_DURATION}|h|m", unit)
@@ -215,9 +217,16 @@ def _words(
         tuple(fields),
         hints.split_in(said),
         is_sentence=len(between) > 2 + len(fields) // 4,
-        is_message=bool(_MESSAGE.search(said if has_values else f"{said} {tail}")),
+        is_message=bool(_MESSAGE.search(said if has_values else f"{said} {tail}")) or _are_settings(fields),
     )
     return wording, " ".join([*head, *between][-2:]), len(head) + len(between) + len(_plain_words(tail)) <= _FEW_WORDS
+
+
+def _are_settings(fields: list[Field]) -> bool:
+    """As `batch_size=16, epoch=5, lr=0.01` are. A row begins with its counter, or has a measure."""
+    names = [field.name for field in fields]
+    has_a_measure = any(hints.is_measure(name) and not hints.is_hyperparameter(name) for name in names)
+    return sum(map(hints.is_hyperparameter, names)) > 1 and not has_a_measure and fields[0].kind is Kind.VALUE
 
 
 def _plain_words(text: str) -> list[str]:
@@ -245,8 +254,10 @@ def _kind_of(name: str, mark: str, rest: str) -> tuple[str, str, Kind]:
     for length in (3, 2, 1):
         own = " ".join(parts[-length:])
         rank = hints.counter_rank(_SHORT_FORMS.get(own.lower(), own))
-        # `loss at step 5` has a counter, and `loss per step 0.5` has none.
-        if rank is not None and (_NOT_A_COUNT.isdisjoint(words) or not {"at", "after"}.isdisjoint(words)):
+        # `loss at step 5` has a counter. `loss per step 0.5` and `steps/epoch 50` have none.
+        is_a_rate = "s/" in own and not hints.has(own, hints.LOGS)
+        is_a_count = _NOT_A_COUNT.isdisjoint(words) or not {"at", "after"}.isdisjoint(words)
+        if rank is not None and is_a_count and not is_a_rate:
             return own, f"{rest} {name.removesuffix(own)}", Kind.EPOCH if rank == hints.COARSEST else Kind.STEP
     if words and words[-1] in hints.TRIALS and not hints.is_measure(name):
         return parts[-1], f"{rest} {name.removesuffix(parts[-1])}", Kind.TRIAL

@@ -8,7 +8,7 @@ from bridge.formats.console.draft import Draft
 from bridge.formats.console.fields import EPOCH, MULTIPLES, Line, Wording, number_in
 from bridge.formats.console.grammar import Grammar
 from bridge.formats.console.meanings import Meaning, Place, Strength
-from bridge.formats.console.rows import StepCounter
+from bridge.formats.console.rows import StepCounter, Track
 from bridge.formats.console.shapes import Shape, Survey
 from bridge.formats.console.transcript import Transcript
 from bridge.link.thresholds import LONGEST_GAP_STRIDES
@@ -55,6 +55,8 @@ class General(Grammar):
         self._early: list[_Row] = []
         """Rows that went back before a leading row did. They may be the first of the next job."""
         self._at_this_step: dict[str, list[_Row]] = {}
+        self._summed_up: dict[Track, int] = {}
+        """How many rows each had when the latest epoch was summed up."""
 
     def read(self, text: str) -> None:
         log, job = self.log, self.log.training
@@ -91,6 +93,8 @@ class General(Grammar):
                 self._add(row, meaning, line)
             elif meaning.bar == meaning.step or line.values[meaning.bar] == line.totals[meaning.bar]:
                 self._hold(row, meaning)
+            elif not self.log.training.rows and (not self._frame or self._frame[0][:2] == place):
+                self._hold(row, meaning)  # of a job that dies in its first epoch, this is all that there is
 
     def _enter(self, epoch: _Epoch) -> None:
         before = self._epoch
@@ -98,7 +102,26 @@ class General(Grammar):
             self.flush()
         if before and epoch.number < before.number:
             self._numbers.clear()
+            if before.is_over and epoch.is_over:
+                self._move_the_last_batches(epoch.number)
         self._epoch = epoch._replace(total=epoch.total or (before and before.total))
+        self._summed_up = {track: len(track.steps) for track in self.log.job.tracks.values()} if epoch.is_over else {}
+
+    def _move_the_last_batches(self, epoch: int) -> None:
+        """They were taken for the next epoch's. But the summary after them goes back, so they began another job."""
+        job, counter = self.log.job, self._counters.get((None, ""))
+        if not counter or job is not self._job:
+            return
+        batches = [(kind, track) for kind, track in job.tracks.items() if track.axis == STEP]
+        moved = [(kind, row) for kind, track in batches for row in track.cut_off(self._summed_up.get(track, 0))]
+        if moved:
+            job.tracks = {kind: track for kind, track in job.tracks.items() if track.steps}
+            job.rows -= len(moved)
+            job.last_step = max((track.steps[-1] for track in job.tracks.values()), default=None)
+            shift, self._job = counter.go_back_to(epoch - 1), self.log.new_job() if job.rows else job
+            self._job.has_proof, self._job.facts.steps_counted = True, job.facts.steps_counted
+            for (axis, keys), (step, values) in moved:
+                self.log.row(self, step + shift, dict(zip(keys, values, strict=True)), axis)
 
     # Where a line belongs.
 

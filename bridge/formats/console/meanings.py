@@ -336,7 +336,7 @@ class _Table:
             return Strength.WEAK
         first = self.columns[self._counters[-1]][0] if self._counters else self.samples[0].around.get(EPOCH)
         is_announced = any(self.fields[at].has_total or self.fields[at].mark == NAME_ENDS for at in self._counters)
-        is_announced |= not self._counters or (self.epoch is not None and len(measures) > 1)
+        is_announced |= not self._counters or (self.epoch is not None and (len(measures) > 1 or self.bar is not None))
         trains = any(map(hints.is_loss, measures)) and not _are_evaluations(measures) and not self.wording.is_sentence
         return Strength.WEAK if trains and is_announced and first in (0, 1) else Strength.NONE
 

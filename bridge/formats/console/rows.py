@@ -72,6 +72,17 @@ class Track:
                 column.append(value)
         self.steps.append(step)
 
+    def cut_off(self, length: int) -> list[tuple[int, list[float]]]:
+        """Removes the rows after the first `length`, and returns them."""
+        rows = [
+            (self.steps[at], [column[min(at, len(column) - 1)] for column in self._columns])
+            for at in range(length, len(self.steps))
+        ]
+        del self.steps[length:]
+        for column in self._columns:
+            del column[length:]
+        return rows
+
     def series(self) -> Iterator[Series]:
         """The series are views of the columns, so nothing is copied."""
         steps, times = np.frombuffer(self.steps, dtype=np.int64), np.broadcast_to(np.nan, len(self.steps))
@@ -111,6 +122,12 @@ class StepCounter:
         self._epoch, self._last_step, self._offsets[epoch] = epoch, step, self.offset
         self.rows += 1
         return step + self.offset
+
+    def go_back_to(self, epoch: int) -> int:
+        """The latest batches have turned out to be those that followed this epoch. Returns how far they move."""
+        before, self._epoch = self.offset, epoch if epoch in self._offsets else None
+        self.offset = self._offsets.get(self._epoch, 0)
+        return self.offset - before
 
     def goes_back(self, step: int) -> bool:
         return self.rows > 0 and step <= self._last_step

@@ -65,8 +65,9 @@ def main_rows(rows: list[Row]) -> list[Row]:
 
 
 def epoch_column(columns: list[str]) -> str | None:
+    """Or else that of an episode, whose steps may begin again too."""
     coarse = [name for name in columns if hints.counter_rank(name) == _EPOCH_RANK]
-    return next((name for name in coarse if hints.has(name, frozenset({"epoch"}))), None)
+    return next((name for word in ("epoch", "episode") for name in coarse if word in hints.words(name)), None)
 
 
 def step_columns(rows: list[Row], columns: list[str]) -> list[str]:
