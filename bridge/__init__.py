@@ -4,7 +4,7 @@ What this module exports is public, with `bridge.callbacks` and `bridge.testing`
 """
 
 from bridge.adapters import Adapter, Claim, Refusal, Role
-from bridge.api import read, resend, retract, status, sync, verify
+from bridge.api import diff, read, resend, retract, status, sync, verify
 from bridge.callbacks.loop import record
 from bridge.commands.results import Report, Standing, SyncResult, VerifyResult
 from bridge.errors import (
@@ -19,6 +19,7 @@ from bridge.errors import (
     UsageError,
 )
 from bridge.model import Array, Attachment, Exit, Facts, Hardware, Ignored, Precision, Run, Series, Sharding
+from bridge.pages.differences import Differences
 from bridge.parsing.files import File
 from bridge.sinks import Destination, Handover, Limits, NewRun, RemoteRun, Sink, Update
 
@@ -29,6 +30,7 @@ __all__ = [
     "Claim",
     "CutShortError",
     "Destination",
+    "Differences",
     "Exit",
     "Facts",
     "File",
@@ -58,6 +60,7 @@ __all__ = [
     "Update",
     "UsageError",
     "VerifyResult",
+    "diff",
     "read",
     "record",
     "resend",

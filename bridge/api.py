@@ -9,9 +9,10 @@ from typing import Any
 from bridge.commands import config
 from bridge.commands.options import Command, Options
 from bridge.commands.results import Report, Standing, SyncResult, VerifyResult
-from bridge.commands.survey import inspect
+from bridge.commands.survey import inspect, two_runs
 from bridge.errors import UsageError
 from bridge.model import Run
+from bridge.pages.differences import Differences
 from bridge.sinks import Sink
 from bridge.syncing.engine import one_pass
 
@@ -22,6 +23,11 @@ Trackers = str | Sink | Iterable[str | Sink]
 def read(path: Paths, **options: Any) -> Report[Run]:
     """Reads the runs below a path, with no tracker. Raises UsageError where there is none."""
     return inspect(_options("inspect", path, options))
+
+
+def diff(first: str | os.PathLike[str], second: str | os.PathLike[str], **options: Any) -> Differences:
+    """What differs between two runs. Raises UsageError unless each path holds exactly one."""
+    return Differences.between(*two_runs(_options("inspect", [first, second], options)))
 
 
 def sync(path: Paths, to: Trackers | None = None, **options: Any) -> Report[SyncResult]:

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -22,10 +22,13 @@ from bridge.commands.results import Report, Standing
 from bridge.commands.terminal import Terminal
 from bridge.errors import UsageError
 from bridge.model import Run
+from bridge.pages.difference_page import difference_page
+from bridge.pages.differences import Differences
 from bridge.pages.sharding_page import sharding_page
 from bridge.syncing.engine import one_pass, watch
 
 Action = Callable[[Options, Terminal], int]
+_OPTIONS_OF_DIFF = ("config", "drop", "rename", "include", "exclude", "pattern", "report", "as_json", "verbose")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, epilog=OVERVIEW)
@@ -34,10 +37,11 @@ def command() -> None:
     """Sync training output folders into MLflow or Weights & Biases, exactly once."""
 
 
-def _parameters(name: Command) -> Iterator[click.Parameter]:
-    yield click.Argument(["paths"], nargs=-1, required=True, metavar="PATH...", type=click.Path(readable=False))
+def _parameters(name: str) -> Iterator[click.Parameter]:
+    number, metavar = (2, "A B") if name == "diff" else (-1, "PATH...")
+    yield click.Argument(["paths"], nargs=number, required=True, metavar=metavar, type=click.Path(readable=False))
     for option, flag in Options.flags().items():
-        if name in flag.only:
+        if name in flag.only or (name == "diff" and option in _OPTIONS_OF_DIFF):
             default = Options.model_fields[option].default
             yield click.Option(
                 [Options.spelled(option), option],
@@ -50,12 +54,12 @@ def _parameters(name: Command) -> Iterator[click.Parameter]:
             )
 
 
-def _subcommand(name: Command) -> Callable[[Action], None]:
+def _subcommand(name: str, acts_as: Command | None = None) -> Callable[[Action], None]:
     def register(action: Action) -> None:
         def call(**given: Any) -> int:
             typed = {option: value for option, value in given.items() if value not in (False, ())}
-            options = config.configured(Options.parse(name, **typed), is_a_terminal=True)
-            if name != "inspect" and not options.to:
+            options = config.configured(Options.parse(acts_as or cast(Command, name), **typed), is_a_terminal=True)
+            if options.command != "inspect" and not options.to:
                 raise UsageError("give --to mlflow or --to wandb, or set `to` in runbridge.toml")
             terminal = Terminal(options)
             try:
@@ -139,21 +143,36 @@ def _inspect(options: Options, terminal: Terminal) -> int:
     """Show the runs below PATH, and send nothing."""
     report = survey.inspect(options)
     if options.report:
-        _write_page(options.report, report.runs)
+        layouts = [(run.name, run.sharding) for run in report if run.sharding]
+        if not layouts:
+            raise UsageError("--report: no run here records arrays or parallel sizes")
+        _write_page(options.report, sharding_page(layouts))
         report.directions.append(f"Wrote {options.report}")
-    if options.table or options.sort:
-        comparison = Comparison(report.runs, options.sort)
+    if options.table or options.sort or options.columns:
+        comparison = Comparison(report.runs, options.sort, options.columns)
         report.runs = comparison.runs
         return terminal.compared(report, comparison)
     return terminal.inspected(report)
 
 
-def _write_page(page: Path, runs: list[Run]) -> None:
-    layouts = [(run.name, run.sharding) for run in runs if run.sharding]
-    if not layouts:
-        raise UsageError("--report: no run here records arrays or parallel sizes")
+@_subcommand("diff", acts_as="inspect")
+def _diff(options: Options, terminal: Terminal) -> int:
+    """Show what differs between two runs.
+
+    That is their params, versions, hardware, results and speed, and each array's partition and bytes per device. With
+    --report, a page also has their curves and layouts side by side.
+    """
+    runs = survey.two_runs(options)
+    report: Report[Run] = Report(list(runs))
+    if options.report:
+        _write_page(options.report, difference_page(*runs))
+        report.directions.append(f"Wrote {options.report}")
+    return terminal.differed(report, Differences.between(*runs))
+
+
+def _write_page(page: Path, html: str) -> None:
     try:
-        page.write_text(sharding_page(layouts), encoding="utf-8")
+        page.write_text(html, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"--report: cannot write {page} ({error.strerror})") from None
 

@@ -146,7 +146,7 @@ LOGS = {
             "hardware.gpu.count": 2,
             "hardware.gpu.memory_bytes": 81559 << 20,
             "hardware.gpu.driver": "550.54.15",
-            "software.cuda": "12.4",
+            "software.cuda_of_driver": "12.4",
             "sharding.devices": 8,
             "sharding.tensor_parallel": 2,
             "sharding.pipeline_parallel": 2,

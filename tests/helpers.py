@@ -20,6 +20,7 @@ LIKE_MLFLOW = Limits(
     param_chars=6000,
     tag_chars=5000,
     typed_values=False,
+    sorts_by_summary=True,
     params_can_change=False,
     knows_failed=True,
     attachments=KINDS - {"histogram"},
@@ -31,6 +32,7 @@ LIKE_A_SERVER = replace(LIKE_MLFLOW, removes_points=False)
 LIKE_WANDB = Limits(
     tags_are_params=True,
     chart_names=True,
+    sorts_by_summary=True,
     key_is_id=True,
     knows_failed=True,
     attachments=KINDS,

@@ -51,7 +51,8 @@ def test_a_tree_gives_one_run_with_every_figure_that_its_files_record(case):
     assert {key: len(run.metrics[key]) for key in truth.get("points", {})} == truth.get("points", {})
     assert all(tuple(spot) in points(run, next(iter(truth["points"]))) for spot in truth.get("spots", ()))
     same = {key: str(run.params.get(key)) for key in truth.get("params", {})}
-    assert (same, run.status, run.warnings) == (truth.get("params", {}), "finished", [])
+    assert (same, run.warnings) == (truth.get("params", {}), [])
+    assert (run.status == "finished") == (case != "nemo2-recipe")  # that one has 20 of its 1,000 steps
 
 
 def test_every_tree_arrives_on_both_trackers(database, standin):

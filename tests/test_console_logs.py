@@ -289,7 +289,7 @@ def nccl(host, rank, ranks):
         ),
         (
             [line.replace("Driver", "KMD").replace("CUDA", "CUDA UMD") for line in banner()],
-            {"hardware.gpu.count": 2, "hardware.gpu.driver": "550.54.15", "software.cuda": "12.4"},
+            {"hardware.gpu.count": 2, "hardware.gpu.driver": "550.54.15", "software.cuda_of_driver": "12.4"},
         ),
         (banner() + banner(), {"hardware.gpu.count": 2}),
         (banner("NVIDIA GeForce ..."), {"hardware.gpu.name": None, "hardware.gpu.count": 2}),
@@ -332,8 +332,9 @@ def test_the_trainers_rows_are_numbered_where_no_bar_has_their_steps(tmp_path, b
 
 
 def test_times_are_counted_back_from_the_files_date(tmp_path):
-    run = run_of(tmp_path, text(megatron_rows([10, 70, 130])))
-    ended = os.stat(tmp_path / "slurm-77.out").st_mtime
+    ended = 1772359330 - 3600
+    os.utime(write(tmp_path / "slurm-77.out", text(megatron_rows([10, 70, 130]))), (ended, ended))
+    run = read_one(tmp_path)
     assert (run.times_estimated, run.dating.dated_steps) == (True, [(10, ended - 120), (70, ended - 60), (130, ended)])
 
 

@@ -73,7 +73,7 @@ def clone(tracker, run_id, **changes):
     copy = tracker.sink.create(
         run.collection, bridge.NewRun("", run.name, 0, run.tags | {"runbridge.state": state}, "")
     )
-    tracker.sink.append(copy, bridge.Update("finished", 0, 0, params=run.params), lambda _: None)
+    tracker.sink.append(copy, bridge.Update("finished", 0, 0, params=run.params, summary=run.summary), lambda _: None)
     tracker.add(copy.id, tracker.points(run_id))
     return copy.id
 

@@ -36,7 +36,7 @@ def test_the_table_compares_runs_by_the_held_out_loss_and_the_params_that_differ
         ["lr0.01", "finished", "3", "2 h 0 min", "0.2", "0.3", "0.01"],
         ["lr0.1", "finished", "3", "2 h 0 min", "0.5", "0.6", "0.1"],
         ["lr0.001", "finished", "3", "2 h 0 min", "0.7", "0.7", "0.001"],
-        ["3 runs"],
+        ["3 runs: 6 h 0 min"],
     ]
 
 
@@ -53,7 +53,7 @@ def test_sorting_by_a_param_or_by_nothing_known(sweep, capsys):
 
 def test_columns_that_do_not_fit_follow_below(capsys):
     rows = rows_of(call(capsys, "inspect", PROJECT / "examples/output", "--table"))
-    assert [row for row in rows if row[0] == "run"][1] == ["run", "lr", "learning_rate"]
+    assert [row for row in rows if row[0] == "run"][1] == ["run", "metric", "best", "last", "lr", "learning_rate"]
 
 
 def test_the_single_view_has_the_duration_the_params_and_the_best_values(sweep, capsys):

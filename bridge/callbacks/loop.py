@@ -40,7 +40,7 @@ def record(
 
     Without `with`, recording begins at the first `log`, and ends at `close` or with the program. `params` is a mapping,
     a dataclass, a Namespace or a config object. `model` is a PyTorch module or a JAX tree, whose parameters are
-    counted. The options are those of the callbacks.
+    counted and whose layout is recorded. The options are those of the callbacks.
     """
     return LoopRecorder(_local_folder(os.fspath(folder).removeprefix("file://")), params, model, to, **options)
 

@@ -87,6 +87,9 @@ class RecordFile:
         for field in ("params", "derived_params", "live_params", "tags", "logged_under"):
             setattr(record, field, secrets.params(getattr(record, field)))
         record.name = record.name and secrets.text(record.name)
+        record.parent = record.parent and secrets.path(record.parent)
+        for array in record.sharding.arrays if record.sharding else ():
+            array.name = secrets.key(array.name)
         with _taking_turns():
             self.folder = _free_folder(folder)
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -96,7 +99,7 @@ class RecordFile:
 
     def _take_the_folder(self, resumed_at: int | None) -> None:
         record, path = self.record, self.folder / FILE_NAME
-        earlier, from_checkpoint = record_in(self.folder), record.rows
+        earlier, from_checkpoint, started = record_in(self.folder), record.rows, record.started
         progress = earlier and Progress(self.folder, earlier)
         record.rows = []
         if earlier and progress and resumed_at is not None and _begin_alike(progress.first_row, from_checkpoint):
@@ -111,7 +114,7 @@ class RecordFile:
                 path.rename(self.folder / _earlier_name(earlier.started if earlier else path.stat().st_mtime))
             if record.continues and (before := record_in(self.folder / record.continues)):
                 record.next_sample = Progress(self.folder / record.continues, before).next_sample
-        record.parts.append(Part(file=self._rows.path.name, resumed_at=resumed_at))
+        record.parts.append(Part(file=self._rows.path.name, resumed_at=resumed_at, started=started))
         for row in from_checkpoint:
             self._rows.append(record_rows.row_line(row.step, row.time, row.values))
 
@@ -123,6 +126,10 @@ class RecordFile:
                 moved.path.write_bytes(b"".join(inline_lines(earlier)))
                 moved.make_durable()
             record.parts = [Part(file=moved.path.name)]
+        for part in record.parts[-1:]:
+            part.ended = earlier.ended
+            part.stopped_by = earlier.exit.reason if earlier.exit else "extended" if earlier.finished else None
+        record.parent = earlier.parent or record.parent
         record.destination, record.tags = record.destination | earlier.destination, earlier.tags | record.tags
         record.drop, record.rename = list(dict.fromkeys(earlier.drop + record.drop)), record.rename | earlier.rename
         for field in ("started", "continues", "resumes_after", "lost_rows"):

@@ -17,11 +17,13 @@ from typing import Any, TypeVar, cast
 from bridge.callbacks.delivery import Delivery
 from bridge.callbacks.dying import SigtermWatch, exit_by_sigterm, exit_of
 from bridge.callbacks.launch import launch_secrets, launch_tags
+from bridge.callbacks.layout import layout_of
 from bridge.callbacks.parameters import parameter_tags
 from bridge.callbacks.record_file import RecordFile, record_in
 from bridge.callbacks.sampling import Sampler
 from bridge.commands import config
 from bridge.commands.options import Options
+from bridge.compose.figures import first_known
 from bridge.errors import UsageError
 from bridge.formats.record import TrainingRecord
 from bridge.model import Exit
@@ -71,9 +73,11 @@ class Recorder:
         *,
         sync_on_save: bool = False,
         timeout: float = 60,
+        parent: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         """`to=None` only records. `timeout` is the longest that the end of training waits for the tracker.
+        `parent` is the checkpoint, or the run's folder, that this training starts from.
 
         `to` is by default that of `runbridge.toml`, else MLflow. The other options are `config`, `name`, `tags`,
         `params`, `drop`, `rename`, `names`, `group`, `files`, `no_media`, `tracking_uri`, `experiment`, `project` and
@@ -83,6 +87,7 @@ class Recorder:
         self._given = config.from_python("sync", os.devnull, options, callback=True)
         self._config_file = config.file_for(self._given)[0]  # a training may change its directory before it begins
         self._sync_on_save, self._timeout = sync_on_save, timeout
+        self._parent = parent and _absolute(os.fspath(parent))
         self._said: set[tuple[str, str]] = set()
 
     @property
@@ -106,6 +111,8 @@ class Recorder:
         for params in (record.params, record.derived_params, record.live_params, given.tags):
             secrets.learn_from_params(params)
         record.tags |= launch_tags(secrets) | parameter_tags(model) | dict(given.tags)
+        record.parent = self._parent or None
+        self._add_layout(record, model)
         record.destination |= _default_destination(configured)
         record.drop, record.rename = list(configured.drop), dict(configured.rename)
         self._stop_sampling()
@@ -122,6 +129,11 @@ class Recorder:
         self._sampler = Sampler(self._file.add_sample)
         self._watch_exit()
         self._file.write()
+
+    @harmless
+    def _add_layout(self, record: TrainingRecord, model: Any) -> None:
+        if layout := layout_of(model):
+            record.sharding = first_known([layout, record.sharding or layout])
 
     def _configured(self, folder: Path) -> Options:
         """The callback's own options, completed by those of the settings file.
@@ -210,6 +222,11 @@ class Recorder:
         if sampler := self._sampler:
             self._sampler = None
             sampler.stop()
+
+
+def _absolute(path: str) -> str:
+    """A name that is no path here, such as one on another machine, stays as it is."""
+    return Path(path).resolve().as_posix() if os.path.exists(path) else path
 
 
 def _default_destination(options: Options) -> dict[str, str]:

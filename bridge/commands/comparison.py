@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -16,11 +16,14 @@ from bridge.commands import highlights
 from bridge.commands.widgets import plain, status_text
 from bridge.errors import UsageError
 from bridge.model import Run, Series
+from bridge.model.findings import DEVICE_HOURS_TAG, LOST_TAG
 from bridge.model.points import by_training_step, last_step
 from bridge.model.settings import canonical, settings_of
+from bridge.pages.best import best_of, common_metrics
+from bridge.pages.summary import hours_text
 from bridge.parsing import hints
 from bridge.parsing.cells import number
-from bridge.support.words import counted
+from bridge.support.words import counted, duration_text
 
 _GAP = 2
 _MOST_PARAMS = 8
@@ -50,27 +53,40 @@ _OWN_COLUMNS: dict[str, Callable[[Run], Any]] = {
 
 
 class Comparison:
-    def __init__(self, runs: list[Run], sort: str | None) -> None:
+    def __init__(self, runs: list[Run], sort: str | None, shown: Sequence[str] = ()) -> None:
+        """`shown` are tags and params that get a column."""
         self._sort = sort
         self._is_by_metric = any(sort in run.metrics for run in runs)
         self.runs = _sorted(runs, self._sort_value(sort, runs)) if sort else runs
+        for key in shown:
+            _check_known("--column", key, {name for run in runs for name in _fields_of(run)}, "a param or a tag")
+        is_a_field = not self._is_by_metric and any(sort in _fields_of(run) for run in runs)
+        self._asked_for = [*([str(sort)] * (is_a_field and sort != DEVICE_HOURS_TAG)), *shown]
 
     def _sort_value(self, key: str, runs: list[Run]) -> Callable[[Run], Any]:
         if self._is_by_metric:
-            return lambda run: _badness(run.metrics[key]) if key in run.metrics else None
-        if key in _OWN_COLUMNS:
-            return _OWN_COLUMNS[key]
-        if any(key in run.params for run in runs):
-            return lambda run: run.params.get(key)
-        known = {name for run in runs for name in (*run.metrics, *run.params, *_OWN_COLUMNS)}
-        hint = "".join(f"; did you mean {name}?" for name in get_close_matches(key, known, n=1))
-        raise UsageError(f"--sort: no run has a metric or a param {key!r}{hint}")
+            return lambda run: _badness(run.metrics[key], run) if key in run.metrics else None
+        known = {name for run in runs for name in (*run.metrics, *_fields_of(run), *_OWN_COLUMNS)}
+        _check_known("--sort", key, known, "a metric, a param or a tag")
+        return _OWN_COLUMNS.get(key, lambda run: _fields_of(run).get(key))
+
+    def total(self) -> str:
+        """Of the runs whose files bear it out."""
+        hours, lost = ([number(run.tags.get(tag)) for run in self.runs] for tag in (DEVICE_HOURS_TAG, LOST_TAG))
+        known, seconds = [one for one in hours if one], sum(filter(None, (run.duration for run in self.runs)))
+        for_some = f" in {len(known):,} of them" * (len(known) < len(self.runs))
+        parts = [
+            seconds and duration_text(seconds),
+            known and f"{hours_text(sum(known))} device hours{for_some}",
+            any(lost) and f"{duration_text(sum(filter(None, lost)))} lost",
+        ]
+        return ", ".join(str(part) for part in parts if part)
 
     def view(self, width: int) -> Iterator[RenderableType]:
         """The columns that do not fit go into a further table below."""
         names = _Column("run", [plain(run.name, "bold") for run in self.runs], holds_numbers=False)
         figures, differing = self._figures(), self._differing_params()
-        params = [self._param(key) for key in differing[:_MOST_PARAMS]]
+        params = [self._param(key) for key in differing[: _MOST_PARAMS + len(self._asked_for)]]
         room = width - sum(column.width + _GAP for group in figures for column in group)
         name_width = min(names.width, max(room, _LEAST_NAME_WIDTH))
         tables = [figures[0]]
@@ -88,28 +104,27 @@ class Comparison:
     def _figures(self) -> list[list[_Column]]:
         """In groups that stay together."""
         metrics = self._metrics()
-        bests = [series and highlights.best_of(series) for series in metrics]
+        bests = [series and best_of(series, run) for series, run in zip(metrics, self.runs, strict=True)]
+        hours = [number(run.tags.get(DEVICE_HOURS_TAG)) for run in self.runs]
         keys = {series.key for series in metrics if series}
         shared = f" {next(iter(keys))}" if len(keys) == 1 else ""
         columns = [
             _Column("status", list(map(status_text, self.runs)), holds_numbers=False),
             _Column("steps", [Text("" if step is None else f"{step:,}") for step in map(_steps, self.runs)]),
             _Column("duration", [Text(highlights.duration_of(run)) for run in self.runs]),
+            _Column("device h", [Text(hours_text(one) if one else "") for one in hours]),
             _Column("metric", [plain(series.key if series and not shared else "") for series in metrics], False),
             _Column(f"best{shared}", [Text(f"{best.value:.5g}" if best else "") for best in bests]),
             _Column(
                 f"last{shared * (not any(bests))}", [Text(f"{one.values[-1]:.5g}" if one else "") for one in metrics]
             ),
         ]
-        return [[column for column in group if any(column.cells)] for group in (columns[:3], columns[3:])]
+        return [[column for column in group if any(column.cells)] for group in (columns[:4], columns[4:])]
 
     def _metrics(self) -> list[Series | None]:
-        """For each run, the one that it is compared by: if it has it, the one that most runs would choose."""
-        if self._is_by_metric:
-            return [run.metrics.get(str(self._sort)) for run in self.runs]
-        own = list(map(highlights.main_metric, self.runs))
-        common = next((key for key, _ in Counter(series.key for series in own if series).most_common(1)), "")
-        return [run.metrics.get(common, series) for run, series in zip(self.runs, own, strict=True)]
+        return (
+            [run.metrics.get(str(self._sort)) for run in self.runs] if self._is_by_metric else common_metrics(self.runs)
+        )
 
     def _differing_params(self) -> list[str]:
         """Among the runs that have them. Where a run was written to is no difference."""
@@ -118,18 +133,28 @@ class Comparison:
             for key, value in settings_of(run.params).items():
                 values[key].add(canonical(value))
         differing = highlights.most_telling_params(key for key, seen in values.items() if len(seen) > 1)
-        sorted_by = [key for key in [self._sort] if key and any(key in run.params for run in self.runs)]
-        return list(dict.fromkeys(sorted_by + differing))
+        return list(dict.fromkeys(self._asked_for + differing))
 
     def _param(self, key: str) -> _Column:
-        cells = [plain(highlights.value_text(run.params[key]) if key in run.params else "") for run in self.runs]
-        return _Column(key, cells, all(number(run.params.get(key, 0)) is not None for run in self.runs))
+        fields = list(map(_fields_of, self.runs))
+        cells = [plain(highlights.value_text(one[key]) if key in one else "") for one in fields]
+        return _Column(key, cells, all(number(one.get(key, 0)) is not None for one in fields))
 
 
-def _badness(series: Series) -> float:
-    """Without a better and a worse, the last value."""
-    best = highlights.best_of(series)
-    return -hints.direction(series.key) * best.value if best else float(series.values[-1])
+def _fields_of(run: Run) -> Mapping[str, Any]:
+    return ChainMap(run.params, run.tags)
+
+
+def _check_known(option: str, key: str, known: set[str], kinds: str) -> None:
+    if key not in known:
+        hint = "".join(f"; did you mean {name}?" for name in get_close_matches(key, known, n=1))
+        raise UsageError(f"{option}: no run has {kinds} {key!r}{hint}")
+
+
+def _badness(series: Series, run: Run) -> float | None:
+    """Without a better and a worse, the last value. A run that has diverged comes last."""
+    best = best_of(series, run)
+    return None if run.divergence else -hints.direction(series.key) * best.value if best else float(series.values[-1])
 
 
 def _sorted(runs: list[Run], value_of: Callable[[Run], Any]) -> list[Run]:
@@ -139,7 +164,7 @@ def _sorted(runs: list[Run], value_of: Callable[[Run], Any]) -> list[Run]:
         value = value_of(run)
         if (amount := number(value)) is not None and not math.isnan(amount):
             return 0, amount, ""
-        return 1 + (value is None), 0, str(value)
+        return 1 + (value is None), value is None and bool(run.divergence), str(value)
 
     return sorted(runs, key=place)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from bridge.commands.results import Report
 from bridge.model import Run, Series
+from bridge.pages.best import best_of
 from bridge.support.words import non_finite_text
 
 
@@ -37,14 +38,17 @@ def _inspected(run: Run) -> dict[str, Any]:
         fields["basis"] = bases | (
             {"parameters.total": run.sharding.basis("parameters")} if run.sharding.parameters else {}
         )
-    return fields | {"metrics": {key: _metric(series) for key, series in sorted(run.metrics.items())}}
+    times = {name: None if run.error else getattr(run, name) for name in ("started", "ended", "duration")}
+    return fields | times | {"metrics": {key: _metric(series, run) for key, series in sorted(run.metrics.items())}}
 
 
-def _metric(series: Series) -> dict[str, Any]:
-    value = float(series.values[-1])
+def _metric(series: Series, run: Run) -> dict[str, Any]:
+    value, best = float(series.values[-1]), best_of(series, run)
     return {
         "points": len(series),
         "first_step": int(series.steps[0]),
         "last_step": int(series.steps[-1]),
         "last_value": value if math.isfinite(value) else non_finite_text(value),
+        "best": best and best.value,
+        "best_step": best and best.step,
     }

@@ -46,6 +46,11 @@ Examples:
   runbridge retract ./output/debug --to mlflow
   runbridge retract ./sweep --to wandb --dry-run
 """,
+    "diff": """\b
+Examples:
+  runbridge diff sweep/lr-0.01 sweep/lr-0.1
+  runbridge diff runs/fsdp runs/tensor --report diff.html
+""",
     "inspect": """\b
 Examples:
   runbridge inspect ./output

@@ -209,8 +209,9 @@ class Options(BaseModel):
     """The file's options that a callback was given too, and hands on in another way. `tags.team` names one tag."""
     table: bool = _terminal(False, "Compare the runs, with one row for each.", only=_INSPECT)
     sort: str | None = _terminal(
-        None, "Order that table by a metric's best value, a param, or name, status, steps or duration.", "KEY", _INSPECT
+        None, "Order that table by a metric's best value, a param, a tag, or name, steps or duration.", "KEY", _INSPECT
     )
+    columns: Texts = _terminal((), "Show this tag or param in that table.", "KEY", _INSPECT, spelling="column")
     explain: bool = _option(False, "Say what each file gave to which run and why, or why it was left.", only=_INSPECT)
     report: Path | None = _terminal(None, "Write a page that shows how the model lay on its devices.", "FILE", _INSPECT)
 

@@ -40,6 +40,8 @@ class SyncResult(Result):
     is_due: bool = Field(default=False, exclude=True)
     """Wrong points wait for a mend."""
     status_before: Status | None = Field(default=None, exclude=True)
+    diverged_at: int | None = Field(default=None, exclude=True)
+    is_newly_diverged: bool = Field(default=False, exclude=True)
 
 
 class VerifyResult(Result):
@@ -132,6 +134,8 @@ class Standing(BaseModel):
     failing: list[Failure]
     dead: list[SyncResult | Orphan]
     """They have failed or were killed, and the tracker does not know yet."""
+    diverged: list[SyncResult]
+    """The tracker does not know that yet either."""
     orphans: list[Orphan]
 
     @classmethod
@@ -156,6 +160,7 @@ class Standing(BaseModel):
             pending=pending,
             failing=failing,
             dead=[*dead, *(one for one in report.orphans if one.is_newly_dead)],
+            diverged=[run for run in pending if run.is_newly_diverged],
             orphans=report.orphans,
         )
 

@@ -16,7 +16,8 @@ from bridge.commands.widgets import file_table, plain, status_text
 from bridge.model import Run, Series
 from bridge.model.ending import EXIT_TAGS
 from bridge.model.points import by_training_step, count, first_step, last_step
-from bridge.pages.summary import summary_line, worked_out_text
+from bridge.pages.best import best_of, most_telling_metrics
+from bridge.pages.summary import cost_text, summary_line, worked_out_text
 from bridge.support.words import counted
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -66,6 +67,12 @@ def _facts(run: Run, unicode: bool) -> Iterator[tuple[str, str | None]]:
     if history:
         yield "steps", f"{first_step(history):,} to {last_step(history):,}, {counted(points, 'point')}"
     yield "duration", highlights.duration_of(run)
+    yield "cost", cost_text(run)
+    if found := run.divergence:
+        good = f"; the last good checkpoint is {found.checkpoint}" if found.checkpoint else ""
+        yield "diverged", f"at step {found.step:,}, where {found.key} stopped being finite{good}"
+    if parent := run.ancestor:
+        yield "parent", parent.path + ("" if parent.step is None else f" at step {parent.step:,}")
     yield "exit", ": ".join(str(run.tags[tag]) for tag in EXIT_TAGS if tag in run.tags)
     yield "group", run.group.name if run.group else None
     kinds = Counter(one.kind for one in run.attachments)
@@ -99,8 +106,8 @@ def _arrays(run: Run) -> str:
 
 def _metrics(run: Run, bars: str, width: int) -> Table:
     """A column that is empty is left out. The curves get the room that the names and numbers leave."""
-    shown = highlights.most_telling_metrics(run)[:_MOST_METRICS]
-    rows = [list(map(plain, _figures(series))) for series in shown]
+    shown = most_telling_metrics(run)[:_MOST_METRICS]
+    rows = [list(map(plain, _figures(series, run))) for series in shown]
     columns = {
         heading: cells for heading, cells in zip(_METRIC_HEADINGS, zip(*rows, strict=True), strict=True) if any(cells)
     }
@@ -119,7 +126,7 @@ def _metrics(run: Run, bars: str, width: int) -> Table:
     return table
 
 
-def _figures(series: Series) -> tuple[str, ...]:
-    best = highlights.best_of(series) if len(series) > 1 else None
+def _figures(series: Series, run: Run) -> tuple[str, ...]:
+    best = best_of(series, run) if len(series) > 1 else None
     at_its_best = (f"{best.value:.5g}", f"{best.step:,}") if best else ("", "")
     return series.key, f"{len(series):,}", f"{series.values[-1]:.5g}", *at_its_best

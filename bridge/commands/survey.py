@@ -180,6 +180,23 @@ def inspect(options: Options) -> Report[Run]:
     return report
 
 
+def two_runs(options: Options) -> tuple[Run, Run]:
+    """For `diff`: the one run of each of two paths."""
+    runs = []
+    for path in options.paths:
+        found = inspect(options.model_copy(update={"paths": (path,)})).runs
+        if len(found) != 1:
+            names = listed([run.name for run in found], 3)
+            raise UsageError(redacted_text(f"{path} holds {len(found)} runs ({names}); name the folder or file of one"))
+        if found[0].error:
+            raise UsageError(found[0].error)
+        runs.append(found[0])
+    first, second = runs
+    if first.name == second.name:
+        first.name, second.name = f"{first.name} (A)", f"{second.name} (B)"
+    return first, second
+
+
 def aged(options: Options, status: Status | None, modified: float) -> Status | None:
     return "killed" if status == "running" and time.time() - modified > options.stale_after else status
 

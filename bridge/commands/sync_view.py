@@ -10,6 +10,7 @@ from rich.text import Text
 
 from bridge.commands.results import Failure, Orphan, Report, Standing, SyncResult
 from bridge.commands.widgets import plain
+from bridge.model.findings import DIVERGED
 from bridge.support.words import counted
 
 _ACTION_STYLES = {
@@ -58,13 +59,15 @@ def status_view(standing: Standing) -> Iterator[list[Text]]:
         *(("failing", "red", one, f"since {one.since}: " * bool(one.since) + one.error) for one in standing.failing),
         *(("pending", "cyan", run, _what_is_pending(run)) for run in pending),
         *(("dead", "yellow", run, str(run.status)) for run in standing.dead),
+        *(("diverged", "red", run, f"at step {run.diverged_at:,}") for run in standing.diverged),
         *(("orphan", "yellow", one, f"{one.status}; {one.path} is gone") for one in standing.orphans),
     ]
     names_tracker = len({run.to for _, _, run, _ in lines}) > 1
+    word_width = max([len("pending"), *(len(line[0]) for line in lines)])
     width = min(max((len(run.name) for _, _, run, _ in lines), default=0), _WIDEST_COLUMN)
     for word, style, run, detail in lines:
         yield [
-            Text(f"{word:7}", style),
+            Text(word.ljust(word_width), style),
             plain(run.name.ljust(width)),
             *[plain(run.to, "dim")] * names_tracker,
             plain(detail, "dim"),
@@ -91,7 +94,7 @@ def _cells(run: SyncResult, names_tracker: bool, names_experiment: bool) -> list
         plain(run.name, Style(link=plain(run.url).plain) if run.url else ""),
         *([plain(run.to, "dim")] if names_tracker else []),
         *([plain(f"in {run.experiment}" if run.experiment else "", "dim")] if names_experiment else []),
-        Text(run.status or "unreadable", "dim"),
+        Text(run.status or "unreadable", "dim") if run.diverged_at is None else Text(DIVERGED, "red"),
         Text(counted(run.points_sent, "point") if run.points_sent else "", "dim"),
     ]
 

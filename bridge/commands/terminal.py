@@ -16,6 +16,7 @@ from rich.text import Text
 
 from bridge.commands import documents
 from bridge.commands.comparison import Comparison
+from bridge.commands.difference_view import difference_view
 from bridge.commands.options import Options
 from bridge.commands.progress_bar import progress_bar
 from bridge.commands.results import Progress, Report, Standing, SyncResult, VerifyResult
@@ -24,6 +25,7 @@ from bridge.commands.streams import LossyStream, debug_log_to
 from bridge.commands.sync_view import status_view, sync_view
 from bridge.commands.widgets import file_table, plain
 from bridge.model import Run
+from bridge.pages.differences import Differences
 from bridge.support.words import counted
 
 _MOST_MATCHES = 20
@@ -124,11 +126,17 @@ class Terminal:
     def compared(self, report: Report[Run], comparison: Comparison) -> int:
         if report.runs:
             self._show(comparison.view(self._out.width))
-        return self._conclude_inspection(report)
+        return self._conclude_inspection(report, comparison.total())
 
-    def _conclude_inspection(self, report: Report[Run]) -> int:
+    def differed(self, report: Report[Run], differences: Differences) -> int:
+        self._show(difference_view(differences))
+        if self._options.as_json:
+            self._stdout.write(differences.model_dump_json(indent=2) + "\n")
+        return self._conclude(report, document=False)
+
+    def _conclude_inspection(self, report: Report[Run], total: str = "") -> int:
         self._explain_the_rest(report)
-        self._say(Text(counted(len(report), "run")))
+        self._say(Text(counted(len(report), "run") + (total and f": {total}")))
         return self._conclude(report)
 
     def _list_results(self, report: Report[SyncResult]) -> None:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bridge.model import Run
+from bridge.model.findings import DIVERGED
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATUS_STYLES = {"finished": "green", "running": "cyan", "killed": "yellow", "failed": "red"}
@@ -23,6 +24,8 @@ def plain(text: object, style: str | Style = "") -> Text:
 
 
 def status_text(run: Run) -> Text:
+    if run.divergence:
+        return plain(DIVERGED, "red")
     return plain(run.status or "unreadable", _STATUS_STYLES.get(run.status or "", "red"))
 
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import posixpath
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bridge.adapters import Role
+from bridge.compose.ancestry import ancestor_of
+from bridge.compose.cost import cost_tags
 from bridge.compose.drafts import Draft, drafts_of
 from bridge.compose.explaining import by_cause, unused_files, what_it_gave
 from bridge.compose.figures import add_figures, add_performance, add_restarts
 from bridge.compose.filling import most_trusted_first
+from bridge.compose.health import divergence_of
 from bridge.compose.media import add_media
 from bridge.compose.recorded_runs import load_recorded
 from bridge.compose.recorded_twin import with_recorded
@@ -25,9 +28,10 @@ from bridge.model import Group, Ignored, Run
 from bridge.model.own_tags import without_password
 from bridge.model.points import by_key, distinct
 from bridge.model.redaction import Secrets, redact
+from bridge.model.run import MACHINE_PREFIX, SYSTEM_PREFIX
 from bridge.parsing.files import LFS_POINTER, is_url
 from bridge.scan.naming import name_of_folder, tell_apart
-from bridge.scan.roots import Root
+from bridge.scan.roots import Entry, Root
 from bridge.support.digests import digest
 from bridge.support.words import listed
 
@@ -65,6 +69,8 @@ def read_root(root: Root) -> Reading:
         recorded = load_recorded(root, secrets)
         reading = _assemble(drafts, sources, secrets) if root.entries else Reading()
         reading.runs = with_recorded(reading.runs, [one.finished() for one in recorded], root)
+        for run in (run for run in reading.runs if not run.error):
+            _add_findings(run, root.entries if len(reading.runs) == 1 else [], secrets)
     except Exception as error:
         reading = failed_reading(root, f"{root.path}: could not be read ({type(error).__name__}: {error})", secrets)
         reading.traceback = secrets.text(traceback.format_exc())
@@ -74,6 +80,16 @@ def read_root(root: Root) -> Reading:
 
 def failed_reading(root: Root, error: str, secrets: Secrets | None = None) -> Reading:
     return Reading([redact(Run(name=root.name, path=root.path, error=error), secrets or Secrets())])
+
+
+def _add_findings(run: Run, entries: list[Entry], secrets: Secrets) -> None:
+    """They follow from all of its records together. A recorded run's own tags stay as they are."""
+    if found := divergence_of(run, entries):
+        run.divergence = replace(found, checkpoint=found.checkpoint and secrets.text(found.checkpoint))
+    for key in run.metrics.keys() - run.history.keys():
+        run.metrics[key] = run.metrics[key].but(chart_key=MACHINE_PREFIX + key.removeprefix(SYSTEM_PREFIX))
+    health, parent = run.divergence.tags() if run.divergence else {}, run.ancestor.tags() if run.ancestor else {}
+    run.tags |= {key: value for key, value in (cost_tags(run) | health | parent).items() if key not in run.tags}
 
 
 def _drafts(sources: Sources) -> list[Draft]:
@@ -123,6 +139,7 @@ def _complete(draft: Draft, sources: Sources, secrets: Secrets, files: RunFiles 
     add_performance(run, ranked, draft.printed.history if draft.printed else {})
     add_restarts(run, ranked, draft.training.restarts)
     add_surroundings(run, root, draft.sources)
+    run.ancestor = ancestor_of(run, root, next((facts.parent for facts in ranked if facts.parent), None))
     oldest_first = sorted(draft.sources, key=lambda source: source.facts.started or 0)
     add_media(run, [source.facts.attachments for source in oldest_first], secrets)
     if files:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 
 import numpy as np
 
 from bridge.adapters import Role
+from bridge.compose.planned_end import Length, length_of
 from bridge.compose.sources import Source
 from bridge.link.training import Training
-from bridge.model import Exit, Run
+from bridge.model import Exit, Facts, Run
+from bridge.model.points import by_key
+from bridge.model.run import Span
 from bridge.model.series import is_a_time
-from bridge.parsing.files import SETTLE_SECONDS
+from bridge.parsing.files import LONGEST_SILENCE_SECONDS, SETTLE_SECONDS
+from bridge.parsing.stated_times import WIDEST_ZONES_SECONDS, telling_rows
 from bridge.scan.roots import Entry
 
 
@@ -28,7 +33,21 @@ def add_status(run: Run, training: Training[Source], extra: list[Source], used: 
         is_all_there_is = any(source.facts.job for source in training.pieces)
         run.status = "running" if is_all_there_is or training.restarts else "finished"
     else:
-        run.status = "finished"
+        run.is_short = _has_stopped_short(run, training, used)
+        run.status = "running" if run.is_short else "finished"
+
+
+def _has_stopped_short(run: Run, training: Training[Source], used: list[Source]) -> bool:
+    """For files that have no notion of an end. A script writes its results last."""
+    if run.says_finished or any(source.facts.scores and source.scored_step is None for source in used):
+        return False
+    logs = [source.entry for source in training.pieces]
+    own = (one for one in reversed(used) if one in training.pieces or is_written_by_the_job(one.entry, logs))
+    settings = {key: value for one in own for key, value in (one.facts.derived_params | one.facts.params).items()}
+    length = length_of(run, settings, any(source.facts.steps_counted for source in training.pieces))
+    is_open = length is Length.LEVELLED_OFF and time.time() - run.modified < LONGEST_SILENCE_SECONDS
+    run.unsettled.growing |= is_open
+    return is_open or length is Length.SHORT
 
 
 def _last_exit(training: Training[Source], used: list[Source]) -> Exit | None:
@@ -74,8 +93,26 @@ def add_times(run: Run, training: Training[Source], used: list[Source], checkpoi
     run.times_estimated = not recorded
     if recorded:
         run.started, run.ended = min(recorded), max(recorded)
+        if over := max(by_key(training.abandoned).values(), key=len, default=None):
+            run.dating.stated = telling_rows(over.steps[is_a_time(over.times)], over.times[is_a_time(over.times)])
+        run.dating.attempts = _attempts(training, used)
     else:
         _estimate(run, training, used, list(checkpoints))
+
+
+def _attempts(training: Training[Source], used: list[Source]) -> list[Span]:
+    """A checkpoint's times are those of its saving. A job's own file may know nothing of the waits in between."""
+    for sources in (training.pieces, used):
+        files = (source.facts for source in sources if not source.checkpoint)
+        if spans := [span for facts in files for span in facts.attempts or filter(None, [_span_of(facts)])]:
+            return spans
+    return []
+
+
+def _span_of(facts: Facts) -> Span | None:
+    ends = [time for series in (*facts.series, *facts.abandoned) if len(series) for time in series.times[[0, -1]]]
+    moments = [float(moment) for moment in (facts.started, facts.ended, *ends) if moment and is_a_time(moment)]
+    return (min(moments), max(moments)) if len(set(moments)) > 1 else None
 
 
 def _estimate(run: Run, training: Training[Source], used: list[Source], checkpoints: list[Entry]) -> None:
@@ -89,11 +126,14 @@ def _estimate(run: Run, training: Training[Source], used: list[Source], checkpoi
         run.ended - (run.dating.runtime or 0),
         run.ended,
     )
-    jobs = [source.facts.job for source in training.pieces if source.facts.job]
-    if printed := [dated for job in jobs for dated in job.dated_steps]:
-        run.started = min(run.started, *(date for _, date in printed))
-        run.ended = run.ended if jobs[-1].is_last else max(run.started, printed[-1][1])
-        run.dating.dated_steps = _rising(printed)
+    dated_logs = [source.facts for source in training.pieces if source.facts.dated_steps]
+    if stated := sorted((dated for facts in dated_logs for dated in facts.dated_steps), key=lambda dated: dated[1]):
+        last_job = next((source.facts.job for source in reversed(training.pieces) if source.facts.job), None)
+        was_written_later = (last_job and not last_job.is_last) or run.ended > stated[-1][1] + WIDEST_ZONES_SECONDS
+        run.started = min(run.started, stated[0][1])
+        run.ended = max(run.started, stated[-1][1]) if was_written_later else run.ended
+        run.dating.stated, run.dating.dated_steps = stated, _rising(stated)
+        run.dating.attempts = [(facts.dated_steps[0][1], facts.dated_steps[-1][1]) for facts in dated_logs]
         return
     dated = sorted((entry.claim.step, entry.file.modified) for entry in checkpoints if entry.claim.step)
     dates = [date for _, date in dated]

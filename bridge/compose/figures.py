@@ -14,6 +14,7 @@ from bridge.model import Array, Facts, Run, Series, Sharding
 from bridge.model.job import JOB_TAG, Gauge
 from bridge.model.parallelism import sizes_in, sizes_of
 from bridge.model.points import History
+from bridge.model.sharding import LIVE_ITEM
 from bridge.model.weights import add_kinds, parameters_by_dtype, without_containers
 from bridge.parsing import limits
 from bridge.parsing.cells import whole
@@ -28,7 +29,7 @@ _MOST_CAUSES = 20
 
 def add_figures(run: Run, ranked: list[Facts]) -> None:
     """Runs after the run's id is settled, since the id must not depend on what is worked out here."""
-    ranked = without_whole_copies(ranked)
+    ranked = without_whole_copies(_with_one_layout(ranked, run))
     given, sharding = sizes_in(run.params), joined_sharding(ranked)
     if sharding is None and given.keys() & {"tensor_parallel", "pipeline_parallel"}:
         sharding = Sharding(devices=run.hardware.world_size)
@@ -110,6 +111,32 @@ def first_known(parts: list[M]) -> M:
 
 def _first_with(field: str, parts: list[Sharding]) -> Sharding:
     return next((part for part in parts if getattr(part, field) is not None), parts[0])
+
+
+def _with_one_layout(ranked: list[Facts], run: Run) -> list[Facts]:
+    """The live model and a checkpoint have the same weights. The checkpoint has more, if it knows their places."""
+    layouts = [
+        (facts.item == LIVE_ITEM, facts.sharding) for facts in ranked if facts.sharding and facts.sharding.arrays
+    ]
+    live = next((layout for is_live, layout in layouts if is_live), None)
+    if live is None:
+        return ranked
+    placed = [layout for is_live, layout in layouts if not is_live and _has_placement(layout)]
+    agrees = any(_is_on_the_same_devices(layout, live) for layout in placed)
+    if placed and not agrees:
+        run.notes.append("the last checkpoint lies on other devices than the live model did, so the live one is shown")
+
+    def is_left_out(facts: Facts) -> bool:
+        if facts.item == LIVE_ITEM:
+            return agrees or facts.sharding is not live
+        return not agrees and bool(facts.sharding and facts.sharding.arrays)
+
+    return [facts.model_copy(update={"sharding": None}) if is_left_out(facts) else facts for facts in ranked]
+
+
+def _is_on_the_same_devices(saved: Sharding, live: Sharding) -> bool:
+    splitting = [sorted(size for size in one.mesh.values() if size > 1) for one in (saved, live)]
+    return saved.devices in (None, live.devices) and (not saved.mesh or splitting[0] == splitting[1])
 
 
 def without_whole_copies(ranked: list[Facts]) -> list[Facts]:

@@ -14,7 +14,7 @@ from bridge.compose.sources import Source
 from bridge.link.curves import rounding
 from bridge.link.training import Training
 from bridge.model import Facts, Hardware, Param, Run, Series, Tag
-from bridge.model.points import abandoned_notes, by_key, comparable, distinct, held, last_step, same_values
+from bridge.model.points import History, abandoned_notes, by_key, comparable, distinct, held, last_step, same_values
 from bridge.model.settings import differing, is_same_setting
 from bridge.parsing import hints
 from bridge.parsing.resuming import BLOCK_BYTES, is_checked_by_samples
@@ -52,7 +52,9 @@ def fill(run: Run, training: Training[Source], extra: list[Source], checkpoints:
     run.unsettled.half_written += [
         f"{name}: its end may be half-written, so it waits for a later sync" for name in waiting
     ]
-    run.unsettled.growing = bool(run.unsettled.half_written) or any(facts.job and facts.job.is_live for facts in ranked)
+    run.unsettled.growing |= bool(run.unsettled.half_written) or any(
+        facts.job and facts.job.is_live for facts in ranked
+    )
     run.unsettled.growing |= any(
         is_checked_by_samples(source.entry.file) for source in used if source.entry.file.size >= BLOCK_BYTES
     )
@@ -132,9 +134,9 @@ def _is_logged(score: Series, series: Series | None) -> bool:
     return bool(same_values(wanted, comparable(series.values), series.precision).any())
 
 
-def _apart_from_curves(score: Series, source: Source, run: Run) -> Series:
+def _apart_from_curves(score: Series, source: Source, curves: History) -> Series:
     """A freely named file may mean something else by `loss` than the log does. Then its name prefixes the key."""
-    known = run.metrics.get(score.key)
+    known = curves.get(score.key)
     if known is None or _is_logged(score, known) or _is_rounded(score, known) or source.facts.part is None:
         return score
     key = f"{source.entry.file.stem}/{score.key}"
@@ -156,19 +158,22 @@ def add_scores(run: Run, sources: list[Source], end: int) -> None:
     end = max(end, last_step(run.metrics.values()) or 0)
     # The smallest files go first: one that gathers the others is updated key by key, and may mix trainings.
     placed: set[tuple[str, int]] = set()
+    logged = dict(run.metrics)
     for source in sorted(sources, key=lambda source: len(source.facts.scores)):
-        step = end if source.entry.claim.step is None else source.entry.claim.step
+        step = end if source.scored_step is None else source.scored_step
+        is_one_of_a_curve = source.facts.evaluates and source.scored_step is not None
         for score in source.facts.scores:
             if _is_ahead_of_its_curve(score, source, run):
                 run.notes.append(f"left out {score.key} in {source.entry.file.name}, which is ahead of its log")
                 continue
-            score = _apart_from_curves(score, source, run)
+            score = _apart_from_curves(score, source, logged if is_one_of_a_curve else run.metrics)
             known = run.metrics.get(score.key)
             repeated = _is_logged(score, known) or _is_logged(score, run.abandoned.get(score.key))
             repeated |= bool(known and source.facts.part and _is_rounded(score, known))
+            repeated &= score.key in logged or not is_one_of_a_curve
             if (score.key, step) not in placed and not repeated and not (known and score.key == "epoch"):
                 point = score.but(steps=np.array([step], dtype=np.int64))
                 run.metrics[score.key] = known.followed_by([point]) if known else point
                 run.provenance.scores[score.key] = run.provenance.scores.get(score.key, 0) + (step == end)
-                run.provenance.stepless += [score.key] if source.entry.claim.step is None else []
+                run.provenance.stepless += [score.key] if source.scored_step is None else []
             placed.add((score.key, step))

@@ -125,7 +125,7 @@ def _other_recipes(sources: list[Source]) -> list[Source]:
 
 
 def _has_stale_scores(source: Source, training: Training[Source]) -> bool:
-    if not source.facts.scores or not training.history:
+    if not source.facts.scores or not training.history or source.scored_step is not None:
         return False
     epoch = next((score.values[0] for score in source.facts.scores if score.key == "epoch"), None)
     if epoch is not None and "epoch" in training.history:

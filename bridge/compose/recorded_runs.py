@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from bridge.compose.ancestry import ancestor_of
 from bridge.compose.figures import add_figures
 from bridge.compose.media import add_media
 from bridge.compose.run_files import RunFiles
@@ -61,6 +62,8 @@ class RecordedRun:
         run.modified = listed.modified
         if run.times_estimated:
             run.started = run.ended = listed.modified
+        run.dating.attempts = run.dating.attempts or [(run.started, run.ended)]
+        run.ancestor = run.ancestor or ancestor_of(run, self._root, None)
         recording = run.recording
         origin = {TRACKER_TAG: recording.tracker, ID_TAG: recording.id, COLLECTION_TAG: recording.collection}
         run.tags = {key: value for key, value in origin.items() if value} | run.tags

@@ -64,12 +64,14 @@ def _join(run: Run, recorded: Run, comparison: Comparison, root: Root) -> None:
     run.params = dict(sorted((recorded.params | run.params).items()))
     run.hardware = first_known([run.hardware, recorded.hardware])
     run.tags = {key: value for key, value in recorded.tags.items() if key not in EXIT_TAGS} | run.tags
+    run.ancestor = run.ancestor or recorded.ancestor
     run.group, run.owner = run.group or recorded.group, recorded.owner or run.owner
     taken = {one.key for one in run.attachments} | run.metrics.keys()
     run.attachments += [one for one in recorded.attachments if one.key not in taken]
     run.attachments.sort(key=lambda one: one.time)
     if not recorded.times_estimated:
         moments = [recorded.started, recorded.ended, *([] if run.times_estimated else [run.started, run.ended])]
+        run.dating.attempts = recorded.dating.attempts + ([] if run.times_estimated else run.dating.attempts)
         run.started, run.ended, run.times_estimated = min(moments), max(moments), False
     run.modified, run.unsettled.growing = (
         max(run.modified, recorded.modified),

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from bridge.adapters import Role
 from bridge.errors import CutShortError, FormatError
+from bridge.formats.recorded import names_in_path
 from bridge.model import Facts
 from bridge.model.piece import Piece, Trust
+from bridge.parsing.checkpoint_names import split_at_checkpoint
 from bridge.parsing.files import is_url
 from bridge.parsing.text import UNDECODABLE
 from bridge.scan.roots import Entry, Root, recency
@@ -36,6 +38,12 @@ class Source(Piece):
     @property
     def checkpoint(self) -> str | None:
         return self.entry.claim.checkpoint
+
+    @property
+    def scored_step(self) -> int | None:
+        """That of the checkpoint that its scores are of: the one that it names, or lies in."""
+        named = split_at_checkpoint(names_in_path(self.facts.evaluates or ""))[1]
+        return self.entry.claim.step if named is None else named
 
 
 class Damage(NamedTuple):
@@ -147,6 +155,8 @@ def _with_earlier(source: Source) -> list[Source]:
 def _facts(entry: Entry) -> Facts:
     facts = entry.facts()
     entry.file.kept_facts = None  # they are changed from here on
+    if facts.evaluates and not entry.file.path.startswith(f"{entry.claim.root}/"):
+        facts.params = {}  # they are the evaluation's
     if garbled := [key for key, value in facts.params.items() if UNDECODABLE in f"{key}{value}"]:
         facts.warnings.append(f"some characters of {listed(garbled)} are lost, as they are not UTF-8")
     return facts

@@ -16,11 +16,14 @@ from bridge.adapters import Adapter, Claim, Refusal
 from bridge.errors import CutShortError, FormatError
 from bridge.formats import record_rows, trainer
 from bridge.formats.frameworks import lightning
+from bridge.link.training import UNKNOWN_CAUSE
 from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
 from bridge.model.edits import Edits
 from bridge.model.live_names import LiveNames
 from bridge.model.points import by_key
-from bridge.model.run import SAMPLE_KEY
+from bridge.model.run import SAMPLE_KEY, Span
+from bridge.model.series import is_a_time
+from bridge.model.sharding import LIVE_ITEM
 from bridge.parsing import jsons, limits
 from bridge.parsing.cells import whole
 from bridge.parsing.columns import not_numbers_warnings
@@ -51,6 +54,10 @@ class Part(BaseModel):
     file: str = Field(pattern=f"^{record_rows.ROWS_FILE}$")
     resumed_at: int | None = None
     """What earlier parts logged from this step on is abandoned."""
+    started: float | None = None
+    ended: float | None = None
+    stopped_by: str | None = None
+    """The last two are filled in by the start that follows, as far as this one had recorded its end."""
 
 
 class TrainingRecord(BaseModel):
@@ -95,6 +102,8 @@ class TrainingRecord(BaseModel):
     continues: str | None = None
     """The folder in which the training went on before it was resumed, with `resumes_after` as its last step."""
     resumes_after: int | None = None
+    parent: str | None = None
+    """The checkpoint or run that the training started from, as its user gave it."""
     checkpoints: str | None = None
     """Where they are saved, by which a resume knows its predecessor."""
 
@@ -140,6 +149,7 @@ class Record(Adapter):
 
     def read(self, file: File) -> Facts:
         record = load_record(file)
+        _place_on_the_whole_mesh(record.sharding)
         parts = [_inline_rows(record), *(_rows_of(file, part) for part in record.parts)]
         logged, abandoned = list[Series](), list[Series]()
         for rows, resumed_at in zip(parts, [None, *(part.resumed_at for part in record.parts)], strict=True):
@@ -161,6 +171,9 @@ class Record(Adapter):
             live_names=_live_names(record),
             edits=Edits(drop=tuple(record.drop), rename=record.rename),
             stream=file.path,
+            item=LIVE_ITEM,
+            attempts=_attempts(record, parts[1:]),
+            restarts=[part.stopped_by or UNKNOWN_CAUSE for part in record.parts[:-1]],
             warnings=[f"left out {number} row(s): {cause}" for cause, number in left_out.items() if number],
             notes=not_numbers_warnings({key for rows in parts for key in rows.not_numbers}),
             series=_named(logged, record.framework),
@@ -172,6 +185,25 @@ class Record(Adapter):
             derived_params=flatten(record.derived_params),
             **{name: value for name, value in record if name in _COPIED_FIELDS},
         )
+
+
+def _place_on_the_whole_mesh(sharding: Sharding | None) -> None:
+    """The file does not list the mesh's devices again for each array."""
+    devices = tuple(sharding.mesh_devices) if sharding else ()
+    for array in (one for one in (sharding.arrays if sharding else ()) if not one.on_host):
+        array.devices = tuple(map(str, array.devices)) or devices
+
+
+def _attempts(record: TrainingRecord, logged: list[record_rows.Rows]) -> list[Span]:
+    """A start that was killed has recorded no end. Its last row or sample stands for that."""
+    spans = []
+    for part, rows in zip(record.parts, logged, strict=True):
+        is_first, is_last = part is record.parts[0], part is record.parts[-1]
+        known = [part.started, part.ended, record.started if is_first else None, record.ended if is_last else None]
+        known += [time for one in (*rows.logged.series(), *rows.system.series()) for time in one.times[[0, -1]]]
+        if moments := [float(moment) for moment in known if moment and is_a_time(moment)]:
+            spans.append((min(moments), max(moments)))
+    return spans
 
 
 def _inline_rows(record: TrainingRecord) -> record_rows.Rows:

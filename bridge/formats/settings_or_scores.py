@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from bridge.formats.framework import Document
@@ -14,6 +15,7 @@ from bridge.parsing.flatten import flatten
 
 _MOST_UNNAMED_VALUES = 300
 _MOST_SCORES = 1000
+_MODEL_WORDS = frozenset({"model", "checkpoint", "ckpt", "weights", "adapter", "run"})
 
 
 def _values(document: Document) -> dict[str, Any]:
@@ -68,7 +70,16 @@ def contents(file: File, document: Document) -> Facts:
     split = hints.split_in(file.stem)
     prefix = f"{split}/" if split and not any(map(hints.split_in, scores)) else ""
     series = to_columns([{prefix + key: value for key, value in scores.items()}], [0]).series
-    return Facts(format="scores", scores=series, params=recorded_settings(document), step=whole(values.get("step")))
+    facts = Facts(format="scores", scores=series, params=recorded_settings(document), step=whole(values.get("step")))
+    facts.evaluates = next((path for key, path in values.items() if series and _names_the_model(key, path)), None)
+    return facts
+
+
+def _names_the_model(key: str, value: Any) -> bool:
+    """Not a base model, nor the best of several."""
+    words = set(hints.words(key.rpartition("/")[2]))
+    is_named = words & _MODEL_WORDS and words <= _MODEL_WORDS | {"path", "dir", "name", "or", "file", "id"}
+    return bool(is_named) and isinstance(value, str) and bool(re.search(r"[\\/]", value))
 
 
 def recorded_settings(document: Document) -> dict[str, Any]:

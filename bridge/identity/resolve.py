@@ -183,7 +183,7 @@ def _agreeing_in(listing: Listing, disk: DiskRun, request: Request, may_have_mov
         merit = merit_of(disk, run, is_here=False)
         if merit and (is_from_here or (may_have_moved and not stays(run, disk, request.folders))):
             alike = rules.likeness(disk.run.path, str(run.listed.tags.get(PATH_TAG, "")))
-            offers.append(((not run.deleted, is_from_here, alike, merit), run.id))
+            offers.append(((not run.deleted, alike, merit), run.id))
     claimant = f"{disk.location} {disk.run.name}"
     taken = (run_id for _, run_id in sorted(offers, reverse=True) if listing.claim(run_id, claimant))
     return next(map(listing.current, taken), None)
@@ -225,9 +225,7 @@ class _Folder:
 
     def paired(self, trackers: list[TrackerRun]) -> dict[DiskRun, TrackerRun]:
         """Digests settle most runs. Only the rest are read back."""
-        self.by_recorded_id = {
-            one: recorded.sent_under_its_id(one, self.listing, trackers) for one in self.disks if one.recorded
-        }
+        self.by_recorded_id = {one: recorded.sent_under_its_id(one, self.listing, trackers) for one in self.disks}
         pairs = {disk: runs[0] for disk, runs in self.by_recorded_id.items() if self.is_known_by_id(disk)}
         for by_digest in (True, False):
             pairs |= one_to_one(
@@ -267,7 +265,7 @@ class _Folder:
         return [disk for disk in self.disks if disk not in sure]
 
     def is_known_by_id(self, disk: DiskRun) -> bool:
-        return any(not run.deleted for run in self.by_recorded_id.get(disk, ()))
+        return any(not run.deleted for run in self.by_recorded_id[disk])
 
     def reason_to_wait(self) -> Wait | None:
         unsure, known = self.unsure(), {run.id for run in self.own + self.parts}
@@ -281,7 +279,7 @@ class _Folder:
         if self.is_known_by_id(disk):
             had_no_folder = self.pairs[disk].state.locations[-1] in disk.recorded_keys
             return Continues(self.pairs[disk], had_no_folder, self.other_halves(disk))
-        tracker = self.pairs.get(disk) or next(iter(self.by_recorded_id.get(disk, ())), None)
+        tracker = self.pairs.get(disk) or next(iter(self.by_recorded_id[disk]), None)
         if tracker and not tracker.deleted:
             superseded = self.superseded_by(disk, tracker.state.created)
             return Continues(tracker, tracker not in self.own, superseded, self.twins_of(disk))

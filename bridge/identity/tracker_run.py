@@ -15,8 +15,10 @@ from bridge.identity.state import Reader, State, edits_of, state_of, value_diges
 from bridge.identity.taken_back import TakenBack
 from bridge.model import Param, Series
 from bridge.model.edited import kept_metrics
+from bridge.model.findings import is_sortable_figure
 from bridge.model.own_tags import CHANGED_PREFIX, OWN_PREFIX
 from bridge.model.points import by_key, held
+from bridge.model.run import SAMPLE_KEY, SYSTEM_PREFIX
 from bridge.sinks import Limits, RemoteRun, Sink
 from bridge.sinks.names import Names, is_stored
 from bridge.support.properties import cached_property
@@ -91,14 +93,17 @@ class TrackerRun:
         return self._edited[disk]
 
     def _with_its_charts(self, metrics: Mapping[str, Series]) -> dict[str, object]:
-        """A table that was once taken for a framework's keeps the charts that it got then, such as `epoch/loss`."""
+        """Charts keep the names that an earlier release gave them: `system/cpu`, or a table's `epoch/loss`."""
+        stored = self.run.metric_keys if self.sink.limits.chart_names and not self.foreign else frozenset()
         plain = [one for key, one in metrics.items() if one.chart_key == key and one.step_key == "epoch"]
-        stored = self.run.metric_keys if plain and self.sink.limits.chart_names and not self.foreign else ()
         kept = {
             one.key: one.but(chart_key=name, step_key="epoch/epoch")
             for one in plain
             if (name := f"epoch/{one.key}") in stored and one.key not in stored and name not in metrics
         }
+        if (samples := f"{SYSTEM_PREFIX}sample") in stored:
+            machine = (one for one in metrics.values() if one.step_key == SAMPLE_KEY)
+            kept |= {one.key: one.but(chart_key=one.key, step_key=samples) for one in machine}
         return {"metrics": {**metrics, **kept}} if kept else {}
 
     def metric_names(self, disk: DiskRun) -> Names:
@@ -212,6 +217,7 @@ class TrackerRun:
     def points_under(self, names: Mapping[str, str], disk: DiskRun, keys: Iterable[str]) -> dict[str, Series]:
         if self.remembered or not self.id:
             return {}
+        disk = self.with_its_edits(disk)
         metrics = disk.run.metrics
         keys = [key for key in keys if not (metrics[key].summary and self.sink.limits.chart_names)]
         if unread := {names[key]: metrics[key].step_key for key in keys if names[key] not in self._points}:
@@ -232,9 +238,8 @@ class TrackerRun:
     def _names_beyond(self, known: Collection[str]) -> dict[str, str]:
         """The run's other metrics, whose steps have no known name. A history of rows has columns of its own too."""
         is_a_column = self.sink.limits.chart_names
-        return {
-            name: "" for name in self.run.metric_keys if name not in known and not (is_a_column and name[:1] == "_")
-        }
+        others = (name for name in self.run.metric_keys if name not in known and not is_sortable_figure(name))
+        return {name: "" for name in others if not (is_a_column and name[:1] == "_")}
 
     def every_curve(self, disk: DiskRun) -> dict[str, Series]:
         """All the points that the tracker holds, under its own names."""

@@ -30,7 +30,7 @@ class Training(Generic[P]):
 
     @classmethod
     def of(cls, piece: P) -> Training[P]:
-        return cls([piece], by_key(piece.facts.series), list(piece.facts.abandoned))
+        return cls([piece], by_key(piece.facts.series), list(piece.facts.abandoned), [], list(piece.facts.restarts))
 
     @property
     def first_step(self) -> int:

@@ -37,5 +37,3 @@ class Job(BaseModel):
     """No other job follows it in its file."""
     is_live: bool = False
     """It shows no end, and has printed something lately."""
-    dated_steps: list[tuple[int, float]] = []
-    """Estimated: a log's times have no zone, so they are counted back from its file's date."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, SkipValidation
 from bridge.model.attachment import Attachment
 from bridge.model.edits import NO_EDITS, Edits
 from bridge.model.ending import Exit, Status
+from bridge.model.findings import ACTIVE_TAG, Ancestor, Divergence
 from bridge.model.job import Gauge, Job
 from bridge.model.live_names import LiveNames
 from bridge.model.recording import Recording
@@ -19,9 +20,13 @@ from bridge.model.sharding import Sharding
 Param = Any
 """None, a bool, a number, a string, or a list of such values."""
 Tag = str | int | float
+Span = tuple[float, float]
+"""A start and an end, in seconds since the epoch."""
 Attachments = Annotated[list[Attachment], SkipValidation, Field(exclude=True, repr=False)]
 SYSTEM_PREFIX = "system/"
-SAMPLE_KEY = f"{SYSTEM_PREFIX}sample"
+MACHINE_PREFIX = "machine/"
+"""In its place in a chart's name, since W&B keeps `system/` for its own curves."""
+SAMPLE_KEY = f"{MACHINE_PREFIX}sample"
 """The name of the step of the `system/` metrics, which counts their samples."""
 
 
@@ -114,6 +119,15 @@ class Facts(BaseModel):
     started: float | None = None
     ended: float | None = None
     runtime: float | None = None
+    attempts: list[Span] = []
+    restarts: list[str] = []
+    """For a file that holds several starts of a training: when each ran, and why each but the last ended."""
+    dated_steps: list[tuple[int, float]] = []
+    """Some steps with the times that the file states, where those are not exact enough to be the points' own."""
+    parent: str | None = None
+    """The checkpoint or run that the training is said to have started from."""
+    evaluates: str | None = None
+    """For results: the path of the model that they are of."""
 
     makes_run: bool = True
     """False where this file turns out to be no evidence of a run, whatever its role."""
@@ -182,6 +196,10 @@ class Dating(BaseModel):
     """Where times are estimated: how long the framework says that it ran, since its last start."""
     dated_steps: list[tuple[int, float]] = []
     """Where times are estimated: the steps of checkpoints, with their files' dates."""
+    stated: list[tuple[int, float]] = []
+    """Some steps with their times, which its points lack: those that were trained over, and `Facts.dated_steps`."""
+    attempts: list[Span] = []
+    """When its processes ran, as far as the files say. They may overlap."""
     first_logged: dict[str, tuple[int, float]] = {}
     """For each format with wall times, the step and time of its first point."""
 
@@ -250,7 +268,11 @@ class Run(BaseModel):
     """Set where a tracker had the run."""
     says_finished: bool = Field(default=False, exclude=True, repr=False)
     """A file records a clean end. `status` is also `finished` where the files have no notion of an end."""
+    is_short: bool = Field(default=False, exclude=True, repr=False)
+    """Only its settings show that it has not come to its end."""
 
+    divergence: Divergence | None = None
+    ancestor: Ancestor | None = None
     best_checkpoint: str | None = None
     """Where it is now, or else where the training had it."""
     checkpoint: str | None = None
@@ -279,7 +301,9 @@ class Run(BaseModel):
 
     @property
     def duration(self) -> float | None:
-        """In seconds, where the files record it."""
+        """In seconds, without the waits between attempts, where the files record it."""
+        if isinstance(active := self.tags.get(ACTIVE_TAG), int | float):
+            return active
         return self.dating.runtime if self.times_estimated else self.ended - self.started or None
 
     @property

@@ -10,6 +10,9 @@ from pydantic import BaseModel, SkipValidation
 
 PARALLEL_SIZES = ("tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel", "data_parallel")
 
+LIVE_ITEM = "live model"
+"""`Facts.item` for the arrays that a recorder saw in memory."""
+
 Kind = Literal["weights", "optimizer", "other"]
 Basis = Literal["recorded", "worked out", "bound"]
 """A file states the figure, or it follows from what files state, or the true one lies on one side of it."""

@@ -14,7 +14,7 @@ _NO_PARAMETER = re.compile(
     r"(^|[./])(_?rngs?(_\w+)?|batch_stats|running_\w+|inv_freq|freqs_cis|(cos|sin)_cached|_extra_state|masked_bias"
     r"|(lr_)?schedulers?|data_?loader|metrics)([./]|$)"
 )
-_AVERAGED = re.compile(r"(^|[./_])ema([./_]|$)")
+_SECOND_SET = re.compile(r"(^|[./_])ema([./_]|$)|^ref(erence)?(_model)?[./]")
 _CONTAINERS = re.compile(r"^((default|items|state|train_state|params|ema_params|model|module)[./])+")
 _PACKED = re.compile(r"(weight|kernel|blocks)\w*$")
 _ADAPTER = re.compile(r"lora_|adapter")
@@ -37,19 +37,24 @@ def _kind_by_name(array: Array) -> Kind:
     if is_optimizers(array.name):
         return "optimizer"
     is_number = _is_float(array) or array.dtype is None or _PACKED.search(array.name)
-    return "weights" if is_number and array.shape != () and not _NO_PARAMETER.search(array.name) else "other"
+    is_a_mask = array.name.endswith(("attn.bias", "attention.bias", "mask", "tril")) and len(array.shape or ()) > 1
+    return (
+        "weights"
+        if is_number and array.shape != () and not is_a_mask and not _NO_PARAMETER.search(array.name)
+        else "other"
+    )
 
 
 def add_kinds(arrays: list[Array]) -> None:
-    """Sets each array's `kind`. A second set of weights, such as a moving average, is `other`."""
+    """Sets each array's `kind`. A second set of weights, such as a moving average or a frozen reference, is `other`."""
     for array in arrays:
         array.kind = array.kind or _kind_by_name(array)
     weights = [array for array in arrays if array.kind == "weights"]
-    has_plain_ones = not all(_AVERAGED.search(array.name) for array in weights)
+    has_plain_ones = not all(_SECOND_SET.search(array.name) for array in weights)
     seen = set()
     for array in weights:
         identity = without_containers(array.name), array.shape
-        if identity in seen or (has_plain_ones and _AVERAGED.search(array.name)):
+        if identity in seen or (has_plain_ones and _SECOND_SET.search(array.name)):
             array.kind = "other"
         else:
             seen.add(identity)

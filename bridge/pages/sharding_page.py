@@ -29,19 +29,19 @@ _SLOWEST_FIRST = ("pipeline", "data", "context", "tensor")
 
 
 @cache
-def _template() -> Any:
+def template(name: str) -> Any:
     import jinja2  # most syncs make no page
 
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("bridge.pages", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    pages.filters.update(size=size_text, counted=counted, listed=listed, shape=_shape)
-    return pages.get_template("sharding.html")
+    pages.filters.update(size=size_text, counted=counted, listed=listed, shape=shape_text)
+    return pages.get_template(name)
 
 
 def sharding_page(layouts: Sequence[tuple[str | None, Sharding]]) -> str:
     """Each layout may have a run's name."""
-    return str(_template().render(layouts=[(name, _Layout(sharding)) for name, sharding in layouts]))
+    return str(template("sharding.html").render(layouts=[(name, Layout(sharding)) for name, sharding in layouts]))
 
 
 class _Share(NamedTuple):
@@ -52,7 +52,7 @@ class _Share(NamedTuple):
     parts: dict[str, int]
 
 
-class _Layout:
+class Layout:
     def __init__(self, sharding: Sharding) -> None:
         self.sharding, self.on_device = sharding, sharding.bytes_by_device
         self.grid = grid_of(sharding)
@@ -138,7 +138,7 @@ def _total(arrays: Iterable[Array]) -> int:
     return sum(array.bytes or 0 for array in arrays)
 
 
-def _shape(shape: tuple[int, ...] | None) -> str:
+def shape_text(shape: tuple[int, ...] | None) -> str:
     return "unknown" if shape is None else " \u00d7 ".join(map(str, shape)) or "scalar"
 
 
@@ -146,7 +146,7 @@ def _placement(array: Array) -> str:
     return "sharded" if array.sharded else "replicated" if array.devices and array.sharded is False else "unplaced"
 
 
-def _partition(array: Array, mesh: dict[str, int]) -> str:
+def partition_text(array: Array, mesh: dict[str, int]) -> str:
     if array.on_host:
         return "on the host"
     if array.sharded is None:
@@ -154,7 +154,7 @@ def _partition(array: Array, mesh: dict[str, int]) -> str:
     if not array.sharded:
         return "replicated" if array.devices else "in one piece"
     if array.partition is None:
-        return f"{_shape(array.splits)} pieces"
+        return f"{shape_text(array.splits)} pieces"
     splitting = ([axis for axis in axes if mesh.get(axis) != 1] for axes in array.partition)
     return f"({', '.join('+'.join(axes) or '-' for axes in splitting)})"
 
@@ -162,10 +162,10 @@ def _partition(array: Array, mesh: dict[str, int]) -> str:
 def _columns(mesh: dict[str, int]) -> dict[str, tuple[str, Callable[[Array], str]]]:
     """For each heading, the field that must be known of some array, and a cell's text."""
     return {
-        "shape": ("shape", lambda array: _shape(array.shape)),
+        "shape": ("shape", lambda array: shape_text(array.shape)),
         "dtype": ("dtype", lambda array: array.dtype or "unknown"),
-        "partition": ("sharded", lambda array: _partition(array, mesh)),
-        "shard": ("shard_shape", lambda array: _shape(array.shard_shape)),
+        "partition": ("sharded", lambda array: partition_text(array, mesh)),
+        "shard": ("shard_shape", lambda array: shape_text(array.shard_shape)),
         "size": ("bytes", lambda array: size_text(array.bytes)),
         "per device": ("bytes_per_device", lambda array: size_text(array.bytes_per_device)),
     }

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from bridge.model import Run, Sharding
+from bridge.model.findings import DEVICE_HOURS_TAG, LOST_TAG
 from bridge.model.sharding import PARALLEL_SIZES
 from bridge.parsing.cells import number, whole
-from bridge.support.words import counted, size_text
+from bridge.support.words import counted, duration_text, size_text
 
 _SEPARATOR = " \u00b7 "
 _MAGNITUDES = ((10**12, "T"), (10**9, "B"), (10**6, "M"))
@@ -100,3 +101,13 @@ def _restarts(run: Run) -> str:
     restarts, causes = whole(run.tags.get("restarts")), str(run.tags.get("restarts.causes", ""))
     named = ", ".join(dict.fromkeys(causes.replace("_", " ").split(",")))
     return counted(restarts, "restart") + (named and f" ({named})") if restarts else ""
+
+
+def cost_text(run: Run) -> str:
+    hours, lost = (number(run.tags.get(tag)) for tag in (DEVICE_HOURS_TAG, LOST_TAG))
+    parts = [hours and f"{hours_text(hours)} device hours", lost and f"{duration_text(lost)} lost"]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def hours_text(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"

@@ -20,6 +20,8 @@ from bridge.support.digests import md5_of
 from bridge.support.parsed_cache import ParsedCache
 
 SETTLE_SECONDS = 60
+LONGEST_SILENCE_SECONDS = 600
+"""After so long, a log that names no end is no longer taken to be growing."""
 _PAGE = 4096
 _LONGEST_PAUSE_SECONDS = 86400
 LFS_POINTER = "this is a Git LFS pointer, not the file itself; run `git lfs pull`"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 
 from bridge.adapters import Claim, Role
 from bridge.parsing import hints
@@ -14,11 +15,12 @@ from bridge.scan.claims import Declared
 from bridge.scan.homes import place_consoles
 from bridge.scan.places import NEAR, RunsByPlace, depth_below, logs_below
 from bridge.scan.roots import Entry, Join, Root, claimed_roots, joined
-from bridge.scan.sketches import Sketches, path_digest
+from bridge.scan.sketches import Sketches, endings_of, path_digest
 from bridge.scan.walk import resolved
 
 DOCUMENTS = (".json", ".txt", ".yaml", ".yml")
 _MOST_PARTS, _MOST_FILES_OF_A_RESULT, _MOST_COMPARED = 5, 20, 100
+_RESULTS, _MOST_RESULTS_IN_VAIN = hints.SCORES | hints.MEASURES, 200
 _BY_NAME = "its name and its folder fit no other run"
 
 
@@ -39,6 +41,7 @@ class Bundling:
         self._add_declared(of_the_user)
         self._join(places.at_one_place(self.roots))
         self._join(neighbours.copies(self.roots, self._sketches))
+        self._attach_evaluations()
         self._attach_by_name()  # a resume is known by its settings too
         before = len(self.roots)
         self._join(neighbours.said_to_resume(self.roots, self._sketches))
@@ -53,6 +56,7 @@ class Bundling:
         consoles = [entry for entry in entries if entry.claim.role is Role.CONSOLE]
         if consoles and (of_their_own := place_consoles(consoles, self.roots, self._sketches)):
             self.roots += of_their_own
+            self._attach_evaluations()
             self._attach_by_name()
         self.roots += self._with_only_scores()
 
@@ -146,6 +150,27 @@ class Bundling:
                 named[output][0].take([entry], "it alone names the run's folder as its output")
                 taken.add(entry.file.path)
         self.loose = [entry for entry in self.loose if entry.file.path not in taken]
+
+    def _attach_evaluations(self) -> None:
+        """Results that name a run's folder or one of its checkpoints belong to it, wherever they lie."""
+        named = [file for file in self._unclaimed if hints.has(file.stem, _RESULTS) and file.suffix in DOCUMENTS]
+        loose = [entry for entry in self.loose if hints.has(entry.file.stem, _RESULTS)]
+        by_ending: dict[str, set[Root]] = defaultdict(set)
+        for root in self.roots if named or loose else ():
+            folders = {root.folder, *(entry.claim.root for entry in root.histories)}
+            for ending in (one for path in folders for one in endings_of(path.split("/"))):
+                by_ending[ending].add(root)
+        taken, misses = set(), 0
+        for entry in chain(loose, map(self._second_look, named)) if by_ending else ():
+            endings = self._sketches.beginning(entry).evaluates if entry else []
+            if entry and len(roots := next(filter(None, map(by_ending.get, endings)), set())) == 1:
+                (root,) = roots
+                root.take([entry._replace(claim=replace(entry.claim, root=root.folder))], "it evaluates the run")
+                taken.add(entry.file.path)
+            elif (misses := misses + 1) > _MOST_RESULTS_IN_VAIN + len(self.roots):
+                break
+        self.loose = [entry for entry in self.loose if entry.file.path not in taken]
+        self._unclaimed = [file for file in self._unclaimed if file.path not in taken]
 
     # Files without a history.
 

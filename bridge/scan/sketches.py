@@ -27,6 +27,7 @@ from bridge.model.points import by_key, count, distinct, is_curve
 from bridge.model.redaction import redacted_params
 from bridge.model.settings import canonical, lasting, settings_of
 from bridge.parsing import hints, limits
+from bridge.parsing.checkpoint_names import split_at_checkpoint
 from bridge.parsing.files import File, Folder, is_url, parent_of, upwards
 from bridge.scan.roots import Entry, Root, recency
 from bridge.support.cache import Cache
@@ -66,6 +67,8 @@ class Sketch:
         self.job_id: str | None = stored.get("job")
         self.jobs: int = stored.get("jobs", 1)
         """How many a console log holds."""
+        self.evaluates: list[str] = stored.get("evaluates", [])
+        """For results: `endings_of` the folder of the run that they are of."""
         self.has_scores: bool = stored.get("has_scores", False)
         self.hyperparameters: dict[str, str] = stored.get("hyperparameters", {})
         """By their own names, whichever section they lie in."""
@@ -254,6 +257,7 @@ def _summary(facts: Facts, with_round_steps: bool) -> dict[str, Any]:
         "span": (min(times), max(times)) if times else None,
         "settings": {short(key): f"#{short(canonical(value))}" for key, value in settings.items()},
         "job": facts.job and facts.job.id and short(facts.job.id),
+        "evaluates": _endings_of_the_run(facts.evaluates or ""),
         "has_scores": any(hints.is_score(score.key) for score in facts.scores),
         "hyperparameters": {
             short(name): short(canonical(value))
@@ -272,6 +276,17 @@ def path_digest(path: str) -> str | None:
     """A digest of the path's last two names, which stay the same when the tree is copied elsewhere."""
     names = names_in_path(path)
     return short(names[-2:]) if len(names) > 1 else None
+
+
+def endings_of(names: list[str], fewest: int = 1) -> list[str]:
+    """A digest of each of a path's last few names, the most first."""
+    return [short(names[-length:]) for length in range(min(len(names), _DEEPEST_OUTPUT), fewest - 1, -1)]
+
+
+def _endings_of_the_run(model: str) -> list[str]:
+    """A single name, as in `openai/gpt2`, may as well be that of a fine-tuning of that model."""
+    names = split_at_checkpoint(names_in_path(model))[0]
+    return endings_of(names, 1 if len(names) < len(names_in_path(model)) or model.startswith(".") else 2)
 
 
 def _outputs_in(params: Mapping[str, Param]) -> list[str]:

@@ -46,6 +46,8 @@ class Limits:
     """Both live in one mapping, where a param wins."""
     chart_names: bool = False
     """Metrics go by `Series.chart_key`, and totals into a summary that has no steps."""
+    sorts_by_summary: bool = False
+    """It keeps the `summary/*` figures of `Update.summary`, and gives each one's latest in `RemoteRun.summary`."""
     key_is_id: bool = False
     """`create` takes the key as the run's id, and raises KeyTakenError for one that was used before."""
     lock_file: str | None = None

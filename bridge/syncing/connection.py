@@ -9,13 +9,15 @@ import random
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from bridge.errors import LimitLearntError, SinkError, Stopped, TerminalError, TransientError
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
+from bridge.model.own_tags import RETIRED_TAG
 from bridge.sinks import RemoteRun, Sink
 from bridge.sinks.pace import retry_seconds
 from bridge.support.cache import Cache
@@ -23,6 +25,7 @@ from bridge.support.digests import digest
 from bridge.support.locks import locked, machine_lock_file
 from bridge.syncing.groups import Groups
 from bridge.syncing.ledger import is_surely_deleted
+from bridge.syncing.relatives import RELATING_TAGS, links, unlinked
 from bridge.syncing.remembered import SentRuns
 
 T = TypeVar("T")
@@ -59,6 +62,7 @@ class Connection:
         """For each collection that has runs of runbridge's, a listing of those alone. Nothing is written by it."""
         self._in_use: dict[str, None] = {}
         self._groups: dict[str, Groups] = {}
+        self._written: dict[str, RemoteRun] = {}
         self._setup, self._writer = threading.RLock(), threading.Lock()
         self._yet_to_write: set[int] = set()
         """The threads that hold `_writer`, or wait for it."""
@@ -138,10 +142,34 @@ class Connection:
         with self._setup:
             return self._groups.setdefault(listing.collection, Groups(listing, self.check_stop))
 
-    def extend_parents(self) -> None:
-        for groups in () if self._dead else self._groups.values():
+    def note_written(self, run: RemoteRun, name: str | None, tags: Mapping[str, str | None]) -> None:
+        """A listing may lag, so the pass remembers those tags by which runs find each other."""
+        own = {key: value for key, value in (run.tags | dict(tags)).items() if key in RELATING_TAGS and value}
+        brief = replace(run, name=name or run.name, tags=own, params={}, metric_keys=frozenset(), summary={})
+        self._written[run.id] = brief
+
+    def note_replaced(self, run: RemoteRun) -> None:
+        self.note_written(run, None, {RETIRED_TAG: run.collection})
+
+    def _runs_now(self, listings: Iterable[Listing]) -> list[RemoteRun]:
+        return list(({run.id: run for one in listings for run in one.by_id.values()} | self._written).values())
+
+    def relate_runs(self) -> None:
+        """Completes the groups' parents, and links runs to those that they started from."""
+        if self._dead or not self.writes:
+            return
+        for listing in self.open_listings().values() if self.sink.limits.groups == "parent" else ():
             with self._ignoring_failures():
-                groups.extend_parents()
+                runs = self._runs_now([listing])
+                self.groups(listing).complete_parents([run for run in runs if run.collection == listing.collection])
+        with self._ignoring_failures():
+            is_new_child = any(
+                run.id in self._written for run in unlinked(self._runs_now(self.open_listings().values()))
+            )
+            listings = self.every_listing("") if is_new_child else (self._glimpses or {}) | self.open_listings()
+            runs = self._runs_now(listings.values())
+            for child, tags in links(children, runs) if (children := unlinked(runs)) else ():
+                self._retrying(partial(self.sink.set_tags, child, tags), self._retry_seconds)
 
     def _list(self, collection: str) -> Listing:
         runs = self.sent.caught_up(collection, list(self.sink.find_runs(collection)))

@@ -13,8 +13,8 @@ from bridge.identity.matching import first_conflict
 from bridge.identity.state import Reader
 from bridge.identity.tracker_run import TrackerRun
 from bridge.link.curves import is_measured
-from bridge.model import Attachment, Group, Series, Status
-from bridge.model.edited import to_send
+from bridge.model import Attachment, Group, Run, Series, Status
+from bridge.model.edited import to_send, to_show
 from bridge.model.ending import REASON_TAG
 from bridge.model.points import by_key, comparable, held, lacking, last_step, overlap, same_values
 from bridge.pages.sharding_files import sharding_files
@@ -24,8 +24,10 @@ from bridge.support.properties import cached_property
 from bridge.syncing.attachments import AttachmentDiff
 from bridge.syncing.fields import FieldDiff
 from bridge.syncing.files import FileDiff
-from bridge.syncing.groups import is_recorded, mark_of
+from bridge.syncing.groups import is_recorded, key_of, mark_of
 from bridge.syncing.position import Position
+from bridge.syncing.relatives import relatives_tags
+from bridge.syncing.sortable import lacking_figures, sortable_figures
 
 _LATER_SECONDS = 0.001
 
@@ -168,7 +170,7 @@ class Diff:
         if self.position is Position.AHEAD:
             return status
         # A log without a closing line looks finished, until the scheduler adds why it stopped.
-        has_a_reason = self.position is Position.LEVEL and REASON_TAG in self.run.tags
+        has_a_reason = self.position is Position.LEVEL and (REASON_TAG in self.run.tags or self.run.is_short)
         if self.position is Position.OLDER or (before == "finished" and not has_a_reason):
             return before
         if self.position is Position.PARTIAL and status == "finished":
@@ -251,6 +253,18 @@ class Diff:
             if self.limits.chart_names and series.summary and not self._has_total(key, series)
         }
 
+    @cached_property
+    def shown(self) -> Run:
+        return to_show(self.disk.run.model_copy(update={"edits": self.disk.run.edits.without_live_names()}))
+
+    @cached_property
+    def figures(self) -> dict[str, float]:
+        """The `summary/*` figures that the tracker lacks, or has otherwise. They wait for the run's end."""
+        if not self.limits.sorts_by_summary or self.status == "running" or self.says_less or self.tracker.foreign:
+            return {}
+        wanted = {self.tracker.sink.legal_key(name): value for name, value in sortable_figures(self.shown).items()}
+        return lacking_figures(wanted, self.tracker.run, set(self.metric_names.of.values()))
+
     def _has_total(self, key: str, series: Series) -> bool:
         stored = number(self.tracker.run.summary.get(self.metric_names.of[key]))
         if stored is None:
@@ -261,7 +275,10 @@ class Diff:
 
     @cached_property
     def fields(self) -> FieldDiff:
-        return FieldDiff(self.disk, self.run, self.tracker, self._given_tags, self.position, self.status)
+        group = self.run.group
+        has_a_parent_run = group and not group.recorded_as and self.limits.groups == "parent"
+        more = relatives_tags(self.shown, key_of(group) if group and has_a_parent_run else None)
+        return FieldDiff(self.disk, self.run, self.tracker, self._given_tags, self.position, self.status, more)
 
     @cached_property
     def files(self) -> FileDiff:

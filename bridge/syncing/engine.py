@@ -147,7 +147,7 @@ class _Pass:
             for job in jobs if self.writes else ():
                 self._finish(job, may_be_skipped=not troubles[job.connection])
             for connection in self.connections:
-                connection.extend_parents()
+                connection.relate_runs()
             saw_run = self.saw_run or options.skip_empty  # the cache does not know of the runs that were skipped
             secrets = Secrets(secret for job in jobs for secret in job.secrets)
             fingerprints = {one for job in jobs if job.from_cache for one in job.settled.fingerprints}
@@ -379,4 +379,6 @@ class _Pass:
             remarks=outcome.remarks,
             is_due=outcome.is_due,
             status_before=outcome.status_before,
+            diverged_at=brief.diverged_at,
+            is_newly_diverged=outcome.is_newly_diverged,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from bridge.identity.disk_run import DiskRun
@@ -10,6 +10,7 @@ from bridge.identity.state import is_among, new_edits_tags
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Param, Run, Status
 from bridge.model.ending import EXIT_TAGS
+from bridge.model.findings import PASSING_TAGS
 from bridge.model.own_tags import FORMAT_TAG, FORMATS_TAG, NOTES_TAG, STATUS_TAG
 from bridge.model.settings import param_text
 from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
@@ -35,9 +36,10 @@ class FieldDiff:
         given_tags: Collection[str],
         position: Position,
         status: Status,
+        own_tags: Mapping[str, str],
     ) -> None:
         """`run` and `status` are as they are to be sent. `given_tags` are the keys of the user's own tags."""
-        self.run, self.position, self.status = run, position, status
+        self.run, self.position, self.status, self._own_tags = run, position, status, own_tags
         self.tracker, self.state, self.limits = tracker, tracker.stored_state, tracker.limits
         self.metric_names = tracker.metric_names(disk)
         self.param_names, self.tag_names = tracker.param_names(run.params), tracker.tag_names(disk)
@@ -90,6 +92,7 @@ class FieldDiff:
             "runbridge.time": "estimated" if run.times_estimated else "recorded",
             NOTES_TAG: "; ".join(run.notes),
             STATUS_TAG: self.status,
+            **self._own_tags,
         }
         # The most needed first, for a tracker that has no room for all.
         tags: dict[str, Param] = {key: value for key, value in own.items() if value}
@@ -105,11 +108,13 @@ class FieldDiff:
 
     @cached_property
     def outdated_tags(self) -> list[str]:
-        """Tags to remove: how an earlier attempt of the training ended, and sharding figures that no longer hold."""
+        """Tags to remove: how an earlier attempt of the training ended, and figures that no longer hold."""
         exit_is_outdated = self.position is Position.AHEAD or (self._files_tell_the_end and not self.position.says_less)
         has_arrays = self.run.sharding and self.run.sharding.arrays and not self.position.says_less
         keys = (*(EXIT_TAGS if exit_is_outdated else ()), *(UNCERTAIN_TAGS if has_arrays else ()))
         sent = [key for key in keys if key in self.tracker.run.tags and key not in self.run.params]
+        stored, digests = self.tracker.run.tags, self.state.tags if self.state and not self.position.says_less else []
+        sent += [key for key in PASSING_TAGS if key in stored and is_among(short(key, stored[key]), digests)]
         return [key for key in sent if key not in self.tags] if self.state else []
 
     @cached_property

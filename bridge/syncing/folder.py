@@ -17,6 +17,7 @@ from bridge.identity.moves import Moves
 from bridge.identity.resolve import Continues, Deleted, LoggedLive, New, ReadOtherwise, Request, Verdict, Wait, resolve
 from bridge.identity.state import Reader
 from bridge.identity.tracker_run import TrackerRun
+from bridge.model.findings import HEALTH_TAG
 from bridge.model.own_tags import PATH_TAG, RESENDING_TAG, RETRACTED_TAG, UNFINISHED_TAG
 from bridge.sinks import RemoteRun
 from bridge.syncing import replacement, send, verify
@@ -244,6 +245,7 @@ class FolderSync:
 
     def _announce(self, disk: DiskRun, diff: Diff, plan: Plan, outcome: Outcome) -> None:
         self._lacking[disk] = plan.points + len(plan.attachments)
+        outcome.is_newly_diverged |= bool(disk.run.divergence) and HEALTH_TAG not in diff.tracker.run.tags
         outcome.points = max(outcome.points, plan.points)
         outcome.warnings, outcome.news = plan.warnings, list(dict.fromkeys(outcome.news + plan.news))
         outcome.notes = list(dict.fromkeys(outcome.notes + diff.notes()))
@@ -280,6 +282,8 @@ class FolderSync:
                 outcome.point_to(run)
             written = send.write(sink, run, plan, self._count_points, is_new=not tracker.id)
         outcome.point_to(written)
+        sent = plan.marks | (update.tags if update else {}) | written.tags
+        self.connection.note_written(run, update.name if update else None, sent)
         if update and (group := update.group or run.group):
             groups.member_reached(group, update.ended)
 
@@ -302,6 +306,8 @@ class FolderSync:
             (outcome.losses if mend.way is Way.NEVER else outcome.news).append(trouble)
             outcome.is_due, outcome.seal = True, None
         if successor:
+            self.connection.note_replaced(tracker.listed)
+            self.connection.note_written(successor, None, {})
             self._update(disk, TrackerRun(listing.sink, successor, whole=True), outcome)
 
     def _count_copied(self, points: int) -> None:

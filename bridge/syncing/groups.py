@@ -13,27 +13,30 @@ from bridge.identity.listing import Listing
 from bridge.identity.state import this_machine
 from bridge.model import Group
 from bridge.model.own_tags import GROUP_TAG, LOCATION_TAG, STATE_TAG
+from bridge.pages.ranking import ranking
 from bridge.sinks import NewRun, RemoteRun, Update
 from bridge.sinks.base import OWN_TAG_CHARS
 from bridge.sinks.names import cut
 from bridge.support.digests import digest, short
 from bridge.support.locks import locked, machine_lock_file
+from bridge.syncing.relatives import members_by_group
 
 _MAKER_TAG = "runbridge.made_on"
 _ENDED_TAG = "runbridge.ended"
 """Also confirms a parent: it is set only once the parent is known to have no rival."""
+_RANKED_TAG = "runbridge.ranked"
 _GIVEN, _RECORDED = "g", "r"
 _LABEL_CHARS = 120
 _MAKERS_SECONDS = 5
 
 
-def _key_of(group: Group) -> str:
+def key_of(group: Group) -> str:
     return digest("search", group.folder) if group.folder else digest("group", group.name)
 
 
 def mark_of(group: Group) -> str:
     """For `State.group`: a letter for whether the user gave the group or the files record it, then its digest."""
-    return (_GIVEN if group.is_given else _RECORDED) + short(_key_of(group))
+    return (_GIVEN if group.is_given else _RECORDED) + short(key_of(group))
 
 
 def is_recorded(mark: str | None) -> bool:
@@ -54,7 +57,7 @@ class Groups:
         """For `Update.group`. `moved_from` is the member's parent, where the search's folder has moved."""
         if self._sink.limits.groups == "label":
             return str(cut(f"{group.name}-{group.folder[:6]}" if group.folder else group.name, _LABEL_CHARS))
-        key = _key_of(group)
+        key = key_of(group)
         with self._lock:
             if key not in self._parents:
                 listed = _confirmed(_parents_among(self._listing.listed_at(key), key))
@@ -62,7 +65,7 @@ class Groups:
         return self._parents[key].id
 
     def _look_up_or_make(self, group: Group, member: Update, moved_from: str | None) -> RemoteRun:
-        key, is_alone = _key_of(group), bool(self._sink.limits.lock_file)
+        key, is_alone = key_of(group), bool(self._sink.limits.lock_file)
         lock = locked(machine_lock_file(f"{self._sink.name}-groups"), self._check_stop)
         with contextlib.nullcontext() if is_alone else lock:
             found = self._search(key)
@@ -94,7 +97,7 @@ class Groups:
         return parent
 
     def _make(self, group: Group, member: Update) -> RemoteRun:
-        key = _key_of(group)
+        key = key_of(group)
         tags = {LOCATION_TAG: key, GROUP_TAG: cut(group.name, OWN_TAG_CHARS), _MAKER_TAG: this_machine()}
         parent = self._sink.create(self._listing.collection, NewRun(key, group.name, member.started, tags, "runbridge"))
         if any(other.id != parent.id for other in self._search(key)):
@@ -115,12 +118,27 @@ class Groups:
         with self._lock:
             self._ends[parent_id] = max(ended, self._ends.get(parent_id, 0))
 
-    def extend_parents(self) -> None:
-        """Moves each parent's end time to that of its last member."""
+    def complete_parents(self, runs: list[RemoteRun]) -> None:
+        """Moves each parent's end time to that of its last member, and ranks its members, which are among `runs`."""
         known = self._listing.by_id | {parent.id: parent for parent in self._parents.values()}
         for parent_id, ended in self._ends.items():
             if (parent := known.get(parent_id)) and GROUP_TAG in parent.tags and not parent.deleted:
                 self._set_end(parent, ended)
+        members, most_chars = members_by_group(runs), self._sink.limits.tag_chars or OWN_TAG_CHARS
+        for parent in (one for one in known.values() if _ENDED_TAG in one.tags and not one.deleted):
+            if text := ranking(members.get(short(parent.tags.get(LOCATION_TAG)), []), most_chars):
+                self._describe(parent, text)
+
+    def _describe(self, listed: RemoteRun, text: str) -> None:
+        """A description that no sync has written is a person's, and stays. The tag has the digests of ours."""
+        ours = str(listed.tags.get(_RANKED_TAG, "")).split()
+        if ours == [short(text)] or not (parent := self._sink.get_run(listed.collection, listed.id)):
+            return
+        if not parent.description or short(parent.description) in ours:
+            ended = datetime.fromisoformat(parent.tags[_ENDED_TAG]).timestamp()
+            self._sink.set_tags(parent, {_RANKED_TAG: f"{short(parent.description)} {short(text)}"})
+            self._sink.append(parent, Update("finished", ended, ended, description=text), lambda points: None)
+        self._sink.set_tags(parent, {_RANKED_TAG: short(text)})
 
 
 def _parents_among(runs: list[RemoteRun], key: str) -> list[RemoteRun]:

@@ -29,6 +29,7 @@ class Outcome:
     is_due: bool = False
     """Wrong points wait for a mend."""
     status_before: Status | None = None
+    is_newly_diverged: bool = False
     needs_yes: bool = False
     warnings: list[str] = field(default_factory=list)
     news: list[str] = field(default_factory=list)
@@ -62,4 +63,4 @@ class Outcome:
         """Makes it that of a later sync, which has found nothing new."""
         self.action = "skipped" if self.action == "skipped" else "unchanged"
         self.points, self.points_taken_back, self.replaces, self.status_before = 0, 0, None, None
-        self.news, self.remarks = [], []
+        self.news, self.remarks, self.is_newly_diverged = [], [], False

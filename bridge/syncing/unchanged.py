@@ -31,11 +31,14 @@ class Brief:
     notes: list[str] = field(default_factory=list)
     destination: dict[str, str] = field(default_factory=dict)
     growing: bool = False
+    diverged_at: int | None = None
 
     @classmethod
     def of(cls, run: Run) -> Brief:
         destination, growing = run.own_logger.destination, run.unsettled.growing
-        return cls(run.name, run.path, run.status, run.modified, run.warnings, run.notes, destination, growing)
+        brief = cls(run.name, run.path, run.status, run.modified, run.warnings, run.notes, destination, growing)
+        brief.diverged_at = run.divergence.step if run.divergence else None
+        return brief
 
 
 @dataclass

@@ -131,6 +131,7 @@ class FolderResend(_Undoing):
         outcome.point_to(replacement.take_over(sink, still_old, new))
         outcome.losses = plan.losses
         listing.note_sent(disk, new.id)
+        self.connection.note_replaced(still_old)
         self.connection.sent.remember(listing.collection, new.id, disk, plan.after)
 
 

@@ -7,7 +7,6 @@ import re
 
 from bridge.identity.state import State, is_among
 from bridge.model import Run
-from bridge.model.edited import to_show
 from bridge.model.own_tags import PATH_TAG
 from bridge.model.recording import LABELS_TAG
 from bridge.model.redaction import MASK
@@ -30,7 +29,7 @@ def make_update(diff: Diff, state: State, given_name: str | None) -> Update:
         started=state.anchor[0][1],
         ended=max(state.anchor[-1][1], state.ended or 0, 0 if run.times_estimated else run.ended),
         step_keys={names[key]: series.step_key for key, series in diff.curves.items()},
-        summary=dict(diff.summary),
+        summary=diff.summary | diff.figures,
         files={name: diff.files.wanted[name] for name in diff.lacking_files},
         tables=[ARRAYS_FILE] if ARRAYS_FILE in diff.lacking_files else [],
         name=_new_name(diff, state, given_name) if diff.tracker.id else None,
@@ -96,11 +95,8 @@ def description_digest(text: str | None) -> str:
 
 def add_description(diff: Diff, update: Update, after: State) -> None:
     """A description that no sync has written is a person's, and stays."""
-    notes, run = diff.run.recording and diff.run.recording.notes, diff.disk.run
-    if notes:
-        text = cut(notes, diff.limits.tag_chars)
-    else:
-        text = description(to_show(run.model_copy(update={"edits": run.edits.without_live_names()})), diff.status)
+    notes = diff.run.recording and diff.run.recording.notes
+    text = cut(notes, diff.limits.tag_chars) if notes else description(diff.shown, diff.status)
     stored = description_digest(diff.tracker.run.description)
     if stored in (after.described or [description_digest(None)]):
         after.described = [description_digest(text)]

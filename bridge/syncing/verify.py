@@ -9,6 +9,7 @@ import numpy as np
 from bridge.model import Series
 from bridge.model.attachment import BY_STEP
 from bridge.model.ending import REASON_TAG
+from bridge.model.findings import is_sortable_figure
 from bridge.model.own_tags import FORMATS_TAG, NOTES_TAG, STATUS_TAG
 from bridge.model.points import by_key, doubled, exactly_in, held
 from bridge.support.words import listed
@@ -21,7 +22,7 @@ def differences(diff: Diff) -> list[str]:
     """What the files have and the tracker lacks, has otherwise, or has twice."""
     lines = [line for key, series in diff.expected.items() for line in _of_series(diff, key, series)]
     remote, fields = diff.tracker.run, diff.fields
-    for name, value in diff.summary.items():
+    for name, value in (diff.summary | diff.figures).items():
         stored = f"{remote.summary[name]} on the tracker" if name in remote.summary else "missing"
         lines.append(f"summary {name}: {stored}, {value} in the files")
     if fields.missing_params:
@@ -66,6 +67,7 @@ def extras(diff: Diff, wrong: list[Series]) -> list[str]:
         if more := int((~exactly_in(series, going.get(diff.metric_names.of[key]))).sum()):
             lines.append(f"extra: {key} has {more:,} more point(s) on the tracker")
     ours = {*diff.metric_names.of.values(), *(series.step_key for series in diff.run.metrics.values())}
+    ours |= set(filter(is_sortable_figure, diff.tracker.run.metric_keys))
     if others := sorted(key for key in diff.tracker.run.metric_keys - ours - going.keys() if not key.startswith("_")):
         lines.append(f"extra: the tracker also has {listed(others)}")
     return lines

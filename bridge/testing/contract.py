@@ -485,6 +485,29 @@ class SinkContract:
         assert tracker.run(tracker.one(force=True).run_id).description == "Mine"
         tracker.assert_settled()
 
+    def test_figures_follow_a_run_that_is_resumed_after_its_end(self, tracker):
+        if not tracker.sink.limits.sorts_by_summary:
+            pytest.skip("the sink keeps no figures")
+        training = Training(tracker.folder / "out", max_steps=2).train(2, {"acc": 0.25})
+        run_id = tracker.one().run_id
+        assert tracker.run(run_id).summary["summary/best_acc"] == 0.25
+        training.max_steps = 3
+        assert tracker.one(training.train(1, {"acc": 0.5}).folder).points_sent == 3
+        assert tracker.run(run_id).summary["summary/best_acc"] == 0.5
+        tracker.add(run_id, [], summary={"summary/best_acc": 0.75})
+        assert tracker.verify()[0].differences == ["summary summary/best_acc: 0.75 on the tracker, 0.5 in the files"]
+        assert tracker.actions(force=True) == ["updated"]
+        tracker.assert_settled()
+
+    @pytest.mark.parametrize("order", [["sft", "dpo"], ["dpo", "sft"], [""]], ids=str)
+    def test_a_run_links_to_the_one_that_it_started_from(self, tracker, order):
+        Training(tracker.folder / "sft").train(3)
+        Training(tracker.folder / "dpo", seed=1, init_from="sft/checkpoint-3").train(2)
+        ids = {result.path[-3:]: result.run_id for name in order for result in tracker.sync(tracker.folder / name)}
+        tags = tracker.run(ids["dpo"]).tags
+        assert (tags["parent.run_id"], str(tags["parent.step"])) == (ids["sft"], "3")
+        tracker.assert_settled()
+
     def test_attachments_are_sent_once_and_a_changed_file_again(self, tracker, with_attachments):
         run_id = tracker.one(files="auto").run_id
         assert tracker.lacking(run_id, files="auto") == {}

@@ -8,15 +8,16 @@ from collections import Counter
 from functools import partial
 
 from bridge.adapters import Adapter, Claim, Refusal, Role
-from bridge.formats.console.draft import Draft, counted_back
+from bridge.formats.console.draft import Draft
 from bridge.formats.console.meanings import Expectation
 from bridge.formats.console.reader import Reader
 from bridge.formats.tables.evidence import runs_like_a_curve
 from bridge.model import Facts, Hardware, Series
 from bridge.model.points import has_a_curve
 from bridge.parsing import hints, limits
-from bridge.parsing.files import File
+from bridge.parsing.files import LONGEST_SILENCE_SECONDS, File
 from bridge.parsing.resuming import blocks_of, fed
+from bridge.parsing.stated_times import shift_to_true_time
 from bridge.parsing.text import decode, is_binary
 from bridge.support.digests import digest
 
@@ -25,8 +26,8 @@ _PROGRAM_OUTPUT = re.compile(r"\d\d:\d\d:\d\d|INFO|Warning: |\.py:\d|NVIDIA|\d%\
 _PRINTED_MEASURE = re.compile(rb"(?:loss|acc|reward|epoch)\w{0,8}[ :=\[]{1,4}-?\d")
 _SEARCHED_TEXT_BYTES = 4 * limits.MIB
 _LOOK_AT_THE_END_BYTES = 1 << 20
-_LONGEST_SILENCE_SECONDS = 600
 _FEWEST_REPEATED_TRIALS = 5
+_OLDEST_ROW_SECONDS = 2 * 365 * 86400
 
 
 class Console(Adapter):
@@ -149,7 +150,7 @@ def jobs_of(reader: Reader, file: File) -> list[Facts]:
     last = drafts[-1]
     last.facts.open_step = reader.open_step
     has_ended = last.facts.finished or last.facts.exit or last.info.paused
-    last.info.is_live = not has_ended and time.time() - file.modified < _LONGEST_SILENCE_SECONDS
+    last.info.is_live = not has_ended and time.time() - file.modified < LONGEST_SILENCE_SECONDS
     if reader.ends_in_a_cut_row and not file.fresh:
         last.facts.notes.append(f"left out the last line of {file.name}, which has no line break and may lack digits")
     if log.is_full:
@@ -175,9 +176,12 @@ def _shows_learning(series: Series) -> bool:
 
 def _add_dates(drafts: list[Draft], file_date: float) -> None:
     readings = [draft.clock.readings() for draft in drafts]
-    last = next((found[-1][1] for found in reversed(readings) if found), None)
-    for draft, found in zip(drafts, readings, strict=True):
-        draft.info.dated_steps = [] if last is None else counted_back(found, last, file_date)
+    if last := next((found[-1][1] for found in reversed(readings) if found), None):
+        shift = 0 if last.has_a_zone else file_date - last.seconds
+        shift = shift_to_true_time(last.seconds, file_date) if last.has_a_year and not last.has_a_zone else shift
+        for draft, found in zip(drafts, readings, strict=True):
+            dated = ((step, moment.seconds + shift) for step, moment in found)
+            draft.facts.dated_steps = [one for one in dated if 0 <= last.seconds + shift - one[1] < _OLDEST_ROW_SECONDS]
 
 
 def _inherit_machine(training: Draft, before: Draft) -> None:

@@ -7,9 +7,9 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Mapping
-from datetime import datetime, timezone
+from datetime import datetime
 from enum import IntEnum
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from bridge.errors import FormatError
 from bridge.formats.console.rows import Fit, Track
@@ -27,12 +27,11 @@ _MOST_WARNINGS = 2
 
 RowKind = tuple[str, tuple[str, ...]]
 """What a row's step counts, and its keys."""
-_TIME = r"[ T](\d\d):(\d\d):(\d\d)"
+_TIME = r"[ T](\d\d):(\d\d):(\d\d)(?:[.,]\d{1,9})?(Z\b| UTC\b| ?[-+][01]\d:?[0-5]\d\b)?"
 _DATE_AND_TIME = re.compile(rf"(?:(\d{{4}})[-/](\d\d)[-/](\d\d)|\b[IWEF](\d\d)(\d\d)){_TIME}")
 _A_LEAP_YEAR = "2000"  # absl prints no year
 _MOST_KEPT = 32
 _LINE_START_CHARS = 400
-_OLDEST_ROW_SECONDS = 2 * 365 * 86400
 
 
 class Severity(IntEnum):
@@ -206,15 +205,23 @@ class Draft:
         return facts
 
 
-# Estimates when a log's rows were printed. Its times are local and have no zone, so only their differences count.
+# When a log's rows were printed.
 
 
-def seconds_in(text: str) -> float | None:
+class Moment(NamedTuple):
+    seconds: float
+    """Without a zone, as if it were UTC."""
+    has_a_year: bool
+    has_a_zone: bool
+
+
+def moment_in(text: str) -> Moment | None:
     if found := _DATE_AND_TIME.search(text):
         date = found.group(1, 2, 3) if found[1] else (_A_LEAP_YEAR, *found.group(4, 5))
-        year, month, day, hour, minute, second = map(int, (*date, *found.group(6, 7, 8)))
+        stated = "-".join(date) + ":".join(found.group(6, 7, 8)) + (found[9] or "Z").strip().replace("UTC", "Z")
         with contextlib.suppress(ValueError):
-            return datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
+            seconds = datetime.strptime(stated, "%Y-%m-%d%H:%M:%S%z").timestamp()
+            return Moment(seconds, bool(found[1]), bool(found[1] and found[9]))
     return None
 
 
@@ -234,14 +241,8 @@ class Clock:
                 self._kept, self._stride = self._kept[::2], 2 * self._stride
         self._rows += 1
 
-    def readings(self) -> list[tuple[int, float]]:
+    def readings(self) -> list[tuple[int, Moment]]:
         """Steps with their printed times. Empty where the times do not rise."""
-        found = [(step, seconds_in(line)) for step, line in dict.fromkeys(self._kept + self._last)]
-        known = [(step, seconds) for step, seconds in found if seconds is not None]
-        return known if known == sorted(known, key=lambda reading: reading[1]) else []
-
-
-def counted_back(readings: list[tuple[int, float]], last_seconds: float, file_date: float) -> list[tuple[int, float]]:
-    """Each step's wall time, if the log's last reading was printed at the file's date."""
-    ages = [(step, last_seconds - seconds) for step, seconds in readings]
-    return [(step, file_date - age) for step, age in ages if 0 <= age < min(_OLDEST_ROW_SECONDS, file_date)]
+        found = [(step, moment_in(line)) for step, line in dict.fromkeys(self._kept + self._last)]
+        known = [(step, moment) for step, moment in found if moment]
+        return known if known == sorted(known, key=lambda reading: reading[1].seconds) else []

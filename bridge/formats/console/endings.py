@@ -93,6 +93,15 @@ class Endings(Grammar):
     def launcher_gave_up(self, found: Found) -> None:
         self._end(Exit(reason="exception", message=found[0]), Severity.LAUNCHER, is_over=True)
 
+    @rule(
+        ("early stop", "earlystop", "early-stop", "early_stop", "stopping early", "stopped early", "training early"),
+        r"(?i)^(?!.*(?:counter|patience *[:=]|[:=] *(?:true|false|none)))(?:.*\W)?(?:early[ _-]?stop(?:ping|ped)?"
+        r"(?: triggered| reached| activated| at| after| on|\W*$)|stop(?:ping|ped) (?:the )?(?:training )?early)",
+    )
+    def early_stop(self, found: Found) -> None:
+        self.log.flush()
+        self.log.training.is_done |= self.log.training.has_trained()
+
     @rule(("Exception ignored in", "--- Logging error ---"), r"Exception ignored in|--- Logging error ---")
     def harmless(self, found: Found) -> None:
         self._is_harmless = True

@@ -159,7 +159,7 @@ class Machines(Grammar):
         """Adds what can be worked out only when the whole job has been read."""
         hardware, groups = job.facts.hardware, self._hosts.get(job)
         if job in self._cuda_of_driver:
-            job.facts.software.setdefault("cuda", self._cuda_of_driver[job])
+            job.facts.software.setdefault("cuda_of_driver", self._cuda_of_driver[job])
         if groups:
             hardware.world_size = hardware.world_size or max(groups)  # smaller groups print their own sizes
             if len(hosts := groups.get(hardware.world_size, {})) == hardware.world_size:

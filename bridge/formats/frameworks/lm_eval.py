@@ -25,7 +25,15 @@ def _scores(file: File, document: Document) -> Facts:
         for key, value in fields_of(results).items()
         if number(value) is not None and key != "sample_len"
     }
-    return Facts(format="lm-eval", scores=to_columns([scores], [0]).series)
+    return Facts(format="lm-eval", scores=to_columns([scores], [0]).series, evaluates=_model(document))
+
+
+def _model(document: Document) -> str | None:
+    """Its arguments are a dict, or a text such as `pretrained=gpt2,peft=runs/sft`."""
+    given = fields_of(document.get("config")).get("model_args")
+    arguments = dict(re.findall(r"(\w+)=([^,]+)", given)) if isinstance(given, str) else fields_of(given)
+    named = (arguments.get("peft"), arguments.get("pretrained"), document.get("model_name"))
+    return next((path for path in named if isinstance(path, str)), None)
 
 
 def _place(file: File) -> Claim | None:

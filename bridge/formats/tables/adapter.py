@@ -25,6 +25,7 @@ from bridge.parsing import hints, json_lines, jsons, limits, tables
 from bridge.parsing.cells import Row
 from bridge.parsing.files import File
 from bridge.parsing.frames import Frame
+from bridge.parsing.stated_times import shift_to_true_time
 from bridge.parsing.table_lines import Header
 from bridge.parsing.text import UNDECODABLE, decode, garbled_keys_warning, is_binary
 
@@ -82,8 +83,11 @@ class Logs(Adapter):
 
 
 def finished_reading(file: File, facts: Facts) -> Facts:
-    """Adds what the file's name says."""
+    """Adds what the file's name and date say."""
+    last = max((moment for one in (*facts.earlier, facts) for _, moment in one.dated_steps[-1:]), default=0)
+    shift = shift_to_true_time(last, file.modified)
     for training in (*facts.earlier, facts):
+        training.dated_steps = [(step, moment + shift) for step, moment in training.dated_steps]
         training.part = training.part or _split_of(file)
         _drop_garbled_keys(training)
     if (of_all_ranks := hints.without_rank(file.name, file.folder.names)) != file.name:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections import Counter
@@ -21,10 +22,12 @@ from bridge.model.series import LATEST_TIME
 from bridge.parsing.cells import NUMBER_TYPES, Row, number
 from bridge.parsing.columns import not_numbers_warnings, to_columns
 from bridge.parsing.frames import SAMPLE_ROWS, Column, Frame, Indexes, Numbers
+from bridge.parsing.stated_times import telling_rows
 from bridge.support.words import listed
 
 _TIME_COLUMNS = ("timestamp", "_timestamp", "wall_time", "walltime")
 _MAYBE_TIME = re.compile(r"(.*[^a-z])?(time|timestamp|datetime|date|ts)(_m?s)?")
+_DATE_AND_TIME = re.compile(r"20\d\d-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?")
 _BOOKKEEPING = {"_step", "_runtime"}
 
 
@@ -83,6 +86,9 @@ def _add_axis(facts: Facts, rows: Frame, column: str, step_key: str, time_column
     steps, times = rows.wholes(column).astype(np.int64), _wall_times(rows, time_column)
     dated = not np.isnan(times).all()
     ignored = table.ignored | _BOOKKEEPING | {column} | ({time_column} if time_column and dated else set())
+    if not dated and not facts.dated_steps and (stated := _times_without_a_zone(rows)):
+        ignored, is_known = ignored | {stated[0]}, ~np.isnan(stated[1])
+        facts.dated_steps = telling_rows(steps[is_known], stated[1][is_known])
     is_abandoned = _trained_over(rows, steps, ignored)
     taken = {series.key for series in facts.series}
 
@@ -127,6 +133,17 @@ def _wall_times(rows: Frame, column: str | None) -> Numbers:
         cells = rows.cells(column)
         times[as_text] = [_iso_time(cells[index]) for index in as_text]
     return times
+
+
+def _times_without_a_zone(rows: Frame) -> tuple[str, Numbers] | None:
+    """The first column that has them, and its times as if they were UTC."""
+    for name, column in rows.columns.items():
+        if column.others is not None and _DATE_AND_TIME.fullmatch(str(column.others[0])):
+            cells = [str(cell) if _DATE_AND_TIME.fullmatch(str(cell)) else "NaT" for cell in rows.cells(name)]
+            with contextlib.suppress(ValueError):
+                moments = np.array(cells, dtype="datetime64[ms]")
+                return name, np.where(np.isnat(moments), np.nan, moments.astype(np.int64) / 1000)
+    return None
 
 
 def are_distinct(values: Indexes) -> bool:

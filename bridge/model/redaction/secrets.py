@@ -274,6 +274,7 @@ def redact(run: Run, secrets: Secrets) -> Run:
     run.name = secrets.text(f"/{run.name}")[1:]  # with the slash, it is judged as a folder's name
     run.path = secrets.path(run.path)
     run.best_checkpoint = run.best_checkpoint and secrets.path(run.best_checkpoint)
+    run.ancestor = run.ancestor and replace(run.ancestor, path=secrets.path(run.ancestor.path))
     run.group = run.group and replace(run.group, name=secrets.path(run.group.name))
     run.own_logger.destination = {option: secrets.key(name) for option, name in run.own_logger.destination.items()}
     texts = run.error, run.checkpoint, run.trial, run.owner

@@ -17,6 +17,7 @@ from bridge.sinks.mlflow.batching import Batch, Point, batches, pair_batches, po
 from bridge.sinks.mlflow.failures import NotFoundError, RefusedError, brief, translated
 from bridge.sinks.mlflow.lineage import Model, NewModel, fields_and_tags, model_filter
 from bridge.sinks.mlflow.runs import (
+    EXPERIMENT_TAGS,
     MOST_EXPERIMENTS,
     PAGE_RUNS,
     Experiment,
@@ -89,7 +90,7 @@ class ClientStore:
         return list(map(_experiment, self._ask(self.client.search_experiments, max_results=MOST_EXPERIMENTS)))
 
     def create_experiment(self, name: str) -> None:
-        self._ask(self.client.create_experiment, name)
+        self._ask(self.client.create_experiment, name, tags=EXPERIMENT_TAGS)
 
     def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
         from mlflow.entities import ViewType
@@ -109,7 +110,7 @@ class ClientStore:
         return [slimmed(self._remote(run), params) for run in page]
 
     def _remote(self, run: Any) -> RemoteRun:
-        return remote_run(dict(run.info), run.data.tags, run.data.params, dict.fromkeys(run.data.metrics))
+        return remote_run(dict(run.info), run.data.tags, run.data.params, run.data.metrics)
 
     def get(self, run_id: str) -> RemoteRun | None:
         with contextlib.suppress(NotFoundError, RefusedError):

@@ -20,7 +20,7 @@ from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.batching import points_of, transaction_parts
 from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import missing_package, no_experiment_with_id, translated
-from bridge.sinks.mlflow.runs import Experiment, Tagged, remote_run
+from bridge.sinks.mlflow.runs import EXPERIMENT_TAGS, Experiment, Tagged, remote_run
 from bridge.sinks.mlflow.uris import sqlite_path
 
 
@@ -107,7 +107,7 @@ class DatabaseStore(ClientStore):
 
     @_database_errors()
     def create_experiment(self, name: str) -> None:
-        self.client.create_experiment(name, schema.new_artifact_location(self.uri))
+        self.client.create_experiment(name, schema.new_artifact_location(self.uri), EXPERIMENT_TAGS)
 
     @_database_errors()
     def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:

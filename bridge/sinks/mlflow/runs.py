@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bridge.model import Status
+from bridge.model.findings import is_sortable_figure
 from bridge.model.own_tags import OWN_PREFIX
 from bridge.sinks.base import RemoteRun
 
@@ -13,6 +14,8 @@ PAGE_RUNS = 500
 MOST_EXPERIMENTS = 1000
 EXPERIMENTS_PER_SEARCH = 100
 DESCRIPTION_TAG, PARENT_TAG = "mlflow.note.content", "mlflow.parentRunId"
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+"""Without it, MLflow's UI opens an experiment in its view for GenAI."""
 _STATUSES: dict[str, Status] = {"RUNNING": "running", "FINISHED": "finished", "KILLED": "killed", "FAILED": "failed"}
 
 
@@ -46,10 +49,13 @@ class Handle(NamedTuple):
 
 
 def remote_run(
-    info: Mapping[str, Any], tags: Mapping[str, str], params: Mapping[str, str], metrics: Mapping[str, int | None]
+    info: Mapping[str, Any],
+    tags: Mapping[str, str],
+    params: Mapping[str, str],
+    metrics: Mapping[str, float],
+    latest_steps: Mapping[str, int] | None = None,
 ) -> RemoteRun:
-    """`metrics` gives each key's latest step, where a history is to be checked against it."""
-    latest_steps = {key: step for key, step in metrics.items() if step is not None}
+    """`metrics` has each key's latest value. `latest_steps` is given where a history is to be checked against it."""
     return RemoteRun(
         id=info["run_id"],
         collection="",
@@ -59,7 +65,8 @@ def remote_run(
         tags=dict(tags),
         params=dict(params),
         metric_keys=frozenset(metrics),
-        handle=Handle(str(info["experiment_id"]), info["artifact_uri"], latest_steps),
+        summary={key: value for key, value in metrics.items() if is_sortable_figure(key)},
+        handle=Handle(str(info["experiment_id"]), info["artifact_uri"], latest_steps or {}),
         description=tags.get(DESCRIPTION_TAG),
         group=tags.get(PARENT_TAG),
     )
@@ -69,7 +76,7 @@ def slimmed(run: RemoteRun, params: Sequence[str]) -> RemoteRun:
     """A listing of thousands of runs keeps only what identifies them."""
     run.tags = {key: value for key, value in run.tags.items() if key.startswith(OWN_PREFIX)}
     run.params, run.metric_keys = {key: run.params[key] for key in params if key in run.params}, frozenset()
-    run.handle = run.handle._replace(latest_steps={})
+    run.summary, run.handle = {}, run.handle._replace(latest_steps={})
     return run
 
 

@@ -21,6 +21,7 @@ from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import NotFoundError, RefusedError
 from bridge.sinks.mlflow.lineage import Model, NewModel, fields_and_tags, model_filter
 from bridge.sinks.mlflow.runs import (
+    EXPERIMENT_TAGS,
     MOST_EXPERIMENTS,
     PAGE_RUNS,
     Experiment,
@@ -44,7 +45,8 @@ def _remote(run: dict[str, Any]) -> RemoteRun:
     data = run.get("data", {})
     tags, params = ({pair["key"]: pair.get("value", "") for pair in data.get(part, [])} for part in ("tags", "params"))
     latest_steps = {point["key"]: int(point.get("step", 0)) for point in data.get("metrics", [])}
-    return remote_run(run["info"], tags, params, latest_steps)
+    values = {point["key"]: float(point.get("value", 0)) for point in data.get("metrics", [])}
+    return remote_run(run["info"], tags, params, values, latest_steps)
 
 
 def _experiment(found: dict[str, Any]) -> Experiment:
@@ -73,7 +75,7 @@ class ServerStore(ClientStore):
         return list(map(_experiment, reply.get("experiments", [])))
 
     def create_experiment(self, name: str) -> None:
-        self._api.call("POST", "experiments/create", name=name)
+        self._api.call("POST", "experiments/create", name=name, tags=_pairs(EXPERIMENT_TAGS))
 
     def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
         query = {"experiment_ids": experiment_ids, "filter": tag_filter(tagged), "run_view_type": "ALL"}

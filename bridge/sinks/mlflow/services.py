@@ -12,6 +12,7 @@ _MLFLOWS_OWN = Limits(
     tag_chars=5000,
     typed_values=False,
     params_can_change=False,
+    sorts_by_summary=True,
     knows_failed=True,
     attachments=frozenset({"image", "table", "file"}),
     groups="parent",

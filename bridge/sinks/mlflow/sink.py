@@ -8,6 +8,7 @@ import os
 import posixpath
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -258,11 +259,15 @@ class MlflowSink(Sink):
         return experiment
 
     def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
-        metrics = {*run.metric_keys, *(series.key for series in update.series)}
+        # MLflow sorts by the value with the highest step, and then the latest time.
+        figures = [Series.of(name, [0], [value], [round(time.time(), 3)]) for name, value in update.summary.items()]
+        metrics = {*run.metric_keys, *(series.key for series in update.series), *update.summary}
         shown = attached.tags_for(run, update, self.limits.tag_chars)
         tags = _fields_as_tags(update) | update.tags | shown
         with self._refusals(run.collection, Keys(metrics, run.params | update.params, run.tags | tags)):
             self._store.log(run.id, update.series, update.params, tags, progress)
+            if figures:
+                self._store.log(run.id, figures, {}, {}, lambda points: None)
             run.tags |= shown  # the next update's tables are added to these
             if update.lineage:
                 self._record_lineage(run, update.lineage)

@@ -28,7 +28,7 @@ from bridge.sinks.mlflow import library, schema
 from bridge.sinks.mlflow.batching import transaction_parts
 from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import translated
-from bridge.sinks.mlflow.runs import PAGE_RUNS, Experiment, Tagged, remote_run, slimmed
+from bridge.sinks.mlflow.runs import EXPERIMENT_TAGS, PAGE_RUNS, Experiment, Tagged, remote_run, slimmed
 from bridge.sinks.mlflow.transactions import Transactions
 
 T = TypeVar("T")
@@ -147,14 +147,16 @@ class SqliteStore(ClientStore):
         is_plain = self._columns("experiments") - {"workspace"} == _EXPERIMENT_COLUMNS
         if is_plain and len(name) <= _EXPERIMENT_CHARS:
             with self._transaction() as db:
-                db.execute(
+                made = db.execute(
                     "INSERT INTO experiments (name, artifact_location, creation_time, last_update_time, "
                     "lifecycle_stage) VALUES (?, ?, ?, ?, 'active')",
                     [name, folder, now, now],
                 )
+                tags = [(key, value, made.lastrowid) for key, value in EXPERIMENT_TAGS.items()]
+                db.executemany("INSERT INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, ?)", tags)
         self._commit()
         if not self.experiment(name):
-            self.client.create_experiment(name, folder)
+            self.client.create_experiment(name, folder, EXPERIMENT_TAGS)
 
     def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
         chosen, values = f"experiment_id IN ({', '.join('?' * len(experiment_ids))})", list[str | None](experiment_ids)
@@ -186,11 +188,13 @@ class SqliteStore(ClientStore):
     def get(self, run_id: str) -> RemoteRun | None:
         with self._session() as db:
             infos = self._records(f"SELECT {_RUN_FIELDS} FROM runs WHERE run_uuid = ?", [run_id])
-            tags, params, metrics = (
+            tags, params = (
                 dict(db.execute(f"SELECT key, value FROM {table} WHERE run_uuid = ?", [run_id]))
-                for table in ("tags", "params", "latest_metrics")
+                for table in ("tags", "params")
             )
-        return remote_run(infos[0], tags, params, dict.fromkeys(metrics)) if infos else None
+            latest = db.execute("SELECT key, value, is_nan FROM latest_metrics WHERE run_uuid = ?", [run_id])
+            metrics = {key: np.nan if is_nan else value for key, value, is_nan in latest}
+        return remote_run(infos[0], tags, params, metrics) if infos else None
 
     def histories(self, run_id: str, keys: list[str]) -> list[Series]:
         with self._session() as db:

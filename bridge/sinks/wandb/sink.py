@@ -47,6 +47,7 @@ class WandbSink(Sink):
         tag_chars=100_000,
         tags_are_params=True,
         chart_names=True,
+        sorts_by_summary=True,
         key_is_id=True,
         knows_failed=True,
         attachments=KINDS,

@@ -18,7 +18,7 @@ from bridge.model import Status
 from bridge.model.attachment import Content
 from bridge.model.own_tags import OWN_PREFIX
 from bridge.model.points import count
-from bridge.model.run import SYSTEM_PREFIX
+from bridge.model.run import MACHINE_PREFIX, SYSTEM_PREFIX
 from bridge.model.settings import canonical
 from bridge.parsing.cells import whole
 from bridge.sinks.base import NewRun, RemoteRun, Update
@@ -206,7 +206,7 @@ def _times(update: Update) -> dict[str, str]:
 def _axes(step_keys: dict[str, str]) -> list[str]:
     """The names of the steps, the training's own first."""
     axes = [axis for axis, _ in Counter(step_keys.values()).most_common()]
-    own = next((axis for axis in axes if not axis.startswith(SYSTEM_PREFIX)), "global_step")
+    own = next((axis for axis in axes if not axis.startswith((MACHINE_PREFIX, SYSTEM_PREFIX))), "global_step")
     return list(dict.fromkeys([own, *axes]))
 
 

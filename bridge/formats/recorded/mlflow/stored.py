@@ -16,6 +16,7 @@ from bridge.errors import FormatError
 from bridge.formats import trainer
 from bridge.formats.recorded.base import Copied, Files, Listed, Loaded, image_in, table_in
 from bridge.model import Group, Run, Series, Status
+from bridge.model.findings import PARENT_RUN_TAG, is_sortable_figure
 from bridge.model.own_tags import FORMATS_TAG, GROUP_TAG, LOCATION_TAG, OWN_PREFIX, STATE_TAG
 from bridge.model.recording import COLLECTION_TAG, ID_TAG, TRACKER_TAG, DataSet, Parent, Recording, recorded_key
 from bridge.model.run import SAMPLE_KEY, SYSTEM_PREFIX
@@ -150,6 +151,8 @@ def _as_it_was_sent(run: Run, copy: Copied, tags: Mapping[str, str]) -> None:
     run.recording.original = (copy.tracker, copy.id) if copy.tracker and copy.id else None
     if isinstance(state := jsons.beginning(tags.get(STATE_TAG, "")), dict):
         run.recording.copied_from = copy.location, str(state.get("key"))
+    run.metrics = {key: series for key, series in run.metrics.items() if not is_sortable_figure(key)}
+    run.tags.pop(PARENT_RUN_TAG, None)  # an id on this tracker means nothing on another
     if "huggingface" in tags.get(FORMATS_TAG, "").split(","):
         run.metrics |= {key: trainer.charted(series) for key, series in run.history.items()}
 

@@ -61,7 +61,8 @@ def add_environment(run: Run, environment: dict[str, Any], software: dict[str, s
     found = {
         **{f"software.{name}": version for name, version in software.items()},
         "software.python": str(environment.get("python") or "").removeprefix("CPython "),
-        "software.cuda": environment.get("cudaVersion") or environment.get("cuda"),
+        "software.cuda": environment.get("cuda"),
+        "software.cuda_of_driver": environment.get("cudaVersion"),
         "git.commit": git.get("commit"),
         "git.remote": git.get("remote"),
         "recorded.host": environment.get("host"),

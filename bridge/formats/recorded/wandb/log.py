@@ -159,6 +159,7 @@ class _Reader:
         _apply(run.config, start.config)
         names = ("project", "name", "notes", "group", "job_type", "sweep")
         start.fields |= {name: text for name in names if (text := _text(getattr(run, name)))}
+        start.fields |= {"fork": (_text(run.fork.id), run.fork.step)} if run.fork.id else {}
         start.fields["tags"] = _plain(run.tags)
         start.id, start.started = _text(run.id) or start.id, start.started or _seconds(run.started) or None
         for name in ("git", "host"):

@@ -14,6 +14,7 @@ from bridge.formats.recorded.wandb.history import History
 from bridge.formats.recorded.wandb.logged_media import LoggedMedia, saved_files
 from bridge.formats.recorded.wandb.start import OWN_KEYS, Logged, Start, is_media
 from bridge.model import Exit, Group, Run, Series
+from bridge.model.findings import Ancestor
 from bridge.model.points import abandoned_notes
 from bridge.model.recording import JOB_TYPE_TAG, LABELS_TAG, Recording, recorded_key
 from bridge.model.series import is_a_time
@@ -55,6 +56,8 @@ def run_of(starts: Sequence[Start], with_media: bool) -> Loaded:
         run.recording.other_keys = {key: trainer.logged_key(key) for key in run.metrics}
     run.metrics |= system_metrics(starts)
     _add_fields(run, fields)
+    if (fork := fields.get("fork")) and fork[0] != last.id:  # else it was rewound
+        run.ancestor = Ancestor(f"{project}/{fork[0]}", cells.whole(fork[1]), recorded_key(TRACKER, fork[0], project))
     environment = _merged(start.environment for start in starts)
     add_environment(run, environment, _merged(start.software for start in starts))
     _add_end(run, starts)
@@ -141,6 +144,7 @@ def _add_end(run: Run, starts: Sequence[Start]) -> None:
         run.status = "running" if last.exit_code is None and last.has_history_file else "finished"
     if moments := [moment for start in starts for moment in start.moments]:
         run.started, run.ended, run.times_estimated = min(moments), max(moments), False
+        run.dating.attempts = [(min(start.moments), max(start.moments)) for start in starts if start.moments]
     if len(starts) > 1:
         run.tags["restarts"] = len(starts) - 1
 

@@ -59,7 +59,9 @@ _MESSAGES = {
         13: "bytes host",
         17: "Time started",
         21: "Git git",
+        23: "Fork fork",
     },
+    "Fork": {1: "bytes id", 2: "double step"},
     "Exit": {1: "int32 code", 2: "int32 runtime", 3: "bool not_complete", 4: "int64 milliseconds"},
     # Named as in wandb-metadata.json, which has the same facts for an older SDK.
     "Environment": {
