@@ -381,3 +381,16 @@ class TestWhetherARunHasLeftItsFolder:
         monkeypatch.setattr(moves, "merit_of", None)
         disks = [DiskRun(read_root(roots[-1]).runs[0], roots[-1])]
         assert list(moves.offers(disks, ids, lab.listing(), Folders(roots))) == []
+
+
+def test_the_runs_near_a_folder_are_the_readable_others_beside_it(lab):
+    for name in ("lab/a", "lab/b", "other/c"):
+        lab.output(name)
+    age(write(lab.folder / "lab/damaged/trainer_state.json", "{").parent)
+    roots = discover([lab.folder]).roots
+    assert [one.run.name for one in Folders(roots).runs_near(DiskRun(read_root(roots[0]).runs[0], roots[0]))] == ["b"]
+
+
+def test_a_recorded_run_is_no_folder(lab):
+    (root,) = roots = discover([lab.record()]).roots
+    assert location_of(root.path) not in Folders(roots)

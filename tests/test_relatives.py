@@ -133,12 +133,10 @@ class TestOnMlflow:
             self.trial(tmp_path, name, end, lr=lr, seed=seed)
             sync(name, group="g")
         parent = mlflow_runs(database)["g"]
-        assert parent.data.tags["mlflow.note.content"].splitlines() == [
-            "| | run | best `val_loss` |",
-            "|---|---|---|",
-            "| 1 | `c` | 2.5 |",
-            "| 2 | `a` and 1 other seed | 3 ± 1.4 |",
-            "| | `nan` | diverged at step 2 |",
+        assert parent.data.tags["mlflow.note.content"].split("\n\n") == [
+            "**4 runs.** By the best `val_loss`:",
+            "1. `c`: 2.5\n2. `a` and 1 other seed: 3 ± 1.4",
+            "- `nan` diverged at step 2",
         ]
         MlflowClient(database).set_tag(parent.info.run_id, "mlflow.note.content", "Mine")
         self.trial(tmp_path, "d", 1)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from bridge.pages.description import quoted
+from bridge.pages.summary import hours_text
 from bridge.parsing import hints
 from bridge.support.words import counted
 
@@ -20,6 +21,7 @@ class Member(NamedTuple):
     diverged_at: int | None
     settings: str | None
     """The same for runs that differ only in their seed. None for a run that has no seed."""
+    hours: float | None
 
 
 def ranking(members: list[Member], most_chars: int) -> str:
@@ -33,14 +35,16 @@ def ranking(members: list[Member], most_chars: int) -> str:
     for one in sorted(scored, key=lambda one: one.name):
         alike[one.settings or one].append(one)
     in_order = sorted(alike.values(), key=lambda seeds: -hints.direction(key) * statistics.mean(_values(seeds)))
-    rows = [f"| {place} | {_names(seeds)} | {_result(seeds)} |" for place, seeds in enumerate(in_order, 1)]
+    rows = [f"{place}. {_names(seeds)}: {_result(seeds)}" for place, seeds in enumerate(in_order, 1)]
     diverged = sorted((one for one in members if one.diverged_at is not None), key=lambda one: one.name)
-    last = [f"| | {_names([one])} | diverged at step {one.diverged_at:,} |" for one in diverged]
+    hours = sum(one.hours or 0 for one in members)
+    cost = f", {hours_text(hours)} device hours" * all(one.hours for one in members)
+    heading = f"**{counted(len(members), 'run')}{cost}.** By the best {quoted(key, _NAME_CHARS)}:"
     for most in range(_MOST_ROWS, 0, -1):
-        shown = rows[:most] + last[: most // 2 + 1]
-        left = len(members) - sum(map(len, in_order[:most])) - len(last[: most // 2 + 1])
-        table = "\n".join([f"| | run | best {_cell(key)} |", "|---|---|---|", *shown])
-        if len(text := table + f"\n\nAnd {counted(left, 'more run')}." * bool(left)) <= most_chars:
+        last = [f"- {_names([one])} diverged at step {one.diverged_at:,}" for one in diverged[: most // 2 + 1]]
+        left = len(members) - sum(map(len, in_order[:most])) - len(last)
+        parts = heading, "\n".join(rows[:most]), "\n".join(last), f"And {counted(left, 'more run')}." * bool(left)
+        if len(text := "\n\n".join(filter(None, parts))) <= most_chars:
             return text
     return ""
 
@@ -49,12 +53,8 @@ def _values(seeds: list[Member]) -> list[float]:
     return [one.best for one in seeds if one.best is not None]
 
 
-def _cell(text: str) -> str:
-    return quoted(text.replace("|", "/"), _NAME_CHARS)
-
-
 def _names(seeds: list[Member]) -> str:
-    return _cell(seeds[0].name) + f" and {counted(len(seeds) - 1, 'other seed')}" * (len(seeds) > 1)
+    return quoted(seeds[0].name, _NAME_CHARS) + f" and {counted(len(seeds) - 1, 'other seed')}" * (len(seeds) > 1)
 
 
 def _result(seeds: list[Member]) -> str:

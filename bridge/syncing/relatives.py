@@ -13,7 +13,7 @@ from itertools import islice
 
 from bridge.identity.state import state_of
 from bridge.model import Run
-from bridge.model.findings import PARENT_RUN_TAG
+from bridge.model.findings import DEVICE_HOURS_TAG, PARENT_RUN_TAG
 from bridge.model.own_tags import (
     ANCESTOR_ID_TAG,
     ANCESTOR_TAG,
@@ -29,6 +29,7 @@ from bridge.model.settings import settings_of
 from bridge.pages.best import best_of, scored_metrics
 from bridge.pages.ranking import Member
 from bridge.parsing import hints
+from bridge.parsing.cells import number
 from bridge.parsing.files import upwards
 from bridge.sinks import RemoteRun
 from bridge.support.digests import short
@@ -52,7 +53,9 @@ def relatives_tags(run: Run, group_key: str | None) -> dict[str, str]:
         unseeded = {key: value for key, value in settings.items() if "seed" not in hints.words(key)}
         alike = short(unseeded) if len(unseeded) < len(settings) else None
         diverged = run.divergence and run.divergence.step
-        tags[STANDING_TAG] = json.dumps([short(group_key), series and series.key, best and best.value, diverged, alike])
+        hours = number(run.tags.get(DEVICE_HOURS_TAG))
+        standing = short(group_key), series and series.key, best and best.value, diverged, alike, hours
+        tags[STANDING_TAG] = json.dumps(standing)
     return tags
 
 
@@ -65,8 +68,8 @@ def members_by_group(runs: Iterable[RemoteRun]) -> dict[str, list[Member]]:
     groups = defaultdict(list)
     for run in runs:
         if STANDING_TAG in run.tags and _stands(run) and SUPERSEDED_TAG not in run.tags:
-            group, key, value, diverged, alike = json.loads(run.tags[STANDING_TAG])[:5]
-            groups[group].append(Member(run.name or run.id, key, value, diverged, alike))
+            group, *standing = json.loads(run.tags[STANDING_TAG])[: len(Member._fields)]
+            groups[group].append(Member(run.name or run.id, *standing))
     return groups
 
 
