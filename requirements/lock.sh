@@ -10,7 +10,7 @@ lock() {
 }
 upgrade=("$@")
 old_mlflow="sqlalchemy<2.1 setuptools<80"
-runner="hypothesis>=6.100 psutil>=5.9.4 pytest>=8 pytest-timeout>=2.3 pytest-xdist>=3.5 responses>=0.25"
+runner="hypothesis>=6.100 pytest>=8 pytest-timeout>=2.3 pytest-xdist>=3.5 responses>=0.25"
 
 lock tox "tox tox-uv"
 lock tests "ruff mypy import-linter>=2.18;python_version>='3.11' types-PyYAML editables" pyproject.toml --extra test

@@ -138,3 +138,8 @@ def mlflow_points(uri, run_id, key):
 
     found = sorted(MlflowClient(uri).get_metric_history(run_id, key), key=lambda point: (point.step, point.timestamp))
     return [(point.step, point.value) for point in found]
+
+
+def latest_values(run):
+    """Of an MLflow run's curves, without the figures that it is sorted by."""
+    return {key: value for key, value in run.data.metrics.items() if not key.startswith("summary/")}

@@ -17,6 +17,7 @@ from tests.helpers import (
     call,
     command,
     copy_fixture,
+    latest_values,
     losses,
     mlflow_points,
     mlflow_runs,
@@ -33,8 +34,10 @@ def test_json_has_the_documented_fields(tmp_path, capsys, to):
     (inspected,), (synced,), (verified,) = (
         call(capsys, *words, tmp_path, "--json").runs for words in (["inspect"], ["sync", *to], ["verify", *to])
     )
-    assert inspected.keys() == COMMON | {"params", "tags", "metrics"}
-    assert inspected["metrics"] == {"loss": {"points": 2, "first_step": 1, "last_step": 2, "last_value": "NaN"}}
+    assert inspected.keys() == COMMON | {"params", "tags", "metrics", "started", "ended", "duration"}
+    assert inspected["metrics"] == {
+        "loss": {"points": 2, "first_step": 1, "last_step": 2, "last_value": "NaN", "best": 1.0, "best_step": 1}
+    }
     assert synced.keys() == COMMON | {
         "to",
         "action",
@@ -159,7 +162,7 @@ def test_a_half_written_file_is_no_alarm_for_cron_until_it_stays_so(tmp_path, ca
     assert call(capsys, "sync", tmp_path, *to, "--quiet").status == 1
     write(path, whole)
     assert call(capsys, "sync", tmp_path, *to, "--quiet") == (0, "", "")
-    assert mlflow_runs(database)["a"].data.metrics == {"loss": 0.5}
+    assert latest_values(mlflow_runs(database)["a"]) == {"loss": 0.5}
 
 
 def test_a_number_cut_at_the_end_of_a_growing_table_is_not_sent(tmp_path, capsys, to, database):

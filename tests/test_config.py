@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import bridge
-from tests.helpers import call, history, losses, mlflow_runs, read_one, write, write_lines
+from tests.helpers import call, history, latest_values, losses, mlflow_runs, read_one, write, write_lines
 from tests.proxy import refusal
 
 
@@ -49,7 +49,7 @@ def assert_as_configured(database, names):
     for name, runs in found.items():
         key, topic = ("train/loss", "vision") if name == "images" else ("loss", "any")
         for run in runs.values():
-            assert [one for one in run.data.metrics if not one.startswith("system/")] == [key]
+            assert [one for one in latest_values(run) if not one.startswith("system/")] == [key]
             assert (run.data.tags["lab"], run.data.tags["topic"], run.data.params["data.version"]) == (
                 "ours",
                 topic,

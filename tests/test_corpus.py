@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 
 import bridge
 from tests.effort import long_but
-from tests.helpers import losses, mlflow_points, mlflow_runs, read_one, write_state
+from tests.helpers import latest_values, losses, mlflow_points, mlflow_runs, read_one, write_state
 
 # For each case: the number of runs, and a key, a step and a value that one of them has.
 CASES = {
@@ -162,7 +162,7 @@ def test_the_five_reference_files(shared, database, standin, form):
     assert '"opt_state.1.0.count"' in on_wandb[names["paligemma-lora"]]["files"]["sharding/arrays.json"]
 
     run, rows = on_mlflow[names["llm-finetune"]], on_wandb[names["llm-finetune"]]["history"]
-    curves = {key: mlflow_points(database, run.info.run_id, key) for key in run.data.metrics}
+    curves = {key: mlflow_points(database, run.info.run_id, key) for key in latest_values(run)}
     assert (run.info.status, len(curves), sum(map(len, curves.values()))) == ("FINISHED", 7, 1400)
     assert (curves["loss"][0], curves["loss"][-1]) == ((10, 1.3267), (2000, 0.3431))
     assert [(row["train/global_step"], row["train/loss"]) for row in rows] == curves["loss"]

@@ -33,9 +33,10 @@ def test_a_database_is_mended_in_place_with_its_latest_values(tmp_path, request,
     (result,) = bridge.sync(tmp_path, tracking_uri=uri, experiment=unique)
     assert (result.run_id, result.points_taken_back) == (run_id, 5)
     assert mlflow_points(uri, run_id, "loss") == [(1, 0.9), (2, 0.5), (3, 0.41), (4, 0.3)]
-    assert MlflowClient(uri).get_run(run_id).data.metrics == {"loss": 0.3}
+    assert MlflowClient(uri).get_run(run_id).data.metrics == {"loss": 0.3, "summary/best_loss": 0.3}
     with sql.create_engine(uri, poolclass=sql.NullPool).connect() as db:
-        assert db.execute(sql.text(f"SELECT count(*) FROM metrics WHERE run_uuid = '{run_id}'")).scalar() == 4
+        keys = db.execute(sql.text(f"SELECT metrics.key FROM metrics WHERE run_uuid = '{run_id}'")).scalars()
+        assert [key for key in keys if key != "summary/best_loss"] == ["loss"] * 4
 
 
 def test_a_file_whose_writing_is_cut_off_keeps_its_old_content(tmp_path):

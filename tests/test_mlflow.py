@@ -59,7 +59,7 @@ def test_every_way_into_a_database_leaves_the_same_rows(tmp_path, database, monk
         (row,) = sql(database, "SELECT * FROM experiments WHERE name = ?", name)
         tables["experiments"] = [cell if isinstance(cell, str) and cell != name else type(cell) for cell in row]
         text = repr(tables).replace(result.run_id, "RUN").replace(experiment.artifact_location, "ARTIFACTS")
-        return re.sub(r'"created":[\d.]+', "", text)
+        return re.sub(r'"created":[\d.]+', "", re.sub(r"('summary/\w+', [\d.]+), \d+", r"\1", text))  # the times of now
 
     def directly(uri):
         return SqliteStore.where_possible(uri, uri.removeprefix("sqlite:///"))

@@ -44,11 +44,14 @@ def test_a_login_page_is_not_taken_for_a_server(tmp_path, proxy):
 def test_batches_are_full_and_growth_sends_only_what_is_new(tmp_path, proxy):
     training = Training(tmp_path).train(2500)
     bridge.sync(tmp_path)
-    assert [len(body["metrics"]) for body in proxy.bodies("runs/log-batch") if body["metrics"]] == [1000] * 5
+    figures = 1  # summary/best_loss
+    sizes = [len(body["metrics"]) for body in proxy.bodies("runs/log-batch") if body["metrics"]]
+    assert sizes == [1000] * 5 + [figures]
     proxy.seen.clear()
     training.train(5)
     bridge.sync(tmp_path)
-    assert sum(len(body["metrics"]) for body in proxy.bodies("runs/log-batch")) == 10
+    sent = [point["key"] for body in proxy.bodies("runs/log-batch") for point in body["metrics"]]
+    assert len([key for key in sent if key != "summary/best_loss"]) == 10
     assert not proxy.bodies("metrics/get-history")
 
 

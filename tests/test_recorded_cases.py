@@ -17,7 +17,7 @@ from bridge.model.settings import canonical
 from bridge.parsing.flatten import flatten
 from bridge.testing.faults import FaultySink
 from tests.effort import long_but, some
-from tests.helpers import SECRET, age, call, mlflow_points, mlflow_runs, points, spawn, write
+from tests.helpers import SECRET, age, call, latest_values, mlflow_points, mlflow_runs, points, spawn, write
 from tests.stores import RECORDED
 
 CASES = sorted(path.name for path in RECORDED.iterdir() if path.is_dir())
@@ -137,7 +137,7 @@ def check_stored_runs_on_mlflow(truth, runs, client):
             key: value.replace(SECRET, "[redacted]") for key, value in one["tags"].items()
         }.items() <= run.data.tags.items()
         assert run.data.tags["experiment.team"] == "perception"
-        assert run.data.metrics.keys() == one["metrics"].keys()
+        assert latest_values(run).keys() == one["metrics"].keys()
         for key, expected in one["metrics"].items():
             stored = sorted(client.get_metric_history(run_id, key), key=lambda point: (point.step, point.timestamp))
             assert comparable((point.step, point.value) for point in stored) == comparable(expected)
@@ -229,7 +229,8 @@ def check_stored_runs_on_wandb(truth, runs):
         assert run.get("group") == (one["parent"] and living[one["parent"]]["name"])
         assert shown_params(one["params"] | one["tags"]).items() <= run["config"].items()
         for key, expected in one["metrics"].items():
-            assert on_wandb(run, key, "system/sample" if key.startswith("system/") else "step") == comparable(expected)
+            chart = key.replace("system/", "machine/")
+            assert on_wandb(run, chart, "step" if chart == key else "machine/sample") == comparable(expected)
     assert runs["baseline"]["notes"] == "The **first** run."
     assert {"files/notes.txt", "files/plots/confusion.png"} <= runs["baseline"]["files"].keys()
 

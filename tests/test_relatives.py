@@ -73,6 +73,12 @@ class TestParents:
         assert tracker.run(child.run_id).tags["parent.run_id"] == parent.run_id
         assert "**Started from:** `scratch/runs/sft` at step 20" in tracker.run(child.run_id).description
 
+    def test_a_namesake_elsewhere_is_no_parent_while_the_real_one_waits_for_its_sync(self, tracker, tmp_path):
+        tracker.one(job(tmp_path / "theirs/runs/sft", losses([10, 20], 3)))
+        job(tmp_path / "ours/runs/sft")
+        child = tracker.one(job(tmp_path / "ours/runs/dpo", losses([1, 2]), load="runs/sft/checkpoint-20"))
+        assert "parent.run_id" not in tracker.run(child.run_id).tags
+
     def test_a_wandb_fork(self, tracker, tmp_path):
         stores.wandb_run(tmp_path, [stores.opening("parent01"), *stores.rows(stores.curve(9))], "parent01")
         opening = stores.opening("forked01", branch_point={"run": "parent01", "value": 4, "metric": "_step"})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,17 @@ import bridge
 from bridge.model.origin import run_key
 from bridge.sinks.wandb import WandbSink
 from bridge.testing.training import Training
-from tests.helpers import FIXTURES, PROJECT, copy_fixture, mlflow_points, mlflow_runs, opened, spawn, write
+from tests.helpers import (
+    FIXTURES,
+    PROJECT,
+    copy_fixture,
+    latest_values,
+    mlflow_points,
+    mlflow_runs,
+    opened,
+    spawn,
+    write,
+)
 
 CASES = sorted(path.name for path in FIXTURES.iterdir() if path.is_dir() and path.name != "hf-resumed")
 
@@ -34,7 +45,7 @@ class Trackers:
         sizes = {run["name"]: len(run["history"]) for run in self.standin.runs()}
         for run in mlflow_runs(self.database).values():
             run_id = run.info.run_id
-            sizes[run_id] = sum(len(mlflow_points(self.database, run_id, key)) for key in run.data.metrics)
+            sizes[run_id] = sum(len(mlflow_points(self.database, run_id, key)) for key in latest_values(run))
         return sizes
 
     def delete(self, results):
@@ -70,14 +81,14 @@ def test_each_run_is_continued_and_nothing_is_doubled(tmp_path, real_release, tr
     assert (before.status, {result["action"] for result in before.runs}) == (0, {"created"})
     sizes = trackers.sizes()
 
-    corrected = (
-        {"orbax-single"} if real_release.number == 1 else set()
-    )  # release 1 left its NumPy array out of the size
+    # Release 1 left a NumPy array out of one run's size. The others only lack what later releases add.
+    corrected = {"orbax-single"} if real_release.number == 1 else set()
     checked = spawn("verify", tmp_path, *trackers.arguments)
-    assert {result["name"] for result in checked.runs if result["differences"]} == corrected
+    is_added = re.compile(r"summary summary/\S+: missing|tags missing: compute\.").match
+    assert {result["name"] for result in checked.runs if not all(map(is_added, result["differences"]))} == corrected
     same = spawn("sync", tmp_path, *trackers.arguments)
     assert (same.status, ids(same.runs)) == (0, ids(before.runs))
-    assert {result["name"] for result in same.runs if result["action"] != "unchanged"} == corrected
+    assert {result["points_sent"] for result in same.runs} == {0}
     assert trackers.sizes() == sizes
 
     growing.train(3)

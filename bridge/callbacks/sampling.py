@@ -1,4 +1,4 @@
-"""Samples the machine's load under MLflow's names and units, where psutil or NVML is installed."""
+"""Samples the machine's load under MLflow's names and units."""
 
 from __future__ import annotations
 

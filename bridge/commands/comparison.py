@@ -112,14 +112,15 @@ class Comparison:
             _Column("status", list(map(status_text, self.runs)), holds_numbers=False),
             _Column("steps", [Text("" if step is None else f"{step:,}") for step in map(_steps, self.runs)]),
             _Column("duration", [Text(highlights.duration_of(run)) for run in self.runs]),
-            _Column("device h", [Text(hours_text(one) if one else "") for one in hours]),
             _Column("metric", [plain(series.key if series and not shared else "") for series in metrics], False),
             _Column(f"best{shared}", [Text(f"{best.value:.5g}" if best else "") for best in bests]),
             _Column(
                 f"last{shared * (not any(bests))}", [Text(f"{one.values[-1]:.5g}" if one else "") for one in metrics]
             ),
+            _Column("device h", [Text(hours_text(one) if one else "") for one in hours]),
         ]
-        return [[column for column in group if any(column.cells)] for group in (columns[:4], columns[4:])]
+        groups = columns[:3], columns[3:-1], columns[-1:]
+        return [[column for column in group if any(column.cells)] for group in groups]
 
     def _metrics(self) -> list[Series | None]:
         return (

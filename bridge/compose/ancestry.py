@@ -35,7 +35,7 @@ def ancestor_of(run: Run, root: Root, given: str | None) -> Ancestor | None:
         if found and _is_its_own(found, root):
             continue
         if found and (given or step is not None or _holds_a_training(found)):
-            return Ancestor(found, step)
+            return Ancestor(found, step, is_on_disk=True)
         is_own_elsewhere = names[-2:] == root.path.split("/")[-2:] or names[-1:] == root.path.split("/")[-1:]
         if names and not found and (given or (step is not None and not is_own_elsewhere)):
             return Ancestor(path.replace("\\", "/").rpartition(f"{names[-1]}/")[0] + names[-1] if step else path, step)

@@ -45,6 +45,8 @@ class Ancestor:
     step: int | None = None
     recorded_key: str | None = None
     """Set where a tracker's record names it by its id."""
+    is_on_disk: bool = False
+    """Otherwise the path may be of another machine, or relative."""
 
     def tags(self) -> dict[str, str | int]:
         return {PARENT_PATH_TAG: self.path} | ({} if self.step is None else {PARENT_STEP_TAG: self.step})

@@ -25,7 +25,7 @@ from bridge.support.digests import digest
 from bridge.support.locks import locked, machine_lock_file
 from bridge.syncing.groups import Groups
 from bridge.syncing.ledger import is_surely_deleted
-from bridge.syncing.relatives import RELATING_TAGS, links, unlinked
+from bridge.syncing.relatives import RELATING_TAGS, links, members_by_group, unlinked
 from bridge.syncing.remembered import SentRuns
 
 T = TypeVar("T")
@@ -154,13 +154,19 @@ class Connection:
     def _runs_now(self, listings: Iterable[Listing]) -> list[RemoteRun]:
         return list(({run.id: run for one in listings for run in one.by_id.values()} | self._written).values())
 
-    def relate_runs(self) -> None:
-        """Completes the groups' parents, and links runs to those that they started from."""
+    def relate_runs(self, is_one_of_several: bool) -> None:
+        """Completes the groups' parents, and links runs to those that they started from.
+
+        Where several syncs share the work, each looks again, so that the last to end ranks the runs of all.
+        """
         if self._dead or not self.writes:
             return
         for listing in self.open_listings().values() if self.sink.limits.groups == "parent" else ():
-            with self._ignoring_failures():
+            with self._ignoring_failures(), contextlib.ExitStack() as turn:
                 runs = self._runs_now([listing])
+                if is_one_of_several and members_by_group(self._written.values()):
+                    turn.enter_context(locked(machine_lock_file(f"{self.sink.name}-groups"), self.check_stop))
+                    runs = list(self.sink.find_runs(listing.collection))
                 self.groups(listing).complete_parents([run for run in runs if run.collection == listing.collection])
         with self._ignoring_failures():
             is_new_child = any(

@@ -147,7 +147,7 @@ class _Pass:
             for job in jobs if self.writes else ():
                 self._finish(job, may_be_skipped=not troubles[job.connection])
             for connection in self.connections:
-                connection.relate_runs()
+                connection.relate_runs(is_one_of_several=options.shard[1] > 1)
             saw_run = self.saw_run or options.skip_empty  # the cache does not know of the runs that were skipped
             secrets = Secrets(secret for job in jobs for secret in job.secrets)
             fingerprints = {one for job in jobs if job.from_cache for one in job.settled.fingerprints}

@@ -131,9 +131,10 @@ class Groups:
 
     def _describe(self, listed: RemoteRun, text: str) -> None:
         """A description that no sync has written is a person's, and stays. The tag has the digests of ours."""
-        ours = str(listed.tags.get(_RANKED_TAG, "")).split()
-        if ours == [short(text)] or not (parent := self._sink.get_run(listed.collection, listed.id)):
+        is_current = listed.tags.get(_RANKED_TAG) == short(text)
+        if is_current or not (parent := self._sink.get_run(listed.collection, listed.id)):
             return
+        ours = str(parent.tags.get(_RANKED_TAG, "")).split()
         if not parent.description or short(parent.description) in ours:
             ended = datetime.fromisoformat(parent.tags[_ENDED_TAG]).timestamp()
             self._sink.set_tags(parent, {_RANKED_TAG: f"{short(parent.description)} {short(text)}"})

@@ -37,15 +37,16 @@ from bridge.support.digests import short
 RELATING_TAGS = frozenset(
     {ANCESTOR_TAG, ANCESTOR_ID_TAG, STANDING_TAG, PATH_TAG, STATE_TAG, FORMAT_TAG} | {RETIRED_TAG, SUPERSEDED_TAG}
 )
-_RECORDED = "recorded:"
+_RECORDED, _EXACT = "recorded:", "exact:"
 _DEEPEST_CHECKPOINT, _KEY_CHARS = 3, 250
 
 
 def relatives_tags(run: Run, group_key: str | None) -> dict[str, str]:
     """`run` is as it is shown. `group_key` is set where its group has a parent run."""
     tags = {}
-    if run.ancestor:
-        tags[ANCESTOR_TAG] = _RECORDED + key if (key := run.ancestor.recorded_key) else run.ancestor.path
+    if ancestor := run.ancestor:
+        path = _EXACT * ancestor.is_on_disk + ancestor.path
+        tags[ANCESTOR_TAG] = _RECORDED + ancestor.recorded_key if ancestor.recorded_key else path
     if group_key:
         series = next((one for one in scored_metrics(run) if len(one.key) <= _KEY_CHARS), None)
         best = series and best_of(series, run)
@@ -104,7 +105,8 @@ def _ending(path: str) -> str:
 
 def _parent_among(by_place: dict[str, list[RemoteRun]], named: str) -> RemoteRun | None:
     """A path from another machine has other folders at its start. Where several runs suit it, none is taken."""
-    places = [*islice(upwards(named), _DEEPEST_CHECKPOINT), _ending(named)]
+    places = list(islice(upwards(named.removeprefix(_EXACT)), _DEEPEST_CHECKPOINT))
+    places += [] if named.startswith(_EXACT) else [_ending(named)]
     found = next((by_place[place] for place in places if place in by_place), [])
     current = [run for run in found if SUPERSEDED_TAG not in run.tags]
     return current[0] if len(current) == 1 else None

@@ -10,19 +10,22 @@ from bridge.model import Series
 from bridge.model.attachment import BY_STEP
 from bridge.model.ending import REASON_TAG
 from bridge.model.findings import is_sortable_figure
-from bridge.model.own_tags import FORMATS_TAG, NOTES_TAG, STATUS_TAG
+from bridge.model.own_tags import ANCESTOR_TAG, FORMATS_TAG, NOTES_TAG, STANDING_TAG, STATUS_TAG
 from bridge.model.points import by_key, doubled, exactly_in, held
 from bridge.support.words import listed
 from bridge.syncing.diff import Diff
 
-_PROSE_TAGS = (NOTES_TAG, FORMATS_TAG)  # each release may word these differently
+# Each release may word the first two differently, and the others repeat what the run says elsewhere.
+_UNCHECKED_TAGS = (NOTES_TAG, FORMATS_TAG, STANDING_TAG, ANCESTOR_TAG)
 
 
 def differences(diff: Diff) -> list[str]:
     """What the files have and the tracker lacks, has otherwise, or has twice."""
     lines = [line for key, series in diff.expected.items() for line in _of_series(diff, key, series)]
     remote, fields = diff.tracker.run, diff.fields
-    for name, value in (diff.summary | diff.figures).items():
+    # A run that has only gone stale since the last sync is no difference.
+    fell_silent = (remote.status, diff.status) == ("running", "killed") and REASON_TAG not in fields.tags
+    for name, value in (diff.summary | ({} if fell_silent else diff.figures)).items():
         stored = f"{remote.summary[name]} on the tracker" if name in remote.summary else "missing"
         lines.append(f"summary {name}: {stored}, {value} in the files")
     if fields.missing_params:
@@ -32,9 +35,9 @@ def differences(diff: Diff) -> list[str]:
         lines.append(f"param {key}: changed, {_both(stored, diff.run.params[key])}")
     if diff.state is None:
         return lines  # the framework's own logger sends none of the rest
-    if missing := [key for key in fields.missing_tags if key not in _PROSE_TAGS and key not in fields.optional_tags]:
+    if missing := [key for key in fields.missing_tags if key not in (*_UNCHECKED_TAGS, *fields.optional_tags)]:
         lines.append(f"tags missing: {listed(missing)}")
-    changed = [key for key in fields.changed_tags if key not in (*_PROSE_TAGS, STATUS_TAG)]
+    changed = [key for key in fields.changed_tags if key not in (*_UNCHECKED_TAGS, STATUS_TAG)]
     lines += [f"tag {key}: changed, {_both(remote.tags[key], fields.tags[key])}" for key in changed]
     lines += [f"file {name}: {how}" for name, how in diff.lacking_files.items()]
     if diff.files.trouble and not diff.files.were_sent:
@@ -42,8 +45,6 @@ def differences(diff: Diff) -> list[str]:
     lines += _of_attachments(diff)
     if group := diff.group_to_join(has_moved=False):
         lines.append(f"group: the run is not in {group.name}")
-    # A run that has only gone stale since the last sync is no difference.
-    fell_silent = (remote.status, diff.status) == ("running", "killed") and REASON_TAG not in fields.tags
     if remote.status != diff.tracker_status and not fell_silent:
         lines.append(f"status: {_both(remote.status, diff.status)}")
     return lines

@@ -53,7 +53,11 @@ def compare_on_mlflow(database, live, synced, names):
     client = sys.modules["mlflow"].MlflowClient(database)
     logged = [one.timestamp for key in live.data.metrics for one in client.get_metric_history(live.info.run_id, key)]
     assert live.info.start_time <= synced.info.start_time <= min(logged) < max(logged) <= synced.info.end_time
-    more = {key for key in synced.data.metrics.keys() - live.data.metrics.keys() if not key.startswith("system/")}
+    more = {
+        key
+        for key in synced.data.metrics.keys() - live.data.metrics.keys()
+        if not key.startswith(("system/", "summary/"))
+    }
     return more, differing(live.data.params, synced.data.params, names)
 
 
@@ -62,10 +66,12 @@ def compare_on_wandb(live, synced, step_key, names):
 
     def curves(run):
         cells = ((key, row.get(step_key), value) for row in run["history"] for key, value in row.items())
-        return {cell for cell in cells if not cell[0].startswith(("_", "system/")) and cell[0] != step_key}
+        return {cell for cell in cells if not cell[0].startswith(("_", "machine/")) and cell[0] != step_key}
 
     def summary(run):
-        return {key: value for key, value in run["summary"].items() if not key.startswith(("_", "system/"))}
+        return {
+            key: value for key, value in run["summary"].items() if not key.startswith(("_", "machine/", "summary/"))
+        }
 
     assert (synced["state"], synced["displayName"]) == (live["state"], live["displayName"])
     assert curves(synced) == curves(live) != set()

@@ -140,7 +140,7 @@ def test_the_users_own_runs_are_untouched(tmp_path, database, standin):
     mlflow.set_tracking_uri(None)
     assert (len(mlflow_runs(database)), standin.runs("own")[0]["history"]) == (1, [])
     (run,) = standin.runs("runbridge")
-    rows = [row for row in run["history"] if "system/sample" not in row]
+    rows = [row for row in run["history"] if "machine/sample" not in row]
     assert [(row["train/global_step"], row["train/loss"]) for row in rows] == logged(trainer)
 
 

@@ -139,8 +139,8 @@ def number_in(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        if text[-1] in MULTIPLES:
-            return number_in(text[:-1]) * MULTIPLES[text[-1]]
+        if multiple := MULTIPLES.get(text[-1].upper()):  # lines that differ only in case share their layout
+            return number_in(text[:-1]) * multiple
         return float(text.replace(",", "" if has_thousands(text) else "."))
 
 
@@ -172,7 +172,8 @@ def _layout(line: str) -> _Layout:
     del found[len(words[0].fields) :]
     named = (at for at, field in enumerate(words[0].fields) if _DIGITS.search(field.name))
     digits = [(one.start(), one[0]) for at in named for one in _DIGITS.finditer(plain, starts[at], ends[at])]
-    spans = [slice(one.start("value"), one.end("unit" if one["unit"] in MULTIPLES else "value")) for one in found]
+    is_multiple = [one["unit"] in MULTIPLES and not one["total"] for one in found]
+    spans = [slice(one.start("value"), one.end("value") + more) for one, more in zip(found, is_multiple, strict=True)]
     return _Layout(words, spans, [slice(*one.span("total")) for one in found], digits)
 
 

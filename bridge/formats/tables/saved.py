@@ -68,7 +68,9 @@ class Saved(Adapter):
             raise FormatError("found no lists of measurements")
         if columns and max(map(len, facts.series)) < _FEWEST_VALUES:
             raise CutShortError("it has too few values for a history")
-        facts.open_step = min(int(series.steps[-1]) for series in facts.series) if ends_open else None
+        if ends_open:  # the last column is the shortest, and the last row the furthest
+            is_by_column = isinstance(document, dict) and all(isinstance(one, list) for one in document.values())
+            facts.open_step = (min if is_by_column or columns else max)(int(one.steps[-1]) for one in facts.series)
         return finished_reading(file, facts)
 
 
