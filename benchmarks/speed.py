@@ -5,8 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import shlex
 import shutil
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -39,6 +43,14 @@ assert sum(map(len, bridge.read(sys.argv[1])[0].metrics.values())) == int(sys.ar
 READ_A_LOG = """
 import sys, bridge
 assert max(map(len, bridge.read(sys.argv[1])[0].metrics.values())) == int(sys.argv[2])
+"""
+TALKATIVE = """
+import sys, time
+began = time.perf_counter()
+for step in range(int(sys.argv[1])):
+    print(f"step {step} loss {1 / (step + 1):.6f}")
+sys.stdout.flush()
+open("seconds", "w").write(str(time.perf_counter() - began))
 """
 DATA_FILES: dict[str, Callable[[int], tuple[str, str]]] = {
     "images": lambda n: (f"class{n % 200}/{n}.jpg", ""),
@@ -225,9 +237,30 @@ def walk(scale: float) -> Iterator[Row]:
         yield Row(f"`inspect` of a run beside {number:,} {kind}", ours, "release 1", theirs.seconds, share=1)
 
 
+def wrapped(scale: float) -> Iterator[Row]:
+    """The command times itself, so runbridge's start and its last sync are apart. Each figure is the median of nine."""
+    lines, python = int(1_000_000 * scale), shlex.quote(sys.executable)
+    write(Path("talkative.py"), TALKATIVE)
+    for flags, how in (("", "buffered"), ("-u", "with `python -u`")):
+        command = f"{python} {flags} talkative.py {lines} 2>&1"
+        ways = f"{python} -m bridge run --folder wrapped --no-sync -- {command}", f"{command} | tee wrapped.log"
+        ours, theirs = map(sorted, zip(*(map(own_and_whole_seconds, ways) for _ in range(9)), strict=True))
+        work = f"a command that prints {lines:,} lines, {how}"
+        yield Row(work, Cost(ours[4][0], 0), "through `tee`", theirs[4][0], share=1.1)
+        yield Row("the same, with runbridge's own start", Cost(ours[4][1], 0), "through `tee`", theirs[4][1])
+
+
+def own_and_whole_seconds(command: str) -> tuple[float, float]:
+    shutil.rmtree("wrapped", ignore_errors=True)
+    began = time.perf_counter()
+    with open("shown.txt", "wb") as shown:
+        subprocess.run(command, shell=True, stdout=shown, check=True, env=os.environ | {"PYTHONUNBUFFERED": ""})
+    return float(Path("seconds").read_text()), time.perf_counter() - began
+
+
 def main() -> None:
     first_syncs = points, postgres, server, wandb, runs, tree, recorded, images
-    repeats_and_reading = tails, bucket, many_keys, sweep, metadata, events, console, walk
+    repeats_and_reading = tails, bucket, many_keys, sweep, metadata, events, console, walk, wrapped
     groups = {group.__name__: group for group in (*first_syncs, *repeats_and_reading)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,7 +28,13 @@ from bridge.pages.sharding_page import sharding_page
 from bridge.syncing.engine import one_pass, watch
 
 Action = Callable[[Options, Terminal], int]
-_OPTIONS_OF_DIFF = ("config", "drop", "rename", "include", "exclude", "pattern", "report", "as_json", "verbose")
+_CHOOSING = ("config", "drop", "rename", "include", "exclude", "pattern")
+_OF_CALLBACKS = tuple(name for name, flag in Options.flags().items() if flag.callbacks)
+_OWN_OPTIONS = {
+    "diff": (*_CHOOSING, "report", "as_json", "verbose"),
+    "run": ("folder", "no_sync", "timeout", "interval", "quiet", *_CHOOSING, *_OF_CALLBACKS),
+    "ui": ("port", *_CHOOSING, "files", "no_media", "group", "names", "since", "stale_after", "verbose"),
+}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, epilog=OVERVIEW)
@@ -38,27 +44,35 @@ def command() -> None:
 
 
 def _parameters(name: str) -> Iterator[click.Parameter]:
-    number, metavar = (2, "A B") if name == "diff" else (-1, "PATH...")
+    number, metavar = {"diff": (2, "A B"), "run": (-1, "-- COMMAND...")}.get(name, (-1, "PATH..."))
     yield click.Argument(["paths"], nargs=number, required=True, metavar=metavar, type=click.Path(readable=False))
     for option, flag in Options.flags().items():
-        if name in flag.only or (name == "diff" and option in _OPTIONS_OF_DIFF):
+        if name in flag.only or option in _OWN_OPTIONS.get(name, ()):
             default = Options.model_fields[option].default
             yield click.Option(
                 [Options.spelled(option), option],
                 is_flag=default is False or None,
                 multiple=default in ((), {}),
-                type=click.Path(readable=False) if flag.metavar == "FILE" else None,
+                type=click.Path(readable=False) if flag.metavar in ("FILE", "DIR") else None,
                 metavar=flag.metavar,
                 help=flag.help,
                 hidden=flag.help is None,
             )
 
 
-def _subcommand(name: str, acts_as: Command | None = None) -> Callable[[Action], None]:
+def _add_command(name: str, call: Callable[..., int], help: str | None, **settings: Any) -> None:
+    def with_what_was_typed(**given: Any) -> int:
+        return call(**{option: value for option, value in given.items() if value not in (False, ())})
+
+    parameters = list(_parameters(name))
+    command.add_command(click.Command(name, settings, with_what_was_typed, parameters, help, EXAMPLES[name]))
+
+
+def _subcommand(name: str, acts_as: Command | None = None, **fixed: Any) -> Callable[[Action], None]:
     def register(action: Action) -> None:
-        def call(**given: Any) -> int:
-            typed = {option: value for option, value in given.items() if value not in (False, ())}
-            options = config.configured(Options.parse(acts_as or cast(Command, name), **typed), is_a_terminal=True)
+        def call(**typed: Any) -> int:
+            given = Options.parse(acts_as or cast(Command, name), **typed, **fixed)
+            options = config.configured(given, is_a_terminal=True)
             if options.command != "inspect" and not options.to:
                 raise UsageError("give --to mlflow or --to wandb, or set `to` in runbridge.toml")
             terminal = Terminal(options)
@@ -69,10 +83,7 @@ def _subcommand(name: str, acts_as: Command | None = None) -> Callable[[Action],
                 terminal.refused(str(error), error.report)
                 return 2
 
-        parameters = list(_parameters(name))
-        command.add_command(
-            click.Command(name, callback=call, params=parameters, help=action.__doc__, epilog=EXAMPLES[name])
-        )
+        _add_command(name, call, action.__doc__)
 
     return register
 
@@ -170,6 +181,33 @@ def _diff(options: Options, terminal: Terminal) -> int:
     return terminal.differed(report, Differences.between(*runs))
 
 
+def _run(paths: tuple[str, ...], **typed: Any) -> int:
+    """Run any command as it is, record it into a folder, and sync it however it ends.
+
+    Its console is kept with each line's time, with its git state, hardware and load. A Trainer or a Lightning training
+    in it gets the callback by itself. The exit status is the command's.
+    """
+    from bridge.running.front import run_command
+
+    return run_command(paths, Options.parse("sync", os.devnull, **typed), click.get_current_context().obj)
+
+
+_add_command("run", _run, _run.__doc__, allow_interspersed_args=False)
+
+
+@_subcommand("ui", acts_as="sync", to="mlflow", experiment="runbridge", yes=True)
+def _ui(options: Options, terminal: Terminal) -> int:
+    """Show the runs below PATH in MLflow's UI, and follow them as they grow.
+
+    It needs no tracker and writes nothing in PATH. Only this machine can reach it. Ctrl-C ends it.
+    """
+    from bridge.viewer.viewing import view
+
+    with contextlib.suppress(KeyboardInterrupt):
+        view(options, terminal)
+    return 0
+
+
 def _write_page(page: Path, html: str) -> None:
     try:
         page.write_text(html, encoding="utf-8")
@@ -193,10 +231,11 @@ def _terminating_as_interrupt() -> Iterator[list[int]]:
         signal.signal(signal.SIGTERM, before)
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], environment: Mapping[str, str] = os.environ) -> int:
+    """Returns the exit status, or minus a signal. `environment` is for the command of `runbridge run`."""
     with _terminating_as_interrupt() as received:
         try:
-            return int(command.main(arguments, "runbridge", standalone_mode=False) or 0)
+            return int(command.main(arguments, "runbridge", standalone_mode=False, obj=environment) or 0)
         except click.ClickException as error:
             error.show()
             return error.exit_code
@@ -210,10 +249,15 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     logging.disable(logging.INFO)  # libraries' chatter would break the silence of --quiet
+    environment = dict(os.environ)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    status = run(sys.argv[1:])
+    status = run(sys.argv[1:], environment)
+    if status < 0:
+        from bridge.running.signals import die_by
+
+        die_by(-status)
     # Python's own exit would wait for a worker that a dead tracker holds, and fail on output that cannot be written.
     try:
         sys.stdout.flush()

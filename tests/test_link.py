@@ -357,6 +357,12 @@ class TestLink:
         assert [found.lesser for found in link.evaluations([training, fid, first])] == [fid, first]
         assert [found.lesser for found in link.evaluations([training, fid, first, second])] == [fid]
 
+    def test_two_trainings_each_get_an_evaluation_with_that_key(self):
+        by_step, by_epoch = one(FIRST, trust=PRINTED), other(curve(1, 100, 1, step_key="epoch"), trust=PRINTED)
+        first = other(VAL, path="c/z", trust=PRINTED)
+        second = other(VAL.but(step_key="epoch"), path="d/w", trust=PRINTED)
+        assert [found.better for found in link.evaluations([by_step, by_epoch, first, second])] == [by_step, by_epoch]
+
     def test_numbered_files_may_leave_a_gap(self):
         def linked(*paths):
             return len(link.link([piece(FIRST, path=paths[0]), piece(curve(151, 200), path=paths[1])]))
@@ -496,6 +502,13 @@ class TestPairUp:
     )
     def test_a_second_printed_training_must_have_no_other_value(self, further, pairs):
         assert len(self.paired([one(FIRST)], [one(further, trust=PRINTED), one(FIRST, trust=PRINTED)])) == pairs
+
+    def test_a_printed_training_that_has_other_columns_of_the_table_is_no_further_part(self):
+        assert len(self.paired([one(*TWO)], [one(series, trust=PRINTED) for series in TWO])) == 1
+
+    def test_two_consoles_of_one_root_are_not_compared_as_a_console_and_its_table(self):
+        printed = one(FIRST, trust=PRINTED), other(FIRST.but(key="cost"), trust=PRINTED, format="b")
+        assert isinstance(relate.relate(*printed, ROOT), Unknown)
 
     def test_without_a_common_point_the_latest_free_ones_are_paired(self):
         better = [one(curve(1, 9, seed)) for seed in range(3)]

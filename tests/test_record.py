@@ -186,8 +186,8 @@ def test_gpus_are_sampled_under_mlflows_names(tmp_path, monkeypatch):
         nvmlDeviceGetPowerUsage=lambda gpu: 150_000,
         nvmlDeviceGetEnforcedPowerLimit=lambda gpu: 300_000,
     )
-    monkeypatch.setitem(sys.modules, "pynvml", nvml)
-    monkeypatch.setitem(sys.modules, "psutil", None)
+    monkeypatch.setattr("bridge.callbacks.sampling.pynvml", nvml)
+    monkeypatch.setattr("bridge.callbacks.sampling.psutil", None)
     record(tmp_path, [1])
     assert {key: series.values[0] for key, series in read_one(tmp_path).metrics.items() if key != "loss"} == {
         "system/gpu_1_memory_usage_megabytes": 2000,

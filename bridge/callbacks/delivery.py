@@ -20,9 +20,9 @@ from bridge.sinks.mlflow.uris import tracking_uri
 _log = logging.getLogger("runbridge")
 # Not `-m bridge`, which would run a file of that name in the training's directory.
 _MAIN = "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; from bridge.cli import main; main()"
+_INSTALLED_IN = str(Path(__file__).parents[2])
 _COLLECTIONS = ("experiment", "project")
 _NOT_FOR_A_CALLBACK = ("watch", "as_json", "shard", "scheduler", "since")
-_INSTALLED_IN = str(Path(__file__).parents[2])
 
 
 class Delivery:
@@ -61,7 +61,7 @@ class Delivery:
     def _start(self, *flags: str) -> None:
         if not self._options.to:
             return
-        command = [sys.executable, "-c", _MAIN, _INSTALLED_IN, *self._arguments, "--own-root-only", *flags]
+        command = [sys.executable, "-c", _MAIN, _INSTALLED_IN, *self._arguments, *self._which_runs(), *flags]
         command += self._overruled
         # By variable and not by flag, as a URI may hold a password and a command line is public.
         given = {"MLFLOW_TRACKING_URI": self._options.tracking_uri, "WANDB_ENTITY": self._options.entity}
@@ -85,11 +85,17 @@ class Delivery:
             with output:
                 output.seek(0)
                 said = output.read().decode(errors="replace").strip()
-            if process.returncode:
-                _log.warning("runbridge: the sync failed; %s. %s", self._advice(), said)
-            elif said:
-                print(f"runbridge: {said}", file=sys.stderr, flush=True)
+            self._pass_on(process.returncode, said)
         return True
+
+    def _which_runs(self) -> list[str]:
+        return ["--own-root-only"]
+
+    def _pass_on(self, status: int, said: str) -> None:
+        if status:
+            _log.warning("runbridge: the sync failed; %s. %s", self._advice(), said)
+        elif said:
+            print(f"runbridge: {said}", file=sys.stderr, flush=True)
 
     def _stop(self) -> None:
         if self._running:
@@ -106,6 +112,9 @@ def _flags(options: Options, given: Options) -> list[str]:
         "--to": options.to,
         "--files": given.files,
         "--drop": given.drop,
+        "--include": given.include,
+        "--exclude": given.exclude,
+        "--pattern": given.pattern,
         "--rename": tuple(f"{old}={new}" for old, new in given.rename.items()),
     }
     if "names" in given.model_fields_set:

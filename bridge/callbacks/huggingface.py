@@ -103,6 +103,8 @@ def _reporting_its_end(train: Callable[..., Any]) -> Callable[..., Any]:
     def reporting(self: Any, *args: Any, **options: Any) -> Any:
         callbacks = getattr(getattr(self, "callback_handler", None), "callbacks", ())
         ours = [one for one in callbacks if isinstance(one, RunbridgeCallback)]
+        if len(ours) > 1 and ours[0]._is_automatic:  # the script has added its own since
+            self.remove_callback(ours.pop(0))
         for callback in ours:
             callback._trainer = self
         try:
@@ -120,6 +122,12 @@ def _reporting_its_end(train: Callable[..., Any]) -> Callable[..., Any]:
 
 
 Trainer.train = _reporting_its_end(Trainer.train)
+
+
+def add_automatically(trainer: Any) -> None:
+    """For `runbridge run`, once the Trainer has been made."""
+    if not any(isinstance(one, Recorder) for one in trainer.callback_handler.callbacks):
+        trainer.add_callback(RunbridgeCallback._automatic())
 
 
 def _arguments(args: Any) -> dict[Any, Any]:

@@ -7,6 +7,7 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from bridge.formats.spellings import positive
@@ -42,33 +43,44 @@ def _is_initialized(module: str) -> bool:
     return bool(getattr(sys.modules.get(module), "is_initialized", lambda: False)())
 
 
-def _command() -> list[str]:
-    program, *arguments = sys.orig_argv or [sys.executable]
-    return [os.path.basename(program), *arguments]
+def own_command() -> list[str]:
+    return sys.orig_argv or [sys.executable]
 
 
-def launch_secrets() -> Secrets:
+def launch_secrets(command: Sequence[str]) -> Secrets:
     """Those of the command and the environment, which an error may repeat without their names."""
     secrets = Secrets()
-    secrets.learn_from_params({"command": _command(), **os.environ})
+    secrets.learn_from_params({"command": list(command), **os.environ})
     return secrets
 
 
-def launch_tags(secrets: Secrets) -> dict[str, Tag]:
-    words = secrets.params({"command": _command()})["command"]
-    tags = {
-        "command": shlex.join(words)[:_COMMAND_CHARS],
-        "git.commit": _commit(),
-        JOB_TAG: os.environ.get("SLURM_JOB_ID"),
-    }
+def redacted_words(command: Sequence[str], secrets: Secrets) -> list[str]:
+    words: list[str] = secrets.params({"command": [os.path.basename(command[0]), *command[1:]]})["command"]
+    return words
+
+
+def launch_tags(command: Sequence[str], code: Path, secrets: Secrets) -> dict[str, Tag]:
+    """`code` is a folder of the repository that it runs."""
+    line = shlex.join(redacted_words(command, secrets))[:_COMMAND_CHARS]
+    tags = {"command": line, JOB_TAG: os.environ.get("SLURM_JOB_ID"), **_git_state(code)}
     return {key: value for key, value in tags.items() if value}
 
 
-def _commit() -> str | None:
-    """The commit of the script's repository. For an installed program or a notebook, the current directory's."""
+def folder_of_the_code() -> Path:
+    """The script's. For an installed program or a notebook, the current directory."""
     script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or sys.executable).absolute()
-    is_installed = script.is_relative_to(sys.prefix) or "site-packages" in script.parts
+    return Path() if script.is_relative_to(sys.prefix) or "site-packages" in script.parts else script.parent
+
+
+def _git_state(folder: Path) -> dict[str, str]:
+    def git(*words: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(folder), *words]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=5)
+        return done.stdout.decode(errors="replace").strip()
+
+    state = {}
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "-C", "." if is_installed else str(script.parent), "rev-parse", "--verify", "HEAD"]
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=5).stdout.strip()
-    return None
+        state["git.commit"], branch = git("rev-parse", "HEAD", "--abbrev-ref", "HEAD").split()
+        state["git.branch"] = "" if branch == "HEAD" else branch
+        state["git.dirty"] = str(bool(git("status", "--porcelain", "--untracked-files=no"))).lower()
+    return state

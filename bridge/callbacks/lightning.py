@@ -136,6 +136,12 @@ class RunbridgeCallback(Recorder, Callback):
             self._died(exception)
 
 
+def add_automatically(trainer: Any) -> None:
+    """For `runbridge run`, as fitting begins. One from a module's `configure_callbacks` then takes its place."""
+    if not any(isinstance(one, Recorder) for one in trainer.callbacks):
+        trainer.callbacks.insert(0, RunbridgeCallback._automatic())
+
+
 def _best_checkpoint(trainer: Any) -> str | None:
     """Skips a checkpoint callback that monitors nothing, as that calls its latest checkpoint the best."""
     monitoring = (one for one in trainer.checkpoint_callbacks if getattr(one, "monitor", None))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import sys
 from collections.abc import Sequence
 from typing import Any
+
+import psutil
+import pynvml
 
 from bridge.formats.spellings import accelerator, positive
 from bridge.model import Hardware
@@ -55,6 +59,35 @@ def hardware_holding(arrays: Sequence[Any], processes: int) -> Hardware:
         if device.platform == "gpu":
             found.gpu_name, found.gpu_count = device.device_kind, sys.modules["jax"].local_device_count()
     return found
+
+
+def gpus_in_sight() -> Hardware:
+    """For a command, of which it is not known what it uses."""
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            return _gpus_by_nvml()
+        finally:
+            pynvml.nvmlShutdown()
+    return Hardware()
+
+
+def _gpus_by_nvml() -> Hardware:
+    gpus = list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = len(gpus) if visible is None else min(len(gpus), len(set(visible.split(",")) - {"", "-1"}))
+    if not count:
+        return Hardware()
+    kinds = {(pynvml.nvmlDeviceGetName(gpu), pynvml.nvmlDeviceGetMemoryInfo(gpu).total) for gpu in gpus}
+    name, memory = kinds.pop() if len(kinds) == 1 else (None, None)
+    driver = pynvml.nvmlSystemGetDriverVersion()
+    return Hardware(accelerator="gpu", gpu_count=count, gpu_name=name, gpu_memory_bytes=memory, gpu_driver=driver)
+
+
+def host_tags() -> dict[str, int]:
+    """The CPUs that this process may use, and the machine's memory."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return {"hardware.cpu.count": cpus, "hardware.memory_bytes": psutil.virtual_memory().total}
 
 
 def software() -> dict[str, str]:

@@ -50,6 +50,28 @@ def record_in(folder: Path, name: str = FILE_NAME) -> TrainingRecord | None:
     return None
 
 
+def redact_record(record: TrainingRecord, secrets: Secrets) -> None:
+    for field in ("params", "derived_params", "live_params", "tags", "logged_under"):
+        setattr(record, field, secrets.params(getattr(record, field)))
+    record.name = record.name and secrets.text(record.name)
+    record.parent = record.parent and secrets.path(record.parent)
+    for array in record.sharding.arrays if record.sharding else ():
+        array.name = secrets.key(array.name)
+
+
+def end_if_abandoned(folder: Path, command: TrainingRecord) -> None:
+    """Gives the command's exit to a training of it that died too suddenly to record its own."""
+    record = record_in(folder)
+    if record and record.parts and not record.ended and (record.parts[-1].started or 0) >= command.started:
+        record.exit, record.ended = command.exit, command.ended
+        if command.exit and not is_being_written(folder / record.parts[-1].file):
+            _replace(folder / FILE_NAME, record.as_json(), folder / f".{FILE_NAME}.draft")
+
+
+def _new_rows_file(folder: Path) -> RowsFile:
+    return RowsFile(folder / f"runbridge-{os.urandom(8).hex()}.rows")
+
+
 class Progress:
     """How far a record's training had come. It reads only the two ends of the rows."""
 
@@ -84,16 +106,11 @@ class RecordFile:
         self.record, self._secrets, self._pid = record, secrets, os.getpid()
         self._lock, self._writes_under_way = threading.RLock(), 0
         self._not_numbers: set[str] = set()
-        for field in ("params", "derived_params", "live_params", "tags", "logged_under"):
-            setattr(record, field, secrets.params(getattr(record, field)))
-        record.name = record.name and secrets.text(record.name)
-        record.parent = record.parent and secrets.path(record.parent)
-        for array in record.sharding.arrays if record.sharding else ():
-            array.name = secrets.key(array.name)
+        redact_record(record, secrets)
         with _taking_turns():
             self.folder = _free_folder(folder)
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._rows = RowsFile(self.folder)
+            self._rows = _new_rows_file(self.folder)
             self._take_the_folder(resumed_at if self.folder == folder else None)
             self.write()
 
@@ -122,7 +139,7 @@ class RecordFile:
         record = self.record
         record.parts, record.next_sample = list(earlier.parts), progress.next_sample
         if earlier.format < VERSION:
-            with contextlib.closing(RowsFile(self.folder)) as moved:
+            with contextlib.closing(_new_rows_file(self.folder)) as moved:
                 moved.path.write_bytes(b"".join(inline_lines(earlier)))
                 moved.make_durable()
             record.parts = [Part(file=moved.path.name)]

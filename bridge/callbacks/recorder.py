@@ -7,7 +7,6 @@ import contextlib
 import functools
 import logging
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -16,26 +15,25 @@ from typing import Any, TypeVar, cast
 
 from bridge.callbacks.delivery import Delivery
 from bridge.callbacks.dying import SigtermWatch, exit_by_sigterm, exit_of
-from bridge.callbacks.launch import launch_secrets, launch_tags
+from bridge.callbacks.launch import folder_of_the_code, launch_secrets, launch_tags, own_command
 from bridge.callbacks.layout import layout_of
 from bridge.callbacks.parameters import parameter_tags
 from bridge.callbacks.record_file import RecordFile, record_in
-from bridge.callbacks.sampling import Sampler
+from bridge.callbacks.sampling import MACHINE, Sampler
+from bridge.callbacks.surroundings import Surroundings, note_outputs
+from bridge.callbacks.wishes import Wishes, chosen_destination
 from bridge.commands import config
-from bridge.commands.options import Options
 from bridge.compose.figures import first_known
-from bridge.errors import UsageError
 from bridge.formats.record import TrainingRecord
 from bridge.model import Exit
 from bridge.model.redaction import redacted_text
-from bridge.sinks.base import DEFAULT_COLLECTION
 
 F = TypeVar("F", bound=Callable[..., None])
+R = TypeVar("R", bound="Recorder")
 Trackers = str | Iterable[str] | None
 AS_CONFIGURED: Trackers = ("as configured",)
 
 _log = logging.getLogger("runbridge")
-_COLLECTION_OPTIONS = {"mlflow": ("experiment", "MLFLOW_EXPERIMENT_NAME"), "wandb": ("project", "WANDB_PROJECT")}
 _NOT_PICKLED = ("_file", "_delivery", "_sampler", "_sigterm", "_trainer", "_exit_hook")
 
 
@@ -59,6 +57,8 @@ def harmless(hook: F) -> F:
 class Recorder:
     """A subclass calls `_begin`, then `_log` and `_saved`, and at last `_end` or `_died`."""
 
+    _is_automatic = False
+    """`runbridge run` has added it, so it yields to one of the script's own."""
     _file: RecordFile | None = None
     _delivery: Delivery | None = None
     _sampler: Sampler | None = None
@@ -84,11 +84,17 @@ class Recorder:
         `entity`.
         """
         options |= {} if to is AS_CONFIGURED else {"to": to or ()}
-        self._given = config.from_python("sync", os.devnull, options, callback=True)
-        self._config_file = config.file_for(self._given)[0]  # a training may change its directory before it begins
+        self._wishes = Wishes(config.from_python("sync", os.devnull, options, callback=True))
         self._sync_on_save, self._timeout = sync_on_save, timeout
         self._parent = parent and _absolute(os.fspath(parent))
         self._said: set[tuple[str, str]] = set()
+
+    @classmethod
+    def _automatic(cls: type[R]) -> R:
+        """It only records: the command that it runs under has the options, and syncs."""
+        recorder = cls(to=None, config=os.devnull)
+        recorder._is_automatic = True
+        return recorder
 
     @property
     def _is_under_way(self) -> bool:
@@ -102,19 +108,19 @@ class Recorder:
         self, folder: str | os.PathLike[str], record: TrainingRecord, resumed_at: int | None, model: Any
     ) -> None:
         folder = Path(folder).resolve()
-        given, configured = self._given, self._configured(folder)
-        record.params |= given.params
-        record.name, record.group = given.name or record.name, given.group
-        if record.name and record.search:
-            record.name += f" ({folder.name})"
-        secrets = launch_secrets()
+        given, configured, command = self._wishes.given, self._wishes.configured(folder), Surroundings.of_this_process()
+        self._wishes.add_to(record, configured)
+        secrets = launch_secrets(own_command())
         for params in (record.params, record.derived_params, record.live_params, given.tags):
             secrets.learn_from_params(params)
-        record.tags |= launch_tags(secrets) | parameter_tags(model) | dict(given.tags)
+        record.tags |= launch_tags(own_command(), folder_of_the_code(), secrets) | parameter_tags(model)
+        if command:
+            command.add_wishes_to(record)
+        if record.name and record.search:
+            record.name += f" ({folder.name})"
+        record.tags |= given.tags
         record.parent = self._parent or None
         self._add_layout(record, model)
-        record.destination |= _default_destination(configured)
-        record.drop, record.rename = list(configured.drop), dict(configured.rename)
         self._stop_sampling()
         if self._file:
             self._file.close()
@@ -124,32 +130,21 @@ class Recorder:
             where = secrets.path(self._file.folder.as_posix())
             _log.warning("runbridge: another training is recording into this folder, so this one uses %s", where)
         # A resume keeps its earlier destination over a default, but not over one that is asked for.
-        record.destination |= _chosen_destination(configured)
-        self._delivery = Delivery(_folders_of(self._file.folder, record), configured, given)
-        self._sampler = Sampler(self._file.add_sample)
+        record.destination |= chosen_destination(configured)
+        folders = _folders_of(self._file.folder, record)
+        self._delivery = Delivery(folders, configured, given)
+        self._sampler = Sampler(
+            self._file.add_sample, () if command and command.record.samples_the_machine else MACHINE
+        )
         self._watch_exit()
         self._file.write()
+        if command:
+            note_outputs(command.console, folders)
 
     @harmless
     def _add_layout(self, record: TrainingRecord, model: Any) -> None:
         if layout := layout_of(model):
             record.sharding = first_known([layout, record.sharding or layout])
-
-    def _configured(self, folder: Path) -> Options:
-        """The callback's own options, completed by those of the settings file.
-
-        Where that cannot be obeyed, the training is only recorded: the file may exclude what a sync would send.
-        """
-        path, options = self._config_file, self._given.model_copy(update={"config": self._config_file})
-        try:
-            if path and not self._given.config and folder in path.parents:
-                raise UsageError(f"{path} lies within the training's folder, so it is obeyed only as `config=`")
-            if path:
-                options = config.from_file(path, self._given, is_a_terminal=False).at(folder.as_posix())
-        except UsageError as error:
-            _log.warning("runbridge: %s. The training is recorded, and not synced", error)
-            return self._given.updated({"to": ()})
-        return options if options.to or "to" in self._given.model_fields_set else options.updated({"to": ("mlflow",)})
 
     def _watch_sigterm(self) -> None:
         self._terminated = None
@@ -227,21 +222,6 @@ class Recorder:
 def _absolute(path: str) -> str:
     """A name that is no path here, such as one on another machine, stays as it is."""
     return Path(path).resolve().as_posix() if os.path.exists(path) else path
-
-
-def _default_destination(options: Options) -> dict[str, str]:
-    """Even a default is recorded, so that a cron job with other variables finds the same run."""
-    return {
-        option: value
-        for tracker, (option, variable) in _COLLECTION_OPTIONS.items()
-        if (value := os.environ.get(variable) or (tracker in options.to and DEFAULT_COLLECTION))
-    }
-
-
-def _chosen_destination(options: Options) -> dict[str, str]:
-    """A name such as `{1}` is left to each sync, which fills it in."""
-    chosen = {option: getattr(options, option) for option, _ in _COLLECTION_OPTIONS.values()}
-    return {option: value for option, value in chosen.items() if value and not re.search(r"\{\d+\}", value)}
 
 
 def _folders_of(folder: Path, record: TrainingRecord | None) -> list[Path]:

@@ -41,8 +41,9 @@ def is_being_written(path: Path) -> bool:
 class RowsFile:
     """It takes no lock of Python's, so a signal's handler, another thread and a forked child may all append."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / f"runbridge-{os.urandom(8).hex()}.rows"
+    def __init__(self, path: Path, most_waiting: int = _MOST_WAITING_LINES) -> None:
+        """Raises FileExistsError if `path` is taken."""
+        self.path, self._most_waiting = path, most_waiting
         self.lost_lines = 0
         self._waiting: deque[bytes] = deque()
         """What a full disk has not taken yet."""
@@ -67,7 +68,7 @@ class RowsFile:
             os.close(handle)
 
     def append(self, line: bytes) -> None:
-        if len(self._waiting) < _MOST_WAITING_LINES:
+        if len(self._waiting) < self._most_waiting:
             self._waiting.append(line)
         else:
             self.lost_lines += 1
@@ -86,8 +87,17 @@ class RowsFile:
                 _log.warning("runbridge: %s cannot be written, and training goes on: %s", self.path, cause_of(error))
             self._has_failed = True
 
+    @property
+    def is_whole(self) -> bool:
+        return not (self.lost_lines or self._waiting)
+
     def make_durable(self) -> None:
-        """Also puts the file back where the training has emptied its folder."""
+        self.catch_up()
+        with self._opened() as handle:
+            os.fsync(handle)
+
+    def catch_up(self) -> None:
+        """Writes what has been waiting, and puts the file back where the training has emptied its folder."""
         self._write_waiting()
         if (old := self._handle) is not None and not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -98,8 +108,6 @@ class RowsFile:
             _lock(new)
             os.dup2(new, old, inheritable=False)
             os.close(new)
-        with self._opened() as handle:
-            os.fsync(handle)
 
     def close(self) -> None:
         handle, self._handle = self._handle, None

@@ -2,8 +2,9 @@
 
 OVERVIEW = """\b
 A first try:
-  runbridge inspect ./output
+  runbridge ui ./output
   runbridge sync ./output --to mlflow
+  runbridge run --folder ./output --to mlflow -- python train.py
 
 `runbridge sync --help` explains the options. Each can also stand in a file runbridge.toml in the current directory.
 
@@ -45,6 +46,17 @@ Examples:
 Examples:
   runbridge retract ./output/debug --to mlflow
   runbridge retract ./sweep --to wandb --dry-run
+""",
+    "run": """\b
+Examples:
+  runbridge run --folder runs/baseline --to mlflow -- python train.py --lr 0.01
+  runbridge run --folder runs/large --to wandb -- torchrun --nproc-per-node 8 train.py
+  srun runbridge run --folder runs/offline --no-sync -- ./train.sh
+""",
+    "ui": """\b
+Examples:
+  runbridge ui ./output
+  runbridge ui ./sweep --port 8000 --files auto
 """,
     "diff": """\b
 Examples:

@@ -36,7 +36,7 @@ class Flag:
     """None hides it."""
     metavar: str | None = None
     only: tuple[str, ...] = (*_TRACKER, *_INSPECT)
-    """The commands that take it."""
+    """The commands that take it. `cli.py` lists the options of those that act as another."""
     spelling: str | None = None
     """On the command line, where that is not its name."""
     python: bool = True
@@ -200,13 +200,19 @@ class Options(BaseModel):
         False, "Compare every point with the tracker, mend what is wrong, and send deleted runs again.", only=_SYNC
     )
     watch: bool = _terminal(False, "Sync again and again, until Ctrl-C.", only=_SYNC)
-    interval: Seconds = _terminal(30, "Wait this long between the syncs of --watch. By default 30s.", "30s", _SYNC)
+    interval: Seconds = _terminal(30, "Wait this long between two syncs. By default 30s.", "30s", _SYNC)
     own_root_only: bool = _terminal(False, None, only=_SYNC, in_files=False)
     """Leaves out the runs in folders below PATH, as a callback must."""
     without_login: bool = _terminal(False, None, only=_TRACKER, in_files=False)
     """`Destination.without_login`."""
     overruled: Texts = _terminal((), None, only=_SYNC, in_files=False)
     """The file's options that a callback was given too, and hands on in another way. `tags.team` names one tag."""
+    folder: Path | None = _terminal(None, "Keep the console and the record here.", "DIR", (), in_files=False)
+    no_sync: bool = _terminal(False, "Only record, for a later sync.", only=(), in_files=False)
+    timeout: Seconds = _terminal(
+        60, "Wait this long for the tracker at the end. By default 60s.", "60s", (), in_files=False
+    )
+    port: int = _terminal(5000, "Listen on this port if it is free. By default 5000.", "N", (), in_files=False)
     table: bool = _terminal(False, "Compare the runs, with one row for each.", only=_INSPECT)
     sort: str | None = _terminal(
         None, "Order that table by a metric's best value, a param, a tag, or name, steps or duration.", "KEY", _INSPECT
@@ -271,6 +277,13 @@ class Options(BaseModel):
         if jobs < 1:
             raise ValueError("takes a number from 1 up")
         return jobs
+
+    @field_validator("port")
+    @classmethod
+    def _port(cls, port: int) -> int:
+        if not 0 <= port < 2**16:
+            raise ValueError("takes a number up to 65535")
+        return port
 
     @field_validator("interval")
     @classmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from bridge.adapters import Role
@@ -24,9 +25,9 @@ from bridge.compose.sources import Source, Sources
 from bridge.formats.recorded import names_in_path
 from bridge.link.fitting import fitted
 from bridge.link.training import Training
-from bridge.model import Group, Ignored, Run
+from bridge.model import Group, Ignored, Run, Series
 from bridge.model.own_tags import without_password
-from bridge.model.points import by_key, distinct
+from bridge.model.points import by_key, distinct, first_step, last_step
 from bridge.model.redaction import Secrets, redact
 from bridge.model.run import MACHINE_PREFIX, SYSTEM_PREFIX
 from bridge.parsing.files import LFS_POINTER, is_url
@@ -147,7 +148,7 @@ def _complete(draft: Draft, sources: Sources, secrets: Secrets, files: RunFiles 
     run.unsettled.growing |= sources.denied
     run.notes += [f"left out {name}: not committed" for name in sources.uncommitted_names]
     if root.explain:
-        run.files = {source.entry.file.path: what_it_gave(source.facts) for source in draft.sources}
+        run.files = {source.path: what_it_gave(source.facts) for source in draft.sources[::-1]}
         linked = {} if root.is_one_run else draft.training.reasons
         run.joined_because = {path: linked.get(path) or root.reason_for(path) for path in run.files}
 
@@ -187,7 +188,7 @@ def _report_unused_files(reading: Reading, drafts: list[Draft], sources: Sources
 
 
 def add_surroundings(run: Run, root: Root, sources: list[Source]) -> None:
-    samples = by_key(series for source in sources for series in source.facts.system)
+    samples = by_key(_counted_on([source.facts.system for source in sources if source.facts.system]))
     run.metrics = {key: distinct(series) for key, series in samples.items()} | run.metrics
     if given := next(filter(None, (source.facts.group for source in sources)), None):
         run.group = Group(given)
@@ -196,6 +197,15 @@ def add_surroundings(run: Run, root: Root, sources: list[Source]) -> None:
         run.group = Group(name_of_folder(folder), digest(without_password(folder)))
     if recorded := run.tags.get("best_checkpoint"):
         run.best_checkpoint = _where_it_is_now(str(recorded), root)
+
+
+def _counted_on(starts: list[list[Series]]) -> Iterator[Series]:
+    """A start may number its samples from 0, knowing nothing of the one before."""
+    next_number = 0
+    for samples in sorted(starts, key=lambda samples: samples[0].times[0]):
+        shift = max(next_number - (first_step(samples) or 0), 0)
+        yield from (series.but(steps=series.steps + shift) for series in samples)
+        next_number = (last_step(samples) or 0) + shift + 1
 
 
 def _where_it_is_now(recorded: str, root: Root) -> str:

@@ -132,7 +132,7 @@ def _add_ends(training: Training[Source], chain: list[Source]) -> None:
             facts.exit = before.facts.exit
         elif before and has_rows and _is_a_restart(job, before):
             training.restarts.append(_cause_after(before))
-        elif before and not facts.exit:  # nothing shows that it is a training
+        elif before and not facts.exit and not facts.command:  # nothing shows that it is a training
             facts.exit, facts.finished = before.facts.exit, before.facts.finished
         if has_rows and not facts.series and facts.finished is None and job.job.is_of_a_framework:
             facts.finished = False

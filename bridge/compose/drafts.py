@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from bridge.compose.commands import commands_by_training
 from bridge.compose.console_jobs import printed_trainings
 from bridge.compose.explaining import by_cause
 from bridge.compose.filling import fill, makes_run
@@ -44,7 +45,7 @@ class Draft(NamedTuple):
 
 def drafts_of(sources: Sources, histories: list[Source]) -> list[Draft]:
     trainings, loose = _trainings(histories)
-    logs = printed_trainings(sources.jobs())
+    logs = printed_trainings(jobs := sources.jobs())
     if sources.root.is_one_run:
         trainings, logs = as_one(trainings), as_one(logs)
     consoles = join(logs, trainings, sources.root.is_one_run)
@@ -52,9 +53,14 @@ def drafts_of(sources: Sources, histories: list[Source]) -> list[Draft]:
         trainings.append(consoles.only_printed.pop())
     trainings = trainings or [Training()]
     shares = Shares(trainings, sources)
-    drafts = [_printed_draft(one, sources.root) for one in consoles.only_printed if makes_run(one.pieces)]
+    commands = commands_by_training(jobs, [*consoles.only_printed, *trainings], consoles.jobs)
+    drafts = [
+        _printed_draft(one, commands[one], sources.root)
+        for one in consoles.only_printed
+        if makes_run(one.pieces + commands[one])
+    ]
     for training in trainings:
-        extra = _extra_sources(training, loose, sources, shares) + consoles.jobs.get(training, [])
+        extra = _extra_sources(training, loose, sources, shares) + consoles.jobs.get(training, []) + commands[training]
         if not makes_run(extra + training.pieces):
             continue
         run = _empty_run(sources.root)
@@ -84,12 +90,12 @@ def _trainings(histories: list[Source]) -> tuple[list[Training[Source]], list[So
     return trainings, loose
 
 
-def _printed_draft(training: Training[Source], root: Root) -> Draft:
+def _printed_draft(training: Training[Source], commands: list[Source], root: Root) -> Draft:
     """For a training that only a console log has."""
     run = _empty_run(root)
-    fill(run, training, [], {})
+    fill(run, training, commands, {})
     run.origin = origin_of(run)
-    return Draft(run, training, [], {})
+    return Draft(run, training, commands, {})
 
 
 def _extra_sources(training: Training[Source], loose: list[Source], sources: Sources, shares: Shares) -> list[Source]:

@@ -58,10 +58,11 @@ def _last_exit(training: Training[Source], used: list[Source]) -> Exit | None:
         moment = facts.ended or source.entry.file.modified + SETTLE_SECONDS
         restarted = any((other.facts.started or 0) > moment for other in used)
         went_on = facts.step is not None and facts.step < training.last_step
-        if facts.exit and not restarted and not went_on:
+        if facts.exit and not restarted and not went_on and not facts.command:  # its command speaks for it
             standing.append(facts.exit)
     if not standing:
         return None
+    standing.sort(key=lambda exit: exit.is_bare)
     if standing[0].reason != "interrupted":
         return standing[0]
     # A process only sees that it is told to stop. The scheduler's log says why.
@@ -102,7 +103,7 @@ def add_times(run: Run, training: Training[Source], used: list[Source], checkpoi
 
 def _attempts(training: Training[Source], used: list[Source]) -> list[Span]:
     """A checkpoint's times are those of its saving. A job's own file may know nothing of the waits in between."""
-    for sources in (training.pieces, used):
+    for sources in (training.pieces + [one for one in used if one.facts.attempts], used):
         files = (source.facts for source in sources if not source.checkpoint)
         if spans := [span for facts in files for span in facts.attempts or filter(None, [_span_of(facts)])]:
             return spans

@@ -31,6 +31,7 @@ def what_it_gave(facts: Facts) -> str:
         "hardware": facts.hardware.tags(),
         "versions": facts.software,
         "times": facts.started or facts.ended,
+        "its command": facts.command,
         "the end": facts.job and (facts.exit or facts.finished),
     }
     parts = [counted(number, noun) for noun, number in amounts.items() if number]

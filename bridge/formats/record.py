@@ -66,7 +66,7 @@ class TrainingRecord(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     format: int = VERSION
-    framework: Literal["huggingface", "lightning", "loop"]
+    framework: Literal["huggingface", "lightning", "loop", "command"]
     name: str | None = None
     started: float
     ended: float | None = None

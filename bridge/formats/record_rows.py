@@ -30,6 +30,11 @@ def not_numbers_line(keys: list[str]) -> bytes:
     return _line({"not_numbers": keys})
 
 
+def record_line(record: str) -> bytes:
+    """For `runbridge run`, which has its record among its samples. The latest counts."""
+    return b'{"record":%s}\n' % record.encode()
+
+
 def _line(row: dict[str, Any]) -> bytes:
     return json.dumps(row, separators=(",", ":")).encode() + b"\n"
 
@@ -62,6 +67,7 @@ class Rows:
     def __init__(self) -> None:
         self.logged, self.abandoned, self.system = Curves(), Curves(), Curves()
         self.not_numbers: set[str] = set()
+        self.record: Any = None
         self.first: dict[str, Any] | None = None
         self.last_step: int | None = None
         self.last_sample = -1
@@ -88,6 +94,8 @@ class Rows:
     def _add(self, row: dict[str, Any]) -> None:
         if "not_numbers" in row:
             self.not_numbers.update(map(str, row["not_numbers"]))
+        elif "record" in row:
+            self.record = row["record"]
         elif "sample" in row:
             self.system.add(row["sample"], row.get("time"), row["values"])
             self.last_sample = row["sample"]

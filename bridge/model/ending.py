@@ -14,6 +14,7 @@ Reason = Literal[
 REASON_TAG, MESSAGE_TAG = EXIT_TAGS = "exit.reason", "exit.message"
 MESSAGE_CHARS = 500
 
+_BARE = "exit status "
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|RESOURCE_EXHAUSTED|ResourceExhausted|can't allocate memory", re.I
 )
@@ -39,6 +40,15 @@ class Exit(BaseModel):
         lines = [line.rstrip() for line in text.splitlines() if line.strip()] or [""]
         error = next(filter(None, map(_ERROR_LINE.fullmatch, reversed(lines))), None)
         return cls.of_error(error[1], error[0]) if error else cls.of_error("", lines[-1].strip())
+
+    @classmethod
+    def of_status(cls, number: int) -> Exit:
+        return cls(reason="exception", message=f"{_BARE}{number}")
+
+    @property
+    def is_bare(self) -> bool:
+        """Nothing is known but a command's exit status."""
+        return (self.message or "").startswith(_BARE)
 
     @property
     def status(self) -> Status:

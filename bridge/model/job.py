@@ -18,6 +18,16 @@ class Gauge(NamedTuple):
     """From the curve's unit to the tag's."""
 
 
+class Start(NamedTuple):
+    """One call of `runbridge run`."""
+
+    time: float
+    ended: float | None
+    outputs: list[str]
+    """The folders that it is known to have written to, as paths from its console's."""
+    is_requeued: bool
+
+
 class Job(BaseModel):
     """One start of a program. A console log may hold several, and a training may take several."""
 
@@ -25,6 +35,7 @@ class Job(BaseModel):
     """The scheduler's, which a requeue keeps."""
     outputs: list[str] = []
     """The paths that it says it writes to."""
+    start: Start | None = None
     is_of_a_framework: bool = False
     """A framework's grammar read its rows. Otherwise the general rule did, and what they mean is a guess."""
     has_guessed_params: bool = False

@@ -90,6 +90,8 @@ class Facts(BaseModel):
 
     job: Job | None = None
     """Set for a console log. `earlier` then holds the jobs before this one."""
+    command: Facts | None = None
+    """For a job in the console of `runbridge run`: what that recorded of it."""
     gauges: dict[str, Gauge] = {}
     """The series that give a `performance.*` tag, by key."""
 

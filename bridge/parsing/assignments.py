@@ -6,6 +6,7 @@ import ast
 import contextlib
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from bridge.errors import FormatError
@@ -17,6 +18,7 @@ _TABLE_ROW = re.compile(r"\s*\|\s*([^|]+?)\s*\|\s*(.*?)\s*\|\s*")
 _TABLE_RULE = re.compile(r"\s*\|?[\s:-]+\|[\s:-]+\|?\s*")
 _SECTION = re.compile(r"\s*\[([\w. -]+)\]\s*")
 _OBJECT_REPR = re.compile(r"(?<=[=: ])<([\w.]{1,100})[^<>\n]{0,200}>")
+_OPTION = re.compile(r"(?:--|\+{0,2})(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?")
 _PARSE_ERRORS = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
 
 
@@ -78,6 +80,17 @@ def _data(node: ast.expr) -> Any:
         case ast.Constant(value=str() | int() | float() | None as value):
             return value
     return literal(ast.unparse(node))
+
+
+def options_in(words: Sequence[str]) -> dict[str, Any]:
+    """Of a command line: `--lr 0.1`, `--lr=0.1`, `lr=0.1`, and `--amp` without a value."""
+    found: dict[str, Any] = {}
+    for word, following in zip(words, [*words[1:], "--"], strict=False):
+        if (option := _OPTION.fullmatch(word)) and option["value"] is not None:
+            found[option["name"]] = literal(option["value"])
+        elif option and word.startswith("--"):
+            found[option["name"]] = True if re.match(r"-[-A-Za-z]", following) else literal(following)
+    return {name.replace("-", "_"): value for name, value in found.items()}
 
 
 def markdown_table(text: str) -> dict[str, Any]:

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
+import math
 import re
+from datetime import datetime
+from functools import lru_cache
 
 from bridge.parsing import limits
 from bridge.parsing.text import decoder_for
@@ -11,6 +15,9 @@ from bridge.parsing.text import decoder_for
 UNFINISHED = "\0"
 """Ends a line that was cut, or is about to be drawn again. Its last number may lack digits."""
 
+_STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3,9}Z "
+"""The time that `runbridge run`, `docker logs -t` and `kubectl logs --timestamps` put before each line."""
+_STAMPED = re.compile(rf"\n{_STAMP}")
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]{0,40}[A-Za-z]")
 _ERASED = re.compile("[\b\0][\b\0]*")  # a network file system leaves zeros where a job died
 _TASK = r" {0,4}\d{1,5}: "
@@ -18,14 +25,26 @@ _RANK = r"\[[A-Za-z_]{1,20}\d{1,6}\]:"
 _HOST = r"(?!(?i:step|iter|epoch|batch|fold|top|acc))[A-Za-z][\w.-]{0,60}\d: "
 _PROCESS = rf"\([^()]{{1,80}}\bpid=\d+[^()]{{0,60}}\) |[\w-]{{1,40}}/\d{{1,5}} (?={_RANK})"
 _LABEL = re.compile(rf"(?:{_TASK})?(?:{_HOST})?(?:{_PROCESS})?(?:{_RANK})*")
-_TASK_LABEL = re.compile(rf"({_TASK})({_RANK})?")
-_TASK_AND_RANK = re.compile(rf"\n{_TASK}{_RANK}")
+_TASK_LABEL = re.compile(rf"(?:{_STAMP})?({_TASK})({_RANK})?")
+_TASK_AND_RANK = re.compile(rf"\n(?:{_STAMP})?{_TASK}{_RANK}")
 _CUT_RANK = re.compile(r"\[[A-Za-z_]{0,20}\d{0,6}\]?")
 _STARTS_ITS_OWN_LINE = re.compile(r"slurm|srun|\[\d{4}-|Traceback|[WE]\d{4} ")
 _LOGGER = re.compile(
     r"^.{0,40}?\d\d:\d\d:\d\d[.,\d]*\]?(?:.{0,50}?(?:INFO\W{0,4} |\] |\.py:\d+ )|[ |:-]{1,3})|^INFO\W\w*: ?"
 )
 _LINES_KEPT_BACK, _CHARS_SEARCHED = 200, 100_000
+
+
+def without_stamps(lines: str) -> str:
+    return _STAMPED.sub("\n", f"\n{lines}")[1:] if "Z " in lines else lines
+
+
+@lru_cache(maxsize=4)
+def time_of(stamp: str) -> float:
+    """NaN for the empty stamp of a line that has none."""
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(f"{stamp[:23]}+00:00").timestamp()
+    return math.nan
 
 
 def label_and_text(line: str) -> tuple[str, str]:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 
 PACKED = (".gz", ".bz2", ".xz", ".zip", ".tar", ".tgz")
+COMMAND_CONSOLE = re.compile(r"console-(?P<number>\d{1,9})(?:\.rank(?P<rank>\d{1,9}))?\.log")
+COMMAND_RECORD, COMMAND_OUTPUTS = ".runbridge", ".outputs"
+"""`runbridge run` writes a console for each start and rank, and beside it files with these suffixes."""
 
 _MEDIA = "jpg jpeg png gif bmp tif tiff webp svg ico ppm pgm eps wav mp3 flac ogg mid mp4 avi mov mkv webm ttf woff"
 _CODE = "py pyi pyx pyc sh bash slurm sbatch ps1 bat c h cc cpp cu hpp java go rs m r jl lua js ts tsx jsx css sql"
@@ -26,3 +30,9 @@ def may_be_a_record(name: str) -> bool:
 
 def is_promising(name: str) -> bool:
     return bool(_PROMISING.search(name.lower()))
+
+
+def start_number(name: str, beside: Container[str]) -> int | None:
+    """For a console that `runbridge run` wrote: which start in its folder it is of."""
+    found = COMMAND_CONSOLE.fullmatch(name)
+    return int(found["number"]) if found and name.removesuffix(".log") + COMMAND_RECORD in beside else None

@@ -40,6 +40,7 @@ _NOT_THE_MEASURE_ITSELF = _word_set("std var variance scale weight coef coeff la
 HYPERPARAMETERS = _word_set(
     "lr batch batchsize bs epochs seed optimizer optim momentum decay dropout gamma warmup scheduler hidden layers"
 )
+OUTPUT = _word_set("out outdir output save log logs logging logdir work workdir tb tensorboard run exp")
 TRIALS = _word_set("seed fold trial run repeat rep replicate")
 _GENERIC_WORDS = (
     LOGS

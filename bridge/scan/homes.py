@@ -17,16 +17,14 @@ from bridge.model.piece import Trust
 from bridge.parsing import hints
 from bridge.parsing.files import upwards
 from bridge.scan import neighbours
+from bridge.scan.commands import Commands
 from bridge.scan.places import NEAR, RunsByPlace, launch_of, launch_order, of_file
-from bridge.scan.roots import Entry, Join, Root, joined
+from bridge.scan.roots import Entry, Home, Join, Root, joined
 from bridge.scan.sketches import Sketch, Sketches, as_training, path_digest
 from bridge.scan.walk import resolved
 from bridge.support.digests import short
 
 _MOST_TRIED = 20
-
-Home = tuple[Root, str]
-"""A root, and why a log belongs there."""
 
 
 class _ByPoints:
@@ -69,11 +67,14 @@ def place_consoles(entries: list[Entry], roots: list[Root], sketches: Sketches) 
     finder = _ConsoleHomes(roots, sketches)
     rests = finder.share_out(logs) if roots else set()
     logs = [log for log in logs if log.entries]
-    homes = {log: home for log in logs if log not in rests and (home := finder.by_place(log))}
-    for rule in (finder.by_output, finder.by_points) if roots else ():
-        homes |= rule([log for log in logs if log not in homes and log not in rests])
+    commands = Commands([log for log in logs if log not in rests], roots, sketches)
+    homes = {log: home for log in logs if log not in rests and log not in commands and (home := finder.by_place(log))}
+    for rule in (commands.only_output, finder.by_output, finder.by_points, commands.last_output) if roots else ():
+        found = rule([log for log in logs if log not in homes and log not in rests])
+        homes |= {log: home for log, home in found.items() if commands.may_have_written(log, home[0])}
     rules = (neighbours.copies, neighbours.resumes, _attempts_without_rows, _evaluations)
     joins = [join for rule in rules for join in rule(logs, sketches)] if len(homes) < len(logs) else []
+    joins += commands.joins([log for log in logs if log not in homes])
     # Where one log of a training has a root, the logs before and after it go there too.
     for one, other, why in [*joins, *(Join(later, earlier, why) for earlier, later, why in joins[::-1])]:
         if one in homes:
@@ -94,7 +95,7 @@ def _attempts_without_rows(logs: list[Root], sketches: Sketches) -> Iterator[Joi
         same = (other for other, theirs in earlier_ones[log.folder][::-1][:_MOST_TRIED] if outputs <= theirs)
         if any(sketch.curves for sketch in seen):
             earlier_ones[log.folder].append((log, outputs))
-        elif outputs and (earlier := next(same, None)):
+        elif outputs and not any(one.start for one in seen) and (earlier := next(same, None)):
             yield Join(earlier, log, "it names the same output as an earlier job")
 
 

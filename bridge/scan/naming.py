@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from bridge.adapters import Role
 from bridge.model import Run
 from bridge.parsing import hints
+from bridge.parsing.file_names import start_number
 from bridge.parsing.files import parent_of, upwards
 from bridge.scan.roots import Root
 
@@ -26,6 +27,8 @@ _MOST_PARTS = 4
 def _names(root: Root, shares_its_folder: bool, shares_its_stem: bool) -> Iterator[str]:
     """The root's possible names, ever longer. Even the first goes up past generic folder names, such as `logs`."""
     parts = _parts(parent_of(root.path) if root.is_file else root.path)
+    if root.is_file and (start := start_number(root.entries[0].file.name, root.entries[0].file.folder.names)):
+        return (name + f" ({start})" * (start > 1) for name in _joined(parts, 1))
     # A log that has its folder's settings is that folder's only training.
     is_alone = any(
         entry.claim.role is not Role.HISTORY

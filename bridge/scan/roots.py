@@ -189,6 +189,10 @@ class Root:
         return digest(registry.installed().version, stamps, self.errors, self.is_one_run)
 
 
+Home = tuple[Root, str]
+"""A root, and why a log belongs there."""
+
+
 class Join(NamedTuple):
     """Two roots that may hold one training. Which of their files really do is decided when they are read."""
 

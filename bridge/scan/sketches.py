@@ -21,7 +21,7 @@ from bridge.link.steps import begins_midway
 from bridge.link.thresholds import TELLING_POINTS
 from bridge.link.training import Training
 from bridge.model import Facts, Param, Series
-from bridge.model.job import Job
+from bridge.model.job import Job, Start
 from bridge.model.piece import Piece, Trust
 from bridge.model.points import by_key, count, distinct, is_curve
 from bridge.model.redaction import redacted_params
@@ -30,6 +30,7 @@ from bridge.parsing import hints, limits
 from bridge.parsing.checkpoint_names import split_at_checkpoint
 from bridge.parsing.files import File, Folder, is_url, parent_of, upwards
 from bridge.scan.roots import Entry, Root, recency
+from bridge.scan.walk import resolved
 from bridge.support.cache import Cache
 from bridge.support.digests import digest, short
 
@@ -40,9 +41,6 @@ _MOST_FILES = 100
 _MOST_POINTS_KEPT, _POINTS_FOR_EACH_FILE = 4_000_000, 500
 """About 100 MB. Beyond that, a file is parsed again."""
 _DEEPEST_OUTPUT = 4
-_OUTPUT = frozenset(
-    {"out", "output", "save", "log", "logs", "logging", "logdir", "work", "tb", "tensorboard", "run", "exp"}
-)
 _FOLDER = frozenset({"dir", "directory", "folder", "path", "logdir"})
 
 
@@ -65,6 +63,8 @@ class Sketch:
         self.continues: str | None = stored.get("continues")
         """A digest of `Facts.continues`."""
         self.job_id: str | None = stored.get("job")
+        self.start: Start | None = Start(*stored["start"]) if "start" in stored else None
+        """For the console of `runbridge run`, with a digest of each resolved output."""
         self.jobs: int = stored.get("jobs", 1)
         """How many a console log holds."""
         self.evaluates: list[str] = stored.get("evaluates", [])
@@ -234,6 +234,9 @@ def _of_a_log(last: Facts, file: File) -> dict[str, Any]:
     with_rows = [(number, job) for number, job in enumerate(jobs) if job.series]
     first = with_rows[0][1] if with_rows else last
     stored = _summary(first, True) | (_job_outputs(first.job, file.folder.path) if first.job else {})
+    if start := last.job and last.job.start:
+        outputs = [short(resolved(posixpath.join(file.folder.path, one))) for one in start.outputs]
+        stored["start"] = start._replace(outputs=outputs)
     resumes = [begins_midway(steps) and len(steps) > 1 for _, job in with_rows for steps in [job.series[0].steps]]
     if 1 < len(with_rows) <= _MOST_FILES and not any(resumes):
         stored |= {"jobs": len(jobs), "trainings": [(number, _summary(job, True)) for number, job in with_rows]}
@@ -294,7 +297,7 @@ def _outputs_in(params: Mapping[str, Param]) -> list[str]:
     return [
         value
         for key, value in params.items()
-        if hints.has(key, _OUTPUT) and hints.has(key, _FOLDER) and isinstance(value, str)
+        if hints.has(key, hints.OUTPUT) and hints.has(key, _FOLDER) and isinstance(value, str)
     ]
 
 

@@ -55,13 +55,17 @@ def one_pass(options: Options, progress: Progress | None = None) -> Report[Any]:
     return _Pass(options, sinks, progress or Progress()).run()
 
 
-def watch(options: Options) -> Iterator[Report[SyncResult]]:
-    """Each pass starts afresh, so an outage is over when the tracker is back, and nothing piles up."""
+def watch(options: Options, progress: Progress | None = None) -> Iterator[Report[SyncResult]]:
+    """Each pass starts afresh, so an outage is over when the tracker is back, and nothing piles up.
+
+    `progress` is told only of the first.
+    """
     while True:
         try:
-            yield one_pass(options)
+            yield one_pass(options, progress)
         except NoRunError as error:  # the training may not have begun
             yield Report(warnings=[str(error)], ignored=error.report.ignored, losses=error.report.losses)
+        progress = None
         gc.collect()
         time.sleep(options.interval)
 

@@ -8,13 +8,14 @@ from collections import Counter
 from functools import partial
 
 from bridge.adapters import Adapter, Claim, Refusal, Role
+from bridge.formats.console import command
 from bridge.formats.console.draft import Draft
 from bridge.formats.console.meanings import Expectation
 from bridge.formats.console.reader import Reader
 from bridge.formats.tables.evidence import runs_like_a_curve
 from bridge.model import Facts, Hardware, Series
 from bridge.model.points import has_a_curve
-from bridge.parsing import hints, limits
+from bridge.parsing import file_names, hints, limits
 from bridge.parsing.files import LONGEST_SILENCE_SECONDS, File
 from bridge.parsing.resuming import blocks_of, fed
 from bridge.parsing.stated_times import shift_to_true_time
@@ -41,12 +42,16 @@ class Console(Adapter):
         "stdout",
         "stderr",
         "log",
+        *(f"console-*{suffix}" for suffix in (file_names.COMMAND_RECORD, file_names.COMMAND_OUTPUTS)),
         "*.[oe][0-9]*[0-9]",
         *(f"*.{suffix}[.-][0-9]*" for suffix in ("log", "txt", "out", "err")),
     )
     is_last_resort = True
     reads_any_name = True
     reads_beginnings = True
+
+    def claim(self, file: File) -> Claim | Refusal | None:
+        return command.claim(file)
 
     def recognise(self, file: File) -> Claim | Refusal | None:
         """The first row may come after thousands of lines. Any other text may be data, so it gets a shorter look."""
@@ -70,7 +75,11 @@ class Console(Adapter):
         return Claim(file.path, Role.CONSOLE) if says_something else refusal
 
     def read(self, file: File) -> Facts:
-        *earlier, facts = jobs_of(_whole(file), file)
+        recorded = command.recorded_beside(file)
+        jobs = jobs_of(_whole(file, recorded), file)
+        if recorded:
+            recorded.add_to(jobs, file)
+        *earlier, facts = jobs
         facts.earlier = earlier
         return facts
 
@@ -104,16 +113,18 @@ def _first_look(file: File, most: int) -> Reader:
     return reader
 
 
-def _whole(file: File) -> Reader:
+def _whole(file: File, recorded: command.Recorded | None = None) -> Reader:
     """Where lines far apart have shown only late that they are rows, the log is read a second time."""
-    begin = partial(Reader, file.line_patterns, expectation_of(file))
+    may_go_on = file.fresh and not (recorded and recorded.is_all_in(file))
+    is_in_order = not recorded or recorded.record.streams == 1
+    begin = partial(Reader, file.line_patterns, expectation_of(file, bool(recorded)), is_in_order)
     reader = fed(file, begin, f"console {begin.args}")
-    reader.read_last_lines(may_go_on=file.fresh)
+    reader.read_last_lines(may_go_on)
     if reader.general and (corrections := reader.general.survey.corrections()):
         survey = reader.general.survey
         survey.is_settled = True
         reader = fed(file, partial(begin, survey), f"console {digest(repr(corrections))}", variant=" again")
-        reader.read_last_lines(may_go_on=file.fresh)
+        reader.read_last_lines(may_go_on)
     return reader
 
 

@@ -137,7 +137,7 @@ class Draft:
         lasts = [track.steps[-1] for track in self.tracks.values() if track.axis == kind[0]]
         return kind not in self.tracks and (not lasts or step < max(lasts))
 
-    def add_row(self, kind: RowKind, step: int, values: list[float], label: str) -> None:
+    def add_row(self, kind: RowKind, step: int, values: list[float], label: str, time: float) -> None:
         if kind not in self.tracks:
             if len(self.tracks) >= limits.CONSOLE_ROW_KINDS:
                 self.left_out[limits.past(limits.CONSOLE_ROW_KINDS, "kinds of row")] += 1
@@ -147,7 +147,7 @@ class Draft:
             names = tuple(key if self._axes.setdefault(key, axis) == axis else f"{axis}/{key}" for key in keys)
             limits.check(len(self._axes), limits.METRIC_KEYS, "metric keys")
             self.tracks[kind] = Track(names, axis, label)
-        self.tracks[kind].add(step, values)
+        self.tracks[kind].add(step, values, time)
         self.rows += 1
         self.facts.exit, self.severity = None, Severity.NONE  # only what follows the last row counts
 

@@ -50,8 +50,8 @@ class General(Grammar):
         self._numbers: dict[Wording, int] = {}
         self._job: Draft | None = None
         """The one that took the latest leading row."""
-        self._frame: tuple[_Row, Meaning] | None = None
-        """A bar's latest frame, which may yet be drawn again."""
+        self._frame: tuple[_Row, Meaning, float] | None = None
+        """A bar's latest frame, which may yet be drawn again, and its time."""
         self._early: list[_Row] = []
         """Rows that went back before a leading row did. They may be the first of the next job."""
         self._at_this_step: dict[str, list[_Row]] = {}
@@ -173,12 +173,13 @@ class General(Grammar):
     def _hold(self, row: _Row, meaning: Meaning) -> None:
         if self._frame and self._frame[0][:2] != row[:2]:
             self.flush()
-        self._frame = row, meaning
+        self._frame = row, meaning, self.log.time
 
     def flush(self) -> None:
         if self._frame:
-            (row, meaning), self._frame = self._frame, None
+            now, (row, meaning, self.log.time), self._frame = self.log.time, self._frame, None
             self._add(row, meaning, None)
+            self.log.time = now
 
     def open_step(self) -> int | None:
         """That of a bar which may yet be drawn again."""

@@ -6,6 +6,7 @@ are looked for in those, and not in every line.
 
 from __future__ import annotations
 
+import math
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +26,7 @@ from bridge.formats.console.shapes import Survey
 from bridge.formats.console.transcript import Transcript
 from bridge.model.redaction.judging import may_name_a_secret
 from bridge.parsing import limits
-from bridge.parsing.console_text import UNFINISHED, CleanLines, label_and_text
+from bridge.parsing.console_text import UNFINISHED, CleanLines, label_and_text, time_of, without_stamps
 
 _TO_OUTLINE = bytes.maketrans(
     f"{string.ascii_uppercase}123456789".encode(), f"{string.ascii_lowercase}{'0' * 9}".encode()
@@ -51,10 +52,14 @@ _NO_RULES = _RuleSet([], [])
 
 class Reader:
     def __init__(
-        self, patterns: Sequence[str] = (), expectation: Expectation = Expectation.NONE, survey: Survey | None = None
+        self,
+        patterns: Sequence[str] = (),
+        expectation: Expectation = Expectation.NONE,
+        is_in_order: bool = True,
+        survey: Survey | None = None,
     ) -> None:
         """With `patterns`, nothing else is taken for a row. `survey` is of the whole log, for a second reading."""
-        self.log = log = Transcript()
+        self.log = log = Transcript(is_in_order)
         self.machines = Machines(log)
         self.open_step: int | None = None
         """That of a last row which may not be final."""
@@ -89,7 +94,7 @@ class Reader:
         """A last line without a break is whole if the file is at rest, and it ends as the row before it does."""
         if self.log.is_full:
             return
-        unended = self._lines.unended
+        unended = without_stamps(self._lines.unended)
         ends = _outline(unended).split(), self._last_row.split()
         is_whole = not may_go_on and bool(ends[0]) and len(ends[0]) == len(ends[1]) and ends[0][-1] == ends[1][-1]
         before = self.log.training.rows
@@ -123,8 +128,10 @@ class Reader:
             if self.log.is_full or until():
                 return
 
-    def _read_block(self, block: str, until: Callable[[], bool]) -> None:
+    def _read_block(self, whole: str, until: Callable[[], bool]) -> None:
+        block = without_stamps(whole)
         log, lines, outlines = self.log, block.split("\n"), _outline(block).split(b"\n")
+        stamped, bare = whole.split("\n") if len(block) < len(whole) else None, lines
         counts = Counter(outlines)
         if may_name_a_secret(b"\n".join(counts).decode(errors="replace")):
             log.secrets.learn_from_text(block)
@@ -138,6 +145,7 @@ class Reader:
         for number, (line, outline) in enumerate(zip(lines, outlines, strict=True)):
             if outline in cued or outline in shaped or log.listeners:
                 log.outline, log.has_taken_a_row = outline, False
+                log.time = time_of(stamped[number].removesuffix(bare[number])) if stamped else math.nan
                 self._read_line(line, cued.get(outline) or _NO_RULES, outline in shaped)
                 if log.has_taken_a_row:
                     if log.newly_begun:

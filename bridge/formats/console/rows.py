@@ -34,6 +34,8 @@ class Track:
         self.steps = array("q")
         self._columns = [array("d") for _ in keys]
         """A column that has been constant so far, such as a batch size, stores its value only once."""
+        self._times = array("d")
+        """Only as far as the last row that has one."""
         # Timings differ between ranks that have the same loss.
         self._compared_column = next((at for at, key in enumerate(keys) if hints.is_loss(key)), 0)
         self._label, self._other_ranks = label, set[str]()
@@ -63,7 +65,9 @@ class Track:
         mine, theirs = column[min(at, len(column) - 1)], values[self._compared_column]
         return mine == theirs or (math.isnan(mine) and math.isnan(theirs))
 
-    def add(self, step: int, values: list[float]) -> None:
+    def add(self, step: int, values: list[float], time: float) -> None:
+        if not math.isnan(time):
+            self._times.extend([math.nan] * (len(self.steps) - len(self._times)) + [time])
         for column, value in zip(self._columns, values, strict=True):
             if len(column) != 1:
                 column.append(value)
@@ -79,13 +83,15 @@ class Track:
             for at in range(length, len(self.steps))
         ]
         del self.steps[length:]
-        for column in self._columns:
+        for column in (*self._columns, self._times):
             del column[length:]
         return rows
 
     def series(self) -> Iterator[Series]:
         """The series are views of the columns, so nothing is copied."""
         steps, times = np.frombuffer(self.steps, dtype=np.int64), np.broadcast_to(np.nan, len(self.steps))
+        if self._times:
+            times = np.r_[self._times, times[len(self._times) :]]
         for key, column in zip(self.keys, self._columns, strict=True):
             yield Series.of(key, steps, np.broadcast_to(np.frombuffer(column), len(steps)), times, step_key=self.axis)
 

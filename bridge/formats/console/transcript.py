@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -19,13 +20,17 @@ Listener = Callable[[str], bool]
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, is_in_order: bool) -> None:
+        self.is_in_order = is_in_order
+        """False where stdout and stderr are known to have come by separate ways."""
         self.job = Draft()
         """The latest."""
         self.jobs = [self.job]
         self.grammars: list[RowReader] = []
         self.label, self.line, self.outline, self.is_whole = "", "", b"", True
         """The current line: its launcher's label, its text, its outline (see `reader.py`), and whether it ended."""
+        self.time = math.nan
+        """When the current line was printed, if it has a stamp."""
         self.is_taken = False
         """A rule for rows has taken the current line."""
         self.has_taken_a_row = False
@@ -37,7 +42,7 @@ class Transcript:
         """A job script may echo its environment, and an error may repeat a value from it without its name."""
         self.is_full = False
         """It has reached the limit on jobs, and the rest of the log is not read."""
-        self._repeated: list[tuple[RowKind, int, list[float]]] = []
+        self._repeated: list[tuple[RowKind, int, list[float], float]] = []
         """The latest rows, which had the very values of earlier ones. They may turn out to begin another job."""
         self._interrupting: Draft | None = None
         """An earlier job that has printed the last row, as it is still running."""
@@ -93,7 +98,7 @@ class Transcript:
             job.grammar, self.has_taken_a_row = grammar, True
             if not job.rows:
                 self.newly_begun = job
-            job.add_row(kind, step, numbers, self.label)
+            job.add_row(kind, step, numbers, self.label, self.time)
             if trains:
                 job.reach(step, self.line)
         return job
@@ -154,14 +159,15 @@ class Transcript:
     def _hold_back(self, kind: RowKind, step: int, numbers: list[float]) -> None:
         if self._repeated and step < self._repeated[-1][1]:
             self._repeated = []
-        self._repeated.append((kind, step, numbers))
+        self._repeated.append((kind, step, numbers, self.time))
 
     def _add_repeated_rows(self, later: Draft, next_step: int) -> None:
         """A training with the same seed begins with the same values."""
         repeated, self._repeated = self._repeated, []
-        for kind, step, numbers in repeated if repeated and repeated[-1][1] < next_step and not later.rows else ():
+        leads_up_to_it = repeated and repeated[-1][1] < next_step and not later.rows
+        for kind, step, numbers, time in repeated if leads_up_to_it else ():
             if later.fit(kind, step, numbers, self.label) is Fit.GOES_ON:
-                later.add_row(kind, step, numbers, self.label)
+                later.add_row(kind, step, numbers, self.label, time)
                 later.reach(step, "")
 
     def _job_after(self, job: Draft) -> Draft:

@@ -116,7 +116,7 @@ class TrainerLog(Grammar):
         self._is_evaluating = False
         if trains:
             self._training_bar = self._latest_bar
-        if self._latest_bar is None or self._rows_lag_behind_bars:
+        if self._latest_bar is None or self._rows_lag_behind_bars or not self.log.is_in_order:
             self._take_the_waiting_row()
 
     def flush(self) -> None:
@@ -135,7 +135,7 @@ class TrainerLog(Grammar):
 
     def _add(self, row: _Row) -> Draft | None:
         before = self.log.training
-        if self._training_bar and not self._rows_lag_behind_bars:
+        if self._training_bar and not self._rows_lag_behind_bars and self.log.is_in_order:
             return self.log.row(self, self._training_bar.step, row.values, trains=row.trains)
         has_rows = before.rows and before.grammar is self
         if has_rows and not before.facts.steps_counted and not (before.is_done or before.is_over):

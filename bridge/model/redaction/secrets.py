@@ -92,6 +92,13 @@ class Secrets:
     def stand_among(self, data: bytes) -> bool:
         return any(secret.encode(errors="replace") in data for secret in self._distinctive)
 
+    def masked_among(self, data: bytes) -> bytes:
+        """Masks only the known ones, which is quick."""
+        if not any(secret.encode(errors="replace") in data for secret in self):
+            return data
+        text = data.decode(errors="surrogateescape")
+        return masked(text, _merged(self._known_in(text))).encode(errors="surrogateescape")
+
     def fingerprints(self) -> list[Fingerprint]:
         """Of the long ones only, which cannot be found by trying. So they may be cached."""
         return sorted((len(one), short(one)) for one in self._distinctive if len(one) >= _SHORTEST_FINGERPRINTED)

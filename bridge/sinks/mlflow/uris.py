@@ -40,6 +40,10 @@ def _in_a_uri(path: str) -> str:
     return path if _as_path(path) == path else path.replace("%", "%25")
 
 
+def sqlite_uri(path: os.PathLike[str]) -> str:
+    return f"sqlite:///{_in_a_uri(os.path.realpath(path))}"
+
+
 def sqlite_path(uri: str) -> str | None:
     match = _SQLITE.fullmatch(uri)
     return _as_path(match[2]) if match and os.path.isabs(match[2]) else None
@@ -87,12 +91,17 @@ def link(address: str | None, service: Service, experiment_id: str, run_id: str 
     return f"{address}/#/experiments/{experiment_id}/runs{f'/{run_id}' if run_id else ''}?{urlencode(query)}"
 
 
+def charts_link(address: str, experiment_id: str) -> str:
+    return f"{address}/#/experiments/{experiment_id}/runs?workflowType=machine_learning&compareRunsMode=CHART"
+
+
 def ui_command(uri: str) -> str:
-    python = shlex.quote(sys.executable)
-    start = f"{python} -m mlflow ui --backend-store-uri {shlex.quote(uri)}"
-    if installed("mlflow"):
-        return start
-    with_uv = not find_spec("pip") and shutil.which("uv")
+    start = f"{shlex.quote(sys.executable)} -m mlflow ui --backend-store-uri {shlex.quote(uri)}"
+    return start if installed("mlflow") else f"{install_command()} && {start}"
+
+
+def install_command() -> str:
+    """For MLflow with its UI. In the version that is here, since a database's schema must match the library."""
+    python, with_uv = shlex.quote(sys.executable), not find_spec("pip") and shutil.which("uv")
     install = f"uv pip install --python {python}" if with_uv else f"{python} -m pip install"
-    # The same version, since the database's schema must match the library.
-    return f"{install} mlflow=={library.version()} && {start}"
+    return f"{install} mlflow=={library.version()}"

@@ -1,0 +1,1 @@
+"""`runbridge ui`: MLflow's own UI on a folder. Start at `viewing.py`."""
