@@ -19,8 +19,11 @@ HERE = Path(__file__).parent
 
 class Cost(NamedTuple):
     seconds: float
-    megabytes: float
-    """The peak of the resident memory of the process and all its children together."""
+    megabytes: float = 0
+    """The peak of the resident memory of the process and all its children together, where that was watched."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s" + f", {self.megabytes:.0f} MB" * bool(self.megabytes)
 
 
 def timed(*arguments: object, **env: str) -> Cost:

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import requests
 
 from benchmarks import make_log, make_recorded
@@ -238,16 +239,16 @@ def walk(scale: float) -> Iterator[Row]:
 
 
 def wrapped(scale: float) -> Iterator[Row]:
-    """The command times itself, so runbridge's start and its last sync are apart. Each figure is the median of nine."""
+    """The command times itself, so runbridge's start and its last sync are apart. The figures are means of 15 pairs."""
     lines, python = int(1_000_000 * scale), shlex.quote(sys.executable)
     write(Path("talkative.py"), TALKATIVE)
     for flags, how in (("", "buffered"), ("-u", "with `python -u`")):
         command = f"{python} {flags} talkative.py {lines} 2>&1"
         ways = f"{python} -m bridge run --folder wrapped --no-sync -- {command}", f"{command} | tee wrapped.log"
-        ours, theirs = map(sorted, zip(*(map(own_and_whole_seconds, ways) for _ in range(9)), strict=True))
+        ours, theirs = np.mean([list(map(own_and_whole_seconds, ways)) for _ in range(15)], axis=0)
         work = f"a command that prints {lines:,} lines, {how}"
-        yield Row(work, Cost(ours[4][0], 0), "through `tee`", theirs[4][0], share=1.1)
-        yield Row("the same, with runbridge's own start", Cost(ours[4][1], 0), "through `tee`", theirs[4][1])
+        yield Row(work, Cost(ours[0]), "through `tee`", theirs[0], share=1.1)
+        yield Row("the same, with runbridge's own start", Cost(ours[1]), "through `tee`", theirs[1])
 
 
 def own_and_whole_seconds(command: str) -> tuple[float, float]:

@@ -33,8 +33,7 @@ class Row(NamedTuple):
         if self.megabytes:
             targets[f"{self.megabytes:.0f} MB"] = self.ours.megabytes <= self.megabytes
         result = f"{1 / ratio:.1f} times as fast" if self.speedup else f"{ratio:.2f} times the time"
-        ours = f"{self.ours.seconds:.1f} s, {self.ours.megabytes:.0f} MB"
-        return _line(self.work, ours, f"{self.against}: {self.theirs:.1f} s", result, targets)
+        return _line(self.work, str(self.ours), f"{self.against}: {self.theirs:.2f} s", result, targets)
 
 
 class Count(NamedTuple):
@@ -47,7 +46,10 @@ class Count(NamedTuple):
     most: float
 
     def __str__(self) -> str:
-        ours = f"{self.ours.seconds:.1f} s, {self.ours.megabytes:.0f} MB"
         return _line(
-            self.work, ours, "", f"{self.amount:.3g} {self.unit}", {f"at most {self.most}": self.amount <= self.most}
+            self.work,
+            str(self.ours),
+            "",
+            f"{self.amount:.3g} {self.unit}",
+            {f"at most {self.most}": self.amount <= self.most},
         )

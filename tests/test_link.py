@@ -507,7 +507,7 @@ class TestPairUp:
         assert len(self.paired([one(*TWO)], [one(series, trust=PRINTED) for series in TWO])) == 1
 
     def test_two_consoles_of_one_root_are_not_compared_as_a_console_and_its_table(self):
-        printed = one(FIRST, trust=PRINTED), other(FIRST.but(key="cost"), trust=PRINTED, format="b")
+        printed = one(FIRST, trust=PRINTED), other(FIRST, trust=PRINTED, format="b")
         assert isinstance(relate.relate(*printed, ROOT), Unknown)
 
     def test_without_a_common_point_the_latest_free_ones_are_paired(self):

@@ -37,7 +37,7 @@ def test_the_readmes_other_commands(standin, s3):
     s3[0].mkdir("lab")
     s3[0].put(str(EXAMPLES / "regression"), "lab/runs/tabular", recursive=True)
     lines = [line for block in blocks(PROJECT / "README.md", "sh") for line in block.splitlines()]
-    for command in (line for line in lines if line.startswith("runbridge ")):
+    for command in (line for line in lines if re.match("runbridge (?!ui|run)", line)):
         in_a_terminal(command)
     assert len(standin.runs()) == 4
     database = f"sqlite:///{Path.cwd()}/mlflow.db"

@@ -69,7 +69,7 @@ def test_it_shows_a_folder_follows_it_and_leaves_nothing_behind(tmp_path, monkey
                 f"{address}/{API}/experiments/create", json={"name": "x", "artifact_location": str(tmp_path)}
             ),
             requests.post(f"{address}/{API}/runs/delete", json={"run_id": ids["live"]}),
-            requests.get(f"{address}/{API}/gateway-proxy"),
+            requests.post(f"{address}/{API}/upload-artifact"),
             requests.get(address, headers={"Host": "example.org"}),
         ]
         assert [answer.status_code for answer in refused] == [403] * 4

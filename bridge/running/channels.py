@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-_CHUNK_BYTES = 1 << 16
-_MOST_BUFFERED_BYTES = 2 << 20
-_GATHERING_SECONDS = 0.001
+_PIPE_BYTES, _TERMINAL_BYTES = 1 << 20, 1 << 12
+"""As much as one read can give."""
+_GATHERING_SECONDS = 0.004
 _INPUT_MODES, _OUTPUT_MODES, _LOCAL_MODES, _SPECIAL_KEYS = 0, 1, 3, 6
 
 
@@ -38,6 +38,9 @@ class Channel:
             termios.tcsetattr(self.commands_end, termios.TCSANOW, modes)
             self._modes = termios.tcgetattr(self.commands_end)
             self.follow_the_size()
+        self.capacity = _TERMINAL_BYTES
+        with contextlib.suppress(OSError, AttributeError):  # only a pipe on Linux can be widened
+            self.capacity = fcntl.fcntl(self.commands_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def follow_the_size(self) -> None:
         if self._is_a_terminal:
@@ -57,7 +60,7 @@ class Channel:
     def pass_on(self) -> bytes:
         """What it had. Empty at its end, and once the reader has gone."""
         try:
-            data = os.read(self._keepers_end, _CHUNK_BYTES)
+            data = os.read(self._keepers_end, _PIPE_BYTES)
         except OSError:  # a terminal ends with one
             data = b""
         self.follow_the_modes()
@@ -105,15 +108,15 @@ class Relay:
         self._thread.join()
 
     def _run(self) -> None:
-        left = _MOST_BUFFERED_BYTES
+        left = 2 * _PIPE_BYTES  # after its end, more than that is a straggler's
         try:
             while self._open and left > 0 and (ready := _readable(*self._open, self._ended)) != [self._ended]:
                 chunks = self._pass_on()
                 for channel, data in chunks:
                     self._keep(channel, data)
-                size = sum(len(data) for _, data in chunks)
-                left -= size if self._ended in ready else 0
-                if size < _CHUNK_BYTES // 64:  # waking up for each line would slow a talkative command down
+                left -= sum(len(data) for _, data in chunks) if self._ended in ready else 0
+                # Waking up for each line would slow a talkative command down.
+                if all(len(data) < channel.capacity // 2 for channel, data in chunks):
                     time.sleep(_GATHERING_SECONDS)
             for channel in self._open:
                 channel.follow_the_modes()

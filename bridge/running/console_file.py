@@ -17,7 +17,7 @@ from bridge.formats.console.command import CommandRecord
 from bridge.model.redaction import Secrets
 from bridge.parsing.file_names import COMMAND_CONSOLE, COMMAND_RECORD
 
-_MOST_WAITING_CHUNKS = 500
+_MOST_WAITING_CHUNKS = 200
 _LONGEST_HELD_BYTES = 1 << 20
 _RANKS_APART_SECONDS = 120
 _CUT = b"\b"

@@ -17,6 +17,7 @@ _FROM_TAGS = {
     "device_hours": DEVICE_HOURS_TAG,
     "step_seconds": "performance.step_seconds",
 }
+FIGURE_GLOBS = tuple(SORTABLE_PREFIX + name for name in ("best_*", *_FROM_TAGS))
 
 
 def sortable_figures(run: Run) -> dict[str, float]:

@@ -11,6 +11,7 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from bridge.sinks.mlflow import library, schema
@@ -18,8 +19,15 @@ from bridge.sinks.mlflow import library, schema
 HOST = "127.0.0.1"
 _LOCAL_NAME = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 """A web page elsewhere could otherwise reach it under a name of its own."""
-_SEARCH = re.compile(r"/graphql|/(ajax-)?api/[\d.]+/mlflow/[\w/-]+/search(-datasets)?")
+_SEARCH = re.compile(
+    r"/graphql|/(ajax-)?api/[\d.]+/mlflow/[\w/-]+/(search|search-datasets|get-latest-versions|presigned-download-url)"
+)
 _PORTS_TRIED = 20
+# A browser's first visit would get the view for GenAI, and the panel of an assistant that is not there.
+_PREFERENCES = b"""<head><script>
+localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
+</script>"""
 
 
 def environment(uri: str) -> dict[str, str]:
@@ -61,9 +69,12 @@ def _for_reading(request: dict[str, Any], respond: Callable[..., Any]) -> Iterab
     from mlflow.server import app
 
     path, method = request.get("PATH_INFO", ""), request["REQUEST_METHOD"]
-    reads = "proxy" not in path if method in ("GET", "HEAD") else method == "POST" and _SEARCH.fullmatch(path)
-    if reads and _LOCAL_NAME.fullmatch(request.get("HTTP_HOST", "")):
-        answer: Iterable[bytes] = app(request, respond)
-        return answer
-    respond("403 Forbidden", [("Content-Type", "application/json")])
-    return [b'{"error_code": "PERMISSION_DENIED", "message": "runbridge ui only shows a folder, on this machine."}']
+    reads = method in ("GET", "HEAD") or (method == "POST" and _SEARCH.fullmatch(path))
+    if not (reads and _LOCAL_NAME.fullmatch(request.get("HTTP_HOST", ""))):
+        respond("403 Forbidden", [("Content-Type", "application/json")])
+        return [b'{"error_code": "PERMISSION_DENIED", "message": "runbridge ui only shows a folder, on this machine."}']
+    if path == "/":
+        respond("200 OK", [("Content-Type", "text/html; charset=utf-8"), ("X-Frame-Options", "SAMEORIGIN")])
+        return [Path(app.static_folder, "index.html").read_bytes().replace(b"<head>", _PREFERENCES, 1)]
+    answer: Iterable[bytes] = app(request, respond)
+    return answer

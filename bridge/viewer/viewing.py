@@ -24,6 +24,7 @@ from bridge.support.child import Child, ChildError
 from bridge.support.digests import digest
 from bridge.support.versions import installed
 from bridge.syncing.engine import watch
+from bridge.syncing.sortable import FIGURE_GLOBS
 from bridge.viewer import server
 
 _INTERVAL_SECONDS = 2
@@ -37,6 +38,7 @@ def view(options: Options, terminal: Terminal) -> None:
     uri = uris.sqlite_uri(_home_of(options) / "mlflow.db")
     # A settings file may have the last two for its cron job.
     own = {"tracking_uri": uri, "watch": True, "interval": _INTERVAL_SECONDS, "dry_run": False, "shard": (0, 1)}
+    own["drop"] = FIGURE_GLOBS  # MLflow would put a bar chart of each above the curves
     with contextlib.closing(Child(server.environment(uri))) as child:
         loading, is_shown = ThreadPoolExecutor(1).submit(child.call, server.load), False
         with terminal.progress() as progress:
@@ -48,6 +50,8 @@ def view(options: Options, terminal: Terminal) -> None:
                 is_shown, link = True, uris.charts_link(_serve(child, loading, options.port), experiment)
                 report.directions = [f"See the charts: {link}", "They follow the folder until you press Ctrl-C."]
                 _open_in_a_browser(link)
+            for run in report:
+                run.url = None  # it has the usual port
             terminal.watched(report)
             began, report = time.monotonic(), next(passes)
             if not any(run.action in ("created", "updated") for run in report):
