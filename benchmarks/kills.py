@@ -79,7 +79,7 @@ def _query(uri: str, statement: str) -> list[sql.Row]:
         return list(db.execute(sql.text(statement)))
 
 
-def _losses_in(uri: str) -> list[tuple[str, Counter[tuple[int, float]]]]:
+def losses_in(uri: str) -> list[tuple[str, Counter[tuple[int, float]]]]:
     runs = {key: (name, Counter()) for key, name in _query(uri, _ACTIVE_RUNS)}
     for key, step, value in _query(uri, "SELECT run_uuid, step, value FROM metrics WHERE key = 'loss'"):
         if key in runs:
@@ -106,7 +106,7 @@ def _groups_in(uri: str) -> Counter[str | None]:
 
 
 def _mlflow(target: str, uri: str, artifacts: Path, activity: Callable[[], object], *pace: Any) -> Tracker:
-    readers = partial(_losses_in, uri), partial(_images_in, uri, artifacts), partial(_groups_in, uri)
+    readers = partial(losses_in, uri), partial(_images_in, uri, artifacts), partial(_groups_in, uri)
 
     def folder_of(run_id: str) -> Path:
         return next(artifacts.rglob(f"{run_id}/artifacts"))

@@ -4,7 +4,7 @@ What this module exports is public, with `bridge.callbacks` and `bridge.testing`
 """
 
 from bridge.adapters import Adapter, Claim, Refusal, Role
-from bridge.api import diff, read, resend, retract, status, sync, verify
+from bridge.api import diff, read, resend, retract, status, sync, tables, verify
 from bridge.callbacks.loop import record
 from bridge.commands.results import Report, Standing, SyncResult, VerifyResult
 from bridge.errors import (
@@ -67,5 +67,6 @@ __all__ = [
     "retract",
     "status",
     "sync",
+    "tables",
     "verify",
 ]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bridge.commands import config
+from bridge.commands.export import data_frames
 from bridge.commands.options import Command, Options
 from bridge.commands.results import Report, Standing, SyncResult, VerifyResult
 from bridge.commands.survey import inspect, two_runs
@@ -28,6 +29,14 @@ def read(path: Paths, **options: Any) -> Report[Run]:
 def diff(first: str | os.PathLike[str], second: str | os.PathLike[str], **options: Any) -> Differences:
     """What differs between two runs. Raises UsageError unless each path holds exactly one."""
     return Differences.between(*two_runs(_options("inspect", [first, second], options)))
+
+
+def tables(path: Paths, **options: Any) -> tuple[Any, Any]:
+    """The runs and their points as two DataFrames, like the files of `runbridge export`. Needs the extra `tables`.
+
+    Raises UsageError where there is no run, or one cannot be read.
+    """
+    return data_frames(_options("inspect", path, options))
 
 
 def sync(path: Paths, to: Trackers | None = None, **options: Any) -> Report[SyncResult]:

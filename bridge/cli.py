@@ -33,6 +33,18 @@ _OF_CALLBACKS = tuple(name for name, flag in Options.flags().items() if flag.cal
 _OWN_OPTIONS = {
     "diff": (*_CHOOSING, "report", "as_json", "verbose"),
     "run": ("folder", "no_sync", "timeout", "interval", "quiet", *_CHOOSING, *_OF_CALLBACKS),
+    "export": (
+        "out",
+        "format",
+        *_CHOOSING,
+        "names",
+        "since",
+        "skip_empty",
+        "stale_after",
+        "strict",
+        "quiet",
+        "verbose",
+    ),
     "ui": ("port", *_CHOOSING, "files", "no_media", "group", "names", "since", "stale_after", "verbose"),
 }
 
@@ -179,6 +191,17 @@ def _diff(options: Options, terminal: Terminal) -> int:
         _write_page(options.report, difference_page(*runs))
         report.directions.append(f"Wrote {options.report}")
     return terminal.differed(report, Differences.between(*runs))
+
+
+@_subcommand("export", acts_as="inspect")
+def _export(options: Options, terminal: Terminal) -> int:
+    """Write the runs below PATH as two tables: a row for each run, and one for each point.
+
+    Nothing is sampled, and secrets are redacted as for a tracker.
+    """
+    from bridge.commands.export import export
+
+    return terminal.concluded(export(options))
 
 
 def _run(paths: tuple[str, ...], **typed: Any) -> int:

@@ -22,6 +22,7 @@ Examples:
   runbridge sync ./sweep --to wandb --group lr-sweep --files auto
   runbridge sync ./output --to mlflow --drop 'grad/*' --rename val_loss=eval
   runbridge sync s3://lab/runs --to mlflow --experiment '{{1}}' --quiet
+  runbridge sync 'mlflow+https://old.example?experiment=vision' --to wandb
 """,
     "verify": f"""{_FOLDERS}
 
@@ -57,6 +58,11 @@ Examples:
 Examples:
   runbridge ui ./output
   runbridge ui ./sweep --port 8000 --files auto
+""",
+    "export": """\b
+Examples:
+  runbridge export ./sweep --out tables
+  runbridge export wandb://lab/vision --out tables --format csv
 """,
     "diff": """\b
 Examples:

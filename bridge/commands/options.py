@@ -213,6 +213,10 @@ class Options(BaseModel):
         60, "Wait this long for the tracker at the end. By default 60s.", "60s", (), in_files=False
     )
     port: int = _terminal(5000, "Listen on this port if it is free. By default 5000.", "N", (), in_files=False)
+    out: Path | None = _terminal(None, "Write runs.* and points.* into this folder.", "DIR", (), in_files=False)
+    format: Literal["parquet", "csv"] | None = _terminal(
+        None, "By default parquet, where the extra `tables` is installed.", "parquet|csv", (), in_files=False
+    )
     table: bool = _terminal(False, "Compare the runs, with one row for each.", only=_INSPECT)
     sort: str | None = _terminal(
         None, "Order that table by a metric's best value, a param, a tag, or name, steps or duration.", "KEY", _INSPECT

@@ -11,10 +11,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 
+from bridge import live
 from bridge.adapters import registry
 from bridge.commands.options import Options, PathTable
 from bridge.commands.results import Report
-from bridge.compose.assembly import Reading
+from bridge.compose.assembly import Reading, read_root
 from bridge.compose.explaining import folded
 from bridge.compose.workers import open_reader
 from bridge.errors import UsageError
@@ -58,11 +59,27 @@ class Survey:
         scope = Scope(
             _included(options), _exclusion(options), _patterns(options), _pattern_globs(options), _declared(options)
         )
-        self.found = discover(
-            options.paths, scope, cache, for_tracker, options.explain, destinations, parsed_cache=self.parsed_cache
-        )
+        excluded = digest(options.exclude, [(table.glob, table.within("exclude")) for table in options.tables])
+        choice = live.Choice(scope.exclude.covers, excluded, self.parsed_cache)
+        self._trackers = {top: one for top in map(resolved, options.paths) if (one := live.tracker_at(top, choice))}
+        try:
+            self.found = discover(
+                options.paths,
+                scope,
+                cache,
+                for_tracker,
+                options.explain,
+                destinations,
+                True,
+                self.parsed_cache,
+                self._trackers,
+            )
+        except BaseException:
+            self.close()
+            raise
         self.names = RecordedNames()
         if not self.found.roots:
+            self.close()
             self.report(Secrets(), saw_run=False)
         (part, parts), now = options.shard, time.time()
         ours = [root for root in self.found.roots if parts == 1 or int(digest(root.relative), 16) % parts == part]
@@ -72,6 +89,12 @@ class Survey:
         self.found.ignored += [Ignored(root.path, "it is older than --since") for root in ours if root in too_old]
         wanted = {root: globs for root in self.roots if (globs := options.at(root.home).files)}
         list_files(wanted, self.found.roots, scope.exclude)
+
+    def close(self) -> None:
+        for tracker in self._trackers.values():
+            tracker.close()
+        if self.parsed_cache:
+            self.parsed_cache.trim()
 
     def report(
         self, secrets: Secrets, saw_run: bool, ignored: Iterable[Ignored] = (), passed_over: Iterable[Ignored] = ()
@@ -105,7 +128,7 @@ class Survey:
         if len(problems) < len(set(paths)):
             loose = sum(one.reason == LOOSE_SETTINGS for one in found.ignored)
             settings = f" ({loose} settings file(s) only add to a run)" if loose else ""
-            problems.append(f"no run found in {', '.join(paths)}{settings}")
+            problems.append(f"no run found in {', '.join(map(str, paths))}{settings}")
         others = [one for one in report.ignored if LOOSE_SETTINGS not in one.reason]
         others.sort(
             key=lambda one: (not one.lost, one.reason == UNKNOWN, not is_promising(posixpath.basename(one.path)))
@@ -164,17 +187,35 @@ def _pattern_globs(options: Options) -> list[str]:
 
 def inspect(options: Options) -> Report[Run]:
     survey, readings = Survey(options, None), dict[str, Reading]()
-    with contextlib.closing(open_reader(options.jobs, options.scheduler, threading.Event())) as reader:
+    reader = open_reader(options.jobs, options.scheduler, threading.Event())
+    with contextlib.closing(survey), contextlib.closing(reader):
         reader.each(lambda root: readings.update({root.path: reader.read(root)}), survey.roots)
+    runs = [to_show(run) for root in survey.roots for run in applied(options, root, readings[root.path], survey.names)]
+    return _report_of(survey, list(readings.values()), runs)
+
+
+def read_in_turn(options: Options, take: Callable[[Run], None]) -> Report[Run]:
+    """Like `inspect`, but each run goes to `take`, and then gives up its curves and attachments."""
+    readings, runs = [], []
+    with contextlib.closing(Survey(options, None)) as survey:
+        for root in survey.roots:
+            readings.append(reading := read_root(root))
+            for run in map(to_show, applied(options, root, reading, survey.names)):
+                if not run.error:
+                    take(run)
+                runs.append(Run(name=run.name, path=run.path, error=run.error, warnings=run.warnings))
+            reading.runs = runs[-1:] if reading.runs else []
+    return _report_of(survey, readings, runs)
+
+
+def _report_of(survey: Survey, readings: list[Reading], runs: list[Run]) -> Report[Run]:
     report = survey.report(
-        Secrets(secret for reading in readings.values() for secret in reading.secrets),
-        any(reading.runs for reading in readings.values()),
-        [one for reading in readings.values() for one in reading.ignored],
-        [one for reading in readings.values() for one in reading.passed_over],
+        Secrets(secret for reading in readings for secret in reading.secrets),
+        any(reading.runs for reading in readings),
+        [one for reading in readings for one in reading.ignored],
+        [one for reading in readings for one in reading.passed_over],
     )
-    report.runs[:0] = [
-        to_show(run) for root in survey.roots for run in applied(options, root, readings[root.path], survey.names)
-    ]
+    report.runs[:0] = runs
     for run in report.runs:
         report.add_losses(run.name, run.warnings)
     return report

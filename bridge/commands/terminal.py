@@ -121,12 +121,12 @@ class Terminal:
     def inspected(self, report: Report[Run]) -> int:
         for run in report.runs:
             self._show(run_view(run, unicode=self._out.encoding.startswith("utf"), width=self._out.width))
-        return self._conclude_inspection(report)
+        return self.concluded(report)
 
     def compared(self, report: Report[Run], comparison: Comparison) -> int:
         if report.runs:
             self._show(comparison.view(self._out.width))
-        return self._conclude_inspection(report, comparison.total())
+        return self.concluded(report, comparison.total())
 
     def differed(self, report: Report[Run], differences: Differences) -> int:
         self._show(difference_view(differences))
@@ -134,7 +134,7 @@ class Terminal:
             self._stdout.write(differences.model_dump_json(indent=2) + "\n")
         return self._conclude(report, document=False)
 
-    def _conclude_inspection(self, report: Report[Run], total: str = "") -> int:
+    def concluded(self, report: Report[Run], total: str = "") -> int:
         self._explain_the_rest(report)
         self._say(Text(counted(len(report), "run") + (total and f": {total}")))
         return self._conclude(report)

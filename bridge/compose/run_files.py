@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import os
 import posixpath
@@ -29,6 +30,7 @@ from bridge.support.digests import md5_of, md5_of_stream
 from bridge.support.words import cause_of, listed, size_text
 
 _MODEL_MARK = "MLmodel"
+_WORTH_REMEMBERING_BYTES = 1 << 16
 
 
 class RunFiles:
@@ -110,10 +112,18 @@ class _Carried:
     def _screen(self, secrets: Secrets) -> None:
         if self._is_cut:
             raise FormatError("it is too long to be sent whole, and is no plain log of which the end would do")
-        with _opened(self.file) as stream:
-            self._md5 = md5_of_stream(stream, self.file.size)
-            stream.seek(0)
-            Screening(secrets, self.file.size).check(stream, self.name)
+        file, known = self.file, len(secrets)
+        # A file that held none of these secrets still holds none while its stamp stays.
+        cache = file.parsed_cache if file.size >= _WORTH_REMEMBERING_BYTES and not file.fresh else None
+        entry = f"screened {known} {file.path}", hashlib.sha256(repr((file.stamp, sorted(secrets))).encode()).digest()
+        self._md5 = cache.load(*entry) if cache else ""
+        if not self._md5:
+            with _opened(file) as stream:
+                self._md5 = md5_of_stream(stream, file.size)
+                stream.seek(0)
+                Screening(secrets, file.size).check(stream, self.name)
+            if cache and len(secrets) == known:
+                cache.save(*entry, self._md5)
         self._secrets_known = len(secrets)
 
     def attachment(self, secrets: Secrets) -> Attachment:
@@ -132,7 +142,7 @@ class _Carried:
 
 def _opened(file: File) -> IO[bytes]:
     """In a bucket, each small read would be a request."""
-    return io.BufferedReader(file.open(), 4 * limits.MIB) if is_url(file.path) else file.open()  # type: ignore[type-var,unused-ignore]
+    return io.BufferedReader(file.open(), 4 * limits.MIB) if is_url(file.path) and not file.opener else file.open()  # type: ignore[type-var,unused-ignore]
 
 
 def _target_of(file: File) -> str:

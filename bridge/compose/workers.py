@@ -132,7 +132,7 @@ class DaskReader(Reader):
         self._has_no_cluster = False
 
     def _read(self, root: Root) -> Reading:
-        if self._has_no_cluster:
+        if self._has_no_cluster or any(run.is_live for run in root.recorded):
             return super()._read(root)
         try:
             future, polls_without_workers = self._client.submit(read_root, root, pure=False, retries=2), 0

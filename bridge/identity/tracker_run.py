@@ -9,16 +9,15 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from bridge.errors import FileStoreError, TransientError
-from bridge.identity import taken_back
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.state import Reader, State, edits_of, state_of, value_digest
-from bridge.identity.taken_back import TakenBack
-from bridge.model import Param, Series
+from bridge.model import Param, Series, taken_back
 from bridge.model.edited import kept_metrics
 from bridge.model.findings import is_sortable_figure
 from bridge.model.own_tags import CHANGED_PREFIX, OWN_PREFIX
 from bridge.model.points import by_key, held
 from bridge.model.run import SAMPLE_KEY, SYSTEM_PREFIX
+from bridge.model.taken_back import TakenBack
 from bridge.sinks import Limits, RemoteRun, Sink
 from bridge.sinks.names import Names, is_stored
 from bridge.support.properties import cached_property

@@ -34,7 +34,7 @@ class Attachment:
     md5: str
     """Of the content. For a histogram, `size` and `md5` may be those of the record that it is made from."""
     read: Callable[[], bytes] = field(compare=False, repr=False)
-    """Can be pickled. Raises OSError, or FormatError where the file has changed meanwhile."""
+    """Raises OSError, or FormatError where the file has changed meanwhile."""
     step: int = 0
     time: float = field(default=0.0, compare=False)
     path: str | None = None
@@ -59,7 +59,7 @@ class Attachment:
         return digest(self.kind, self.key, self.step, self.md5, length=20)
 
     def in_memory(self) -> Attachment:
-        return replace(self, read=partial(bytes, self.read()))
+        return replace(self, read=partial(bytes, self.read()), on_disk=None)
 
     def content(self) -> Content:
         """For a sink that can send a file without reading all of it into memory."""

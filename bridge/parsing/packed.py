@@ -9,10 +9,8 @@ import lzma
 import os
 import posixpath
 import tarfile
-import tempfile
 import threading
 import time
-import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +21,7 @@ from bridge.errors import CutShortError, FormatError
 from bridge.parsing import file_names, limits
 from bridge.parsing.files import File
 from bridge.parsing.resuming import while_unchanged
+from bridge.parsing.spool import Spool
 
 COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -78,8 +77,7 @@ def _listing(file: File) -> list[Member] | FormatError:
 def open_member(archive: File, name: str) -> IO[bytes]:
     """Raises FileNotFoundError where the archive has changed since it was listed."""
     try:
-        unpacked = _unpacked(archive)
-        return io.BufferedReader(_Window(unpacked, *unpacked.spans[name]))
+        return _unpacked(archive).content.open(name)
     except (FormatError, KeyError):
         raise FileNotFoundError(f"{archive.path} has changed") from None
 
@@ -89,9 +87,7 @@ class _Unpacked:
 
     def __init__(self, archive: File) -> None:
         self.members: list[Member] = []
-        self.spans: dict[str, tuple[int, int]] = {}
-        self.lock, self.content = threading.Lock(), tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self.content.close)
+        self.content = Spool()
         self._most = min(max(archive.size * limits.UNPACKED_RATIO, _ALWAYS_UNPACKED_BYTES), limits.UNPACKED_BYTES)
         try:
             with ExitStack() as stack:
@@ -120,17 +116,16 @@ class _Unpacked:
             if number >= (limits.ARCHIVE_MEMBERS if is_promising else limits.ARCHIVE_LOOK_MEMBERS):
                 too_many = FormatError(limits.past(limits.ARCHIVE_MEMBERS, "files in an archive"))
                 raise too_many if is_promising else DataSetError("taken for a data set's archive, and not read through")
-            if is_wanted and member.name not in self.spans and (stream := open_it()):
+            if is_wanted and member.name not in self.content and (stream := open_it()):
                 self._add(member, stream)
 
     def _add(self, member: Member, stream: IO[bytes]) -> None:
-        start = self.content.tell()
-        self._check(start + member.size)
-        while block := stream.read(limits.MIB):
-            self._check(self.content.tell() + len(block))
-            self.content.write(block)
-        self.spans[member.name] = start, self.content.tell()
-        self.members.append(member._replace(size=self.content.tell() - start))
+        with self.content.adding(member.name) as target:
+            self._check(target.tell() + member.size)
+            while block := stream.read(limits.MIB):
+                self._check(target.tell() + len(block))
+                target.write(block)
+        self.members.append(member._replace(size=self.content.size_of(member.name)))
 
 
 def _is_wanted(name: str, size: int) -> bool:
@@ -188,26 +183,3 @@ def _unpacked(archive: File) -> _Unpacked:
         if len(_kept) > _MOST_KEPT:
             del _kept[next(iter(_kept))]
         return _kept[key]
-
-
-class _Window(io.RawIOBase):
-    def __init__(self, unpacked: _Unpacked, start: int, end: int) -> None:
-        self._unpacked, self._start, self._size, self._at = unpacked, start, end - start, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max((0, self._at, self._size)[whence] + offset, 0)
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        with self._unpacked.lock:
-            self._unpacked.content.seek(self._start + self._at)
-            data = self._unpacked.content.read(max(min(len(buffer), self._size - self._at), 0))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)

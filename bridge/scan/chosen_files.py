@@ -55,6 +55,8 @@ def list_files(wanted: Mapping[Root, Sequence[str]], every_root: Sequence[Root],
         root.files.globs = globs
         if root.entries and root.entries[0].file.folder.packed is None:
             _FolderWalk(root, homes, globs, exclude, is_shared=root.is_file and sharing[root.folder] > 1).fill_in()
+            for file in (*root.files.named.values(), *root.files.auto.values()):
+                file.parsed_cache = root.entries[0].file.parsed_cache
 
 
 class _FolderWalk(Walk):

@@ -27,6 +27,7 @@ NEVER_OURS = matcher(
 
 CONFIG_NAME = "runbridge.toml"
 _NOT_OBEYED = Refusal("runbridge takes its options only from the current directory, or from --config")
+_EXPORTED = Refusal("it was written by `runbridge export`", routine=True)
 _DATA_SET_FILES = 1000
 _SERIES_FILES = 10
 _TRIES, _SAMPLES_TRIED = 200, 5
@@ -63,6 +64,14 @@ def _listing_digest(names: frozenset[str]) -> str:
     return digest(sorted(names))
 
 
+def _is_an_export(file: File) -> bool:
+    """Its runs would otherwise be sent a second time."""
+    if not file.path.endswith(("/points.csv", "/runs.csv", "/points.parquet", "/runs.parquet")) or file.included:
+        return False
+    is_a_pair = {f"points{file.suffix}", f"runs{file.suffix}"} <= file.folder.names
+    return is_a_pair and file.head().startswith((b"run,key,step,time,value", b"run,name,path,", b"PAR1"))
+
+
 class Claimer:
     def __init__(self, scope: Scope, cache: Cache | None) -> None:
         adapters = registry.installed().adapters
@@ -94,6 +103,8 @@ class Claimer:
         file_name, in_data_set = file.name, not file.included and is_sample(file)
         if file_name == CONFIG_NAME:
             return _NOT_OBEYED
+        if _is_an_export(file):
+            return _EXPORTED
         if patterns := self._line_patterns(file.path):  # all that is cached of the file depends on them
             file.line_patterns, file.stamp = patterns, f"{file.stamp} {digest(patterns)}"
             if self._is_printed(file.path):

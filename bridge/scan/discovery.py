@@ -6,9 +6,10 @@ import logging
 import os
 import posixpath
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from types import MappingProxyType
 
 from bridge.adapters import Claim, Refusal
 from bridge.errors import FormatError, UsageError
@@ -45,6 +46,8 @@ class Discovery:
     passed_over: list[Ignored] = field(default_factory=list)
     """What does not look like part of a run. Kept only for `--explain`."""
     paths_without_run: list[str] = field(default_factory=list)
+    live: recorded.Contents = field(default_factory=recorded.Contents)
+    """All that the trackers among the paths have listed."""
 
 
 def discover(
@@ -56,12 +59,13 @@ def discover(
     destinations: Collection[str] = (),
     with_stores: bool = True,
     parsed_cache: ParsedCache | None = None,
+    live: Mapping[str, recorded.LiveStore] = MappingProxyType({}),
 ) -> Discovery:
-    """`destinations` are the files and folders that the command's trackers write to."""
+    """`destinations` are the files and folders that the command writes to. `live` has the paths that are trackers."""
     scope = scope or Scope()
     search = _Search(Claimer(scope, cache), Sketches(cache), scope.exclude, for_tracker, explain, parsed_cache)
     for top in dict.fromkeys(map(resolved, paths)):
-        search.walk_through(top)
+        search.list_tracker(top, live[top]) if top in live else search.walk_through(top)
     if not with_stores:
         search.walk.stores, search.store_files = [], []
     return search.result(destinations)
@@ -112,6 +116,18 @@ class _Search:
                 raise
             _log.debug("%s cannot be listed", top, exc_info=True)
             self.found.missing[top] = cause_of(error)
+
+    def list_tracker(self, top: str, tracker: recorded.LiveStore) -> None:
+        try:
+            contents, live = tracker.contents(), self.found.live
+        except OSError as error:
+            self.found.missing[top] = cause_of(error)
+            return
+        known = {run.path for run in live.runs}
+        live.runs += [run for run in contents.runs if run.path not in known]
+        live.covers += contents.covers
+        self.found.ignored += contents.ignored
+        self.tops.append(tracker.address)
 
     def prepare(self, file: File) -> None:
         file.patient, file.parsed_cache = self.for_tracker, self.parsed_cache
@@ -210,6 +226,8 @@ class _Search:
         """Adds the runs that trackers left on disk. Returns the paths of their stores."""
         found, folders, files = self.found, self.walk.stores, self.store_files
         contents = stores.stores_contents(folders, files, self.walk.exclude, self.tops, self.prepare, destinations)
+        live = [run for run in found.live.runs if not self.walk.exclude.covers(run.folder, run.path)]
+        contents.runs = stores.each_once(contents.runs, live, found.ignored)
         runs = stores.without_copies(contents, found.roots)
         found.roots += map(stores.root_of, place_recorded(runs, found.roots, self.sketches))
         for path, cause in contents.failed.items():
@@ -218,7 +236,7 @@ class _Search:
             found.roots.append(Root(path, path, [nothing], name=posixpath.basename(path), errors=[error]))
         found.roots.sort(key=lambda root: root.path)
         found.ignored += contents.ignored
-        return [one.path for one in folders] + [one.path for one in files]
+        return [one.path for one in folders] + [one.path for one in files] + [one.path for one in live]
 
     def report_unclaimed(self, entries: list[Entry]) -> None:
         """An unknown file in a run's folder may well be part of it, so it is listed. One in a checkpoint is not."""

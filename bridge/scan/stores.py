@@ -90,6 +90,15 @@ def _real(path: str) -> str:
     return path if is_url(path) else os.path.realpath(path)
 
 
+def each_once(
+    on_disk: list[recorded.Listed], live: list[recorded.Listed], ignored: list[Ignored]
+) -> list[recorded.Listed]:
+    """A tracker has all of a run of which a store may have only a part."""
+    ids = {(run.tracker, run.id) for run in live}
+    ignored += [Ignored(run.path, "its tracker has the same run") for run in on_disk if (run.tracker, run.id) in ids]
+    return [run for run in on_disk if (run.tracker, run.id) not in ids] + live
+
+
 def without_copies(contents: recorded.Contents, roots: Sequence[Root]) -> list[recorded.Listed]:
     """A store may hold what an earlier sync made of this very tree."""
     if not any(run.copy_of for run in contents.runs):

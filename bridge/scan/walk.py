@@ -56,6 +56,10 @@ class Exclusion:
             self._relative(path[len(top) :].lstrip("/")) or any(matches(path) for matches in self._absolute)
         )
 
+    def covers(self, top: str, path: str) -> bool:
+        """For a path that no walk has come to folder by folder."""
+        return any(self.has(top, one) for one in upwards(path, top))
+
 
 @dataclass
 class Walk:

@@ -36,7 +36,7 @@ from bridge.syncing.connection import Connection
 from bridge.syncing.folder import FolderSync, FolderVerify
 from bridge.syncing.journal import Journal
 from bridge.syncing.mend import MOST_RUNS_UNASKED
-from bridge.syncing.orphans import mark_as_killed, orphans_in
+from bridge.syncing.orphans import mark_as_killed, orphans_in, vanished_from
 from bridge.syncing.outcome import Outcome
 from bridge.syncing.unchanged import Brief, Settled, Unchanged
 from bridge.syncing.undoing import FolderResend, FolderRetract
@@ -121,11 +121,10 @@ class _Pass:
             self.unchanged = Unchanged(self.cache, options)
             stores = [path for sink in self.sinks for path in getattr(sink, "local_paths", list)()]
             survey = Survey(options, None if options.force else self.cache, stores)
-            if survey.parsed_cache:
-                stack.callback(survey.parsed_cache.trim)
+            stack.callback(survey.close)
             if options.run_id and (len(survey.roots) != 1 or len(self.sinks) != 1):
                 raise UsageError(f"--run-id needs one run and one tracker; found {len(survey.roots)} folders with runs")
-            self.names, self.missing = survey.names, survey.found.missing
+            self.names, self.found = survey.names, survey.found
             self.folders = moves.Folders(survey.found.roots)
             self.connections = [Connection(sink, self.writes, self.cache, self.stop) for sink in self.sinks]
             for connection in self.connections:
@@ -338,7 +337,7 @@ class _Pass:
         if options.command not in ("sync", "status") or options.own_root_only or options.shard[0] or has_failed:
             return
         seen = {run_id for _, outcome in outcomes for run_id in (outcome.run_id, outcome.replaces)}
-        tops = [top for top in map(resolved, options.paths) if top not in self.missing]
+        tops = [top for top in map(resolved, options.paths) if top not in self.found.missing]
         with contextlib.suppress(SinkError):  # the next pass tries again
             listings = (
                 connection.attempt(partial(connection.every_listing, "")) if is_status else connection.open_listings()
@@ -350,6 +349,9 @@ class _Pass:
                     if is_dead and (not self.writes or connection.attempt(partial(mark_as_killed, listing, orphan))):
                         shown.status, shown.is_newly_dead = "killed", True
                         report.add_warning(f"{shown.name}: {_FOLDER_IS_GONE}")
+                for orphan in vanished_from(listing, self.found, seen):
+                    report.orphans.append(shown := orphan.shown(connection.sink.name))
+                    report.add_warning(f"{shown.name}: it has vanished from its source, and stays on the tracker")
 
     def _why_yes_is_needed(self, rows: list[_Row]) -> str | None:
         for _, brief, outcome in rows:

@@ -10,11 +10,10 @@ import numpy as np
 
 from bridge.commands.options import Options
 from bridge.errors import FileStoreError
-from bridge.identity import taken_back
 from bridge.identity.state import Reader, State, with_this_reader
-from bridge.identity.taken_back import FILE_NAME, TakenBack, points_in
-from bridge.model import Series
+from bridge.model import Series, taken_back
 from bridge.model.points import by_key, checksum, count, distinct, exactly_in, held, last_step, to_remove
+from bridge.model.taken_back import FILE_NAME, TakenBack, points_in
 from bridge.sinks import Update
 from bridge.support.digests import short
 from bridge.support.properties import cached_property

@@ -14,6 +14,7 @@ from bridge.identity.listing import Listing
 from bridge.identity.state import State
 from bridge.model.own_tags import PATH_TAG, RETIRED_TAG, STATUS_TAG, SUPERSEDED_TAG, location_of
 from bridge.parsing.files import filesystem, is_url, parent_of, upwards
+from bridge.scan.discovery import Discovery
 from bridge.sinks import RemoteRun, Update
 from bridge.support.digests import digest
 from bridge.syncing import turns
@@ -74,6 +75,22 @@ def orphans_in(
         # The path of a recorded run is not its place, and neither is one that was redacted.
         is_its_place = state and not state.adopted and state.locations[-1] == location_of(path)
         if state and is_its_place and run.tags.keys().isdisjoint((SUPERSEDED_TAG, RETIRED_TAG)) and _is_gone(path):
+            yield ListedOrphan(run, state, path)
+
+
+def vanished_from(listing: Listing, found: Discovery, seen: Container[str | None]) -> Iterator[ListedOrphan]:
+    """Those that were copied from a tracker which no longer lists them."""
+    below, ids = tuple(f"{top}/" for top in found.live.covers), {run.id for run in found.live.runs}
+    for run in list(listing.by_id.values()) if below else ():
+        path, state = str(run.tags.get(PATH_TAG, "")), listing.states.get(run.id)
+        is_current = not run.deleted and run.tags.keys().isdisjoint((SUPERSEDED_TAG, RETIRED_TAG))
+        if (
+            state
+            and is_current
+            and path.startswith(below)
+            and run.id not in seen
+            and posixpath.basename(path) not in ids
+        ):
             yield ListedOrphan(run, state, path)
 
 

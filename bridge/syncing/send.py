@@ -10,10 +10,10 @@ from bridge.errors import FileStoreError, FormatError, KeyDeletedError, KeyTaken
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.listing import Listing
 from bridge.identity.state import state_of
-from bridge.identity.taken_back import FILE_NAME
 from bridge.model import Attachment
 from bridge.model.own_tags import EDITS_TAG, IDENTITY_TAGS, LOCATION_TAG, RETIRED_TAG
 from bridge.model.recording import JOB_TYPE_TAG
+from bridge.model.taken_back import FILE_NAME
 from bridge.sinks import NewRun, RemoteRun, Sink, Update
 from bridge.support.words import cause_of
 from bridge.syncing import turns
@@ -140,7 +140,7 @@ def _attachment_batches(plan: Plan) -> Iterator[list[Attachment]]:
         try:
             if one.on_disk and one.size > _BATCH_BYTES:
                 with one.on_disk() as path:
-                    yield [replace(one, local_path=path)]
+                    yield [replace(one, local_path=path, read=path.read_bytes, on_disk=None)]
             else:
                 batch.append(one.in_memory())
                 size += one.size

@@ -6,15 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from bridge.errors import TerminalError, TransientError
-from bridge.identity import taken_back
 from bridge.identity.disk_run import DiskRun
 from bridge.identity.resolve import Continues, Deleted, LoggedLive, New, ReadOtherwise, Verdict
 from bridge.identity.state import is_among
-from bridge.identity.taken_back import TakenBack
 from bridge.identity.tracker_run import TrackerRun
-from bridge.model import Series
+from bridge.model import Series, taken_back
 from bridge.model.own_tags import OWN_PREFIX, RESENDING_TAG, RETRACTED_TAG
 from bridge.model.points import count
+from bridge.model.taken_back import TakenBack
 from bridge.sinks import Handover, RemoteRun, Update
 from bridge.support.digests import short
 from bridge.support.words import counted, listed

@@ -9,14 +9,15 @@ from typing import Any, cast
 
 import bridge
 from bridge import Destination, RemoteRun, Report, Series, Sink, SyncResult, Update, VerifyResult
-from bridge.identity.taken_back import FILE_NAME
 from bridge.model.own_tags import GROUP_TAG, LEDGER_TAG, RETIRED_TAG, STATE_TAG
+from bridge.model.taken_back import FILE_NAME
 from bridge.testing.faults import WRITES, FaultySink
 
 
 class Harness:
     def __init__(self, sink: Sink, folder: Path) -> None:
         self.sink, self.folder = sink, folder
+        self.collections: list[str] = []
         self.renew()
 
     def renew(self) -> None:
@@ -24,6 +25,7 @@ class Harness:
         name = f"contract-{uuid.uuid4().hex[:12]}"
         self.where: dict[str, Any] = {"experiment": name, "project": name}
         self.collection = self.sink.collection(Destination(**self.where))
+        self.collections.append(self.collection)
 
     def sync(self, path: Path | None = None, through: FaultySink | None = None, **options: Any) -> Report[SyncResult]:
         return bridge.sync(path or self.folder, cast(Sink, through or FaultySink(self.sink)), **self.where | options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from bridge.formats.recorded.base import Contents, Copied, Files, Listed, Loaded, names_in_path
+from bridge.formats.recorded.base import Contents, Copied, Files, Listed, LiveStore, Loaded, names_in_path
 from bridge.formats.recorded.mlflow import database, file_store, stores
 from bridge.formats.recorded.wandb import folders
 from bridge.formats.recorded.wandb.folders import is_sdks_own_log
@@ -16,6 +16,7 @@ __all__ = [
     "Copied",
     "Files",
     "Listed",
+    "LiveStore",
     "Loaded",
     "contents",
     "is_sdks_own_log",

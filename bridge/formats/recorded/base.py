@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from bridge.errors import FormatError
-from bridge.model import Attachment, Ignored, Param, Run
+from bridge.errors import FileStoreError, FormatError
+from bridge.model import Attachment, Ignored, Param, Run, taken_back
+from bridge.model.findings import PARENT_RUN_TAG, is_sortable_figure
+from bridge.model.own_tags import STATE_TAG
+from bridge.model.points import by_key, held
 from bridge.parsing import jsons, limits
 from bridge.parsing.files import File, Span
 from bridge.support.digests import digest, md5_of
@@ -64,6 +68,8 @@ class Listed(ABC):
     """The folder that holds its store."""
     depth: int = field(default=0, init=False)
     """How many parents it has above it."""
+    is_live: ClassVar[bool] = False
+    """It is loaded over the network, by a client that only this process has."""
 
     @property
     def copy_of(self) -> Copied | None:
@@ -87,6 +93,34 @@ class Contents:
     ignored: list[Ignored] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """For each store that cannot be read, the cause."""
+    covers: list[str] = field(default_factory=list)
+    """For a `LiveStore`: the paths below which these are all the runs."""
+
+
+class LiveStore(ABC):
+    """A tracker that is up."""
+
+    address: str
+    """The paths of its runs begin with it."""
+
+    @abstractmethod
+    def contents(self) -> Contents:
+        """Raises OSError where it cannot be listed."""
+
+
+def as_a_copy(loaded: Loaded, copy: Copied, tags: Mapping[str, Any]) -> None:
+    """Leaves out what runbridge added when it sent the run. What it took back there is to go from any copy too."""
+    run = loaded.run
+    assert run.recording
+    run.recording.original = (copy.tracker, copy.id) if copy.tracker and copy.id else None
+    if isinstance(state := jsons.beginning(str(tags.get(STATE_TAG, ""))), dict):
+        run.recording.copied_from = copy.location, str(state.get("key"))
+    run.metrics = {key: series for key, series in run.metrics.items() if not is_sortable_figure(key)}
+    run.tags.pop(PARENT_RUN_TAG, None)  # an id on this tracker means nothing on another
+    if file := loaded.saved.pop(taken_back.FILE_NAME, None):
+        with contextlib.suppress(FileStoreError):
+            wrong = taken_back.points_in(taken_back.from_file(file.read(limits.LOG_BYTES)))
+            run.abandoned = by_key(one.take(~held(one, run.metrics.get(key))) for key, one in wrong.items())
 
 
 def stamp_of(files: Iterable[File], *more: object) -> str:

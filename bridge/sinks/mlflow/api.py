@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from bridge.errors import TerminalError
-from bridge.sinks.mlflow import rest
 from bridge.sinks.pace import Pace
 
 T = TypeVar("T")
@@ -29,8 +28,11 @@ def parsed(reply: bytes) -> dict[str, Any]:
 
 
 class Api:
-    def __init__(self, uri: str, has_login: bool, pace: Pace, seconds_between_searches: Callable[[], float]) -> None:
-        self._uri, self._pace, self._seconds_between_searches = uri, pace, seconds_between_searches
+    def __init__(
+        self, send: Callable[..., bytes], has_login: bool, pace: Pace, seconds_between_searches: Callable[[], float]
+    ) -> None:
+        """`send` makes one request, from its method, its path and options."""
+        self._send, self._pace, self._seconds_between_searches = send, pace, seconds_between_searches
         self.has_login = has_login
         self._pool = ThreadPoolExecutor(_CONNECTIONS, "runbridge-mlflow")
 
@@ -38,7 +40,7 @@ class Api:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def request(self, method: str, path: str, **options: Any) -> bytes:
-        return self._pace.call(partial(rest.request, self._uri, method, path, has_login=self.has_login, **options))
+        return self._pace.call(partial(self._send, method, path, **options))
 
     def call(self, method: str, endpoint: str, **fields: Any) -> dict[str, Any]:
         fields = {key: value for key, value in fields.items() if value is not None}

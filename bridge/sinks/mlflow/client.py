@@ -92,6 +92,9 @@ class ClientStore:
     def create_experiment(self, name: str) -> None:
         self._ask(self.client.create_experiment, name, tags=EXPERIMENT_TAGS)
 
+    def delete_experiment(self, number: str) -> None:
+        self._ask(self.client.delete_experiment, number)
+
     def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
         from mlflow.entities import ViewType
 

@@ -76,7 +76,7 @@ def request(
     except ImportError as error:
         raise TerminalError(missing_package(error, "the login that MLflow's variables ask for")) from None
     except MlflowException as error:
-        raise _unreachable(str(error)) from None
+        raise unreachable(str(error)) from None
     # After a 301 or 302 a POST goes on as a GET, and to another host without the login.
     if response.history and (response.request.method != method or response.status_code == 401):
         target = redacted_text(response.url.partition("?")[0].removesuffix(path))
@@ -86,6 +86,10 @@ def request(
         )
     if response.status_code in (401, 403) and not has_login:
         raise TerminalError(f"it wants a login (HTTP {response.status_code}); {NAME_THE_FILE}")
+    return content_of(response, consume)
+
+
+def content_of(response: Response, consume: Consumer | None) -> bytes:
     if not response.ok:
         raise error_for(response.status_code, f"HTTP {response.status_code}: {_reason(response)}", _wait(response))
     return _streamed(response, consume) if consume else response.content
@@ -97,7 +101,7 @@ def _streamed(response: Response, consume: Consumer) -> bytes:
         with response:
             return consume(cast(IO[bytes], response.raw))
     except (HTTPError, OSError) as error:
-        raise _unreachable(str(error)) from None
+        raise unreachable(str(error)) from None
 
 
 def _reason(response: Response) -> str:
@@ -115,7 +119,7 @@ def _wait(response: Response) -> float | None:
     return None
 
 
-def _unreachable(message: str) -> SinkError:
+def unreachable(message: str) -> SinkError:
     if "CERTIFICATE_VERIFY_FAILED" in message:
         return TerminalError("its certificate is not trusted; set MLFLOW_TRACKING_SERVER_CERT_PATH")
     if "WRONG_VERSION_NUMBER" in message:

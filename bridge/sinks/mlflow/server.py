@@ -9,12 +9,13 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from bridge.model import Series
 from bridge.model.recording import DataSet
 from bridge.sinks.base import RemoteRun
-from bridge.sinks.mlflow import artifacts, server_files
+from bridge.sinks.mlflow import artifacts, rest, server_files
 from bridge.sinks.mlflow.api import Api
 from bridge.sinks.mlflow.batching import Batch, Point, batches, points_of
 from bridge.sinks.mlflow.client import ClientStore, Progress
@@ -56,7 +57,8 @@ def _experiment(found: dict[str, Any]) -> Experiment:
 class ServerStore(ClientStore):
     def __init__(self, uri: str, has_login: bool) -> None:
         super().__init__(uri)
-        self._api = Api(uri, has_login, self.pace, lambda: self.service.seconds_between_searches)
+        send = partial(rest.request, uri, has_login=has_login)
+        self._api = Api(send, has_login, self.pace, lambda: self.service.seconds_between_searches)
 
     def close(self) -> None:
         super().close()
@@ -76,6 +78,9 @@ class ServerStore(ClientStore):
 
     def create_experiment(self, name: str) -> None:
         self._api.call("POST", "experiments/create", name=name, tags=_pairs(EXPERIMENT_TAGS))
+
+    def delete_experiment(self, number: str) -> None:
+        self._api.call("POST", "experiments/delete", experiment_id=number)
 
     def search(self, experiment_ids: list[str], tagged: Tagged, params: Sequence[str]) -> list[RemoteRun]:
         query = {"experiment_ids": experiment_ids, "filter": tag_filter(tagged), "run_view_type": "ALL"}

@@ -325,6 +325,11 @@ class MlflowSink(Sink):
         news, self._news = self._news, []
         return news
 
+    def delete_collection(self, collection: str) -> None:
+        """For the check of an account, which has made it."""
+        if experiment := self._experiment(collection):
+            self._store.delete_experiment(experiment.id)
+
     def directions(self, collection: str) -> list[str]:
         experiment = self._experiments.get(collection)
         url = experiment and link(self._ui, self._service, experiment.id)

@@ -33,6 +33,7 @@ mutation UpsertBucket($id: String!, $config: JSONString!) {
     upsertBucket(input: {id: $id, config: $config}) { bucket { id } }
 }
 """
+_DELETE_PROJECT = "mutation DeleteProject($id: String!) { deleteModel(input: {id: $id}) { success } }"
 
 
 def log_in(entity: str | None) -> str:
@@ -207,3 +208,11 @@ def set_config(path: RunPath, values: dict[str, Any]) -> None:
 def delete(path: RunPath) -> None:
     with borrowed_api() as api:
         ask(existing(api, path).delete)
+
+
+def delete_project(entity: str, project: str) -> None:
+    """The SDK has no call for that. This is the request by which it deletes a registry, which is a project too."""
+    with borrowed_api() as api:
+        found = (one for one in each_of(ask(api.projects, entity)) if one.name == project)
+        if known := next(found, None):
+            ask(known._service_api.execute_graphql, _DELETE_PROJECT, {"id": known.id})

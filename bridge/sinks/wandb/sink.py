@@ -138,6 +138,10 @@ class WandbSink(Sink):
         finally:
             self._return_helper(helper, spoiled)
 
+    def in_the_helper(self, query: Callable[..., T], *arguments: Any) -> T:
+        """For a project that is read as a source."""
+        return self._call(query, *arguments, seconds=_LISTING_SECONDS)
+
     def close(self) -> None:
         with self._lock:
             helpers, self._helper = list(self._callers), None
@@ -225,6 +229,10 @@ class WandbSink(Sink):
 
     def delete(self, run: RemoteRun) -> None:
         self._call(queries.delete, self._path(run))
+
+    def delete_collection(self, collection: str) -> None:
+        """For the check of an account, which has made it."""
+        self._call(queries.delete_project, *self._place(collection))
 
     def directions(self, collection: str) -> list[str]:
         if collection not in self._pages:

@@ -6,7 +6,6 @@ import contextlib
 import os
 import shutil
 import sqlite3
-import sys
 import tempfile
 import threading
 from collections import defaultdict
@@ -27,7 +26,6 @@ from bridge.model.recording import DataSet
 from bridge.parsing import limits
 from bridge.parsing.cells import number
 from bridge.parsing.files import File, Folder, check_present, is_url, local_stamp, parent_of
-from bridge.support.words import counted
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _HEADER = b"SQLite format 3\0"
@@ -159,7 +157,7 @@ class _RunRow(ListedRun):
         return stored
 
     def _add_points(self, db: sqlite3.Connection, stored: Stored, most_rows: int | None) -> None:
-        """NaN is stored as 0 with a flag, and an infinity as the largest float."""
+        """NaN is stored as 0 with a flag."""
         known = _columns(db, "metrics")
         step, is_nan = (name if name in known else "0" for name in ("step", "is_nan"))
         query = (
@@ -171,17 +169,9 @@ class _RunRow(ListedRun):
             by_key[str(key)].append(point)
         for key, points in by_key.items():
             try:
-                rows = np.array(points, dtype=np.float64)
+                stored.add_points(key, np.array(points, dtype=np.float64))
             except ValueError:
                 stored.warnings.append(f"left out {key}: its points are not numbers")
-                continue
-            is_largest = np.abs(rows[:, 2]) == sys.float_info.max
-            rows[is_largest, 2] *= np.inf
-            stored.points[key] = rows[np.abs(rows[:, 0]) <= limits.STEP]
-            if lost := len(rows) - len(stored.points[key]):
-                stored.warnings.append(
-                    f"left out {counted(lost, 'point')} of {key}: {limits.past(limits.STEP, 'a step')}"
-                )
 
 
 def may_be_mlflows(file: File) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,14 +15,14 @@ from numpy.typing import NDArray
 
 from bridge.errors import FormatError
 from bridge.formats import trainer
-from bridge.formats.recorded.base import Copied, Files, Listed, Loaded, image_in, table_in
+from bridge.formats.recorded.base import Copied, Files, Listed, Loaded, as_a_copy, image_in, table_in
 from bridge.model import Group, Run, Series, Status
-from bridge.model.findings import PARENT_RUN_TAG, is_sortable_figure
-from bridge.model.own_tags import FORMATS_TAG, GROUP_TAG, LOCATION_TAG, OWN_PREFIX, STATE_TAG
+from bridge.model.own_tags import FORMATS_TAG, GROUP_TAG, LOCATION_TAG, OWN_PREFIX
 from bridge.model.recording import COLLECTION_TAG, ID_TAG, TRACKER_TAG, DataSet, Parent, Recording, recorded_key
 from bridge.model.run import SAMPLE_KEY, SYSTEM_PREFIX
 from bridge.model.series import is_a_time
-from bridge.parsing import jsons
+from bridge.parsing import jsons, limits
+from bridge.support.words import counted
 
 TRACKER = "mlflow"
 PARENT_TAG, NAME_TAG, NOTES_TAG = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
@@ -62,6 +63,13 @@ class Stored:
     @property
     def last_time(self) -> float:
         return max((float(np.nanmax(rows[:, 1], initial=0)) for rows in self.points.values()), default=0.0)
+
+    def add_points(self, key: str, rows: NDArray[np.float64]) -> None:
+        """From a database, which stores an infinity as the largest float."""
+        self.points[key] = kept = rows[np.abs(rows[:, 0]) <= limits.STEP]
+        kept[np.abs(kept[:, 2]) == sys.float_info.max, 2] *= np.inf
+        if lost := len(rows) - len(kept):
+            self.warnings.append(f"left out {counted(lost, 'point')} of {key}: {limits.past(limits.STEP, 'a step')}")
 
     def add_what_it_lacks(self, copy: Stored) -> None:
         """From the same run in another store."""
@@ -137,24 +145,16 @@ class ListedRun(Listed):
         if _IS_REMOTE.match(stored.artifact_uri) and not self.artifacts:
             run.notes.append(f"any artifacts stay in {stored.artifact_uri}")
         _add_end(run, stored)
-        if self.copy_of:
-            _as_it_was_sent(run, self.copy_of, tags)
-        loaded = Loaded(run, are_artifacts=True, left_behind=dict(tags))
+        theirs = {key: value for key, value in tags.items() if not key.startswith(OWN_PREFIX)}
+        loaded = Loaded(run, are_artifacts=True, left_behind=theirs)
         if not most_rows:
             _add_artifacts(loaded, self.artifacts, tags)
+        if self.copy_of:
+            as_a_copy(loaded, self.copy_of, tags)
+        # Another tracker may have the same run from its folder, under the Trainer's names for its charts.
+        if self.copy_of and "huggingface" in tags.get(FORMATS_TAG, "").split(","):
+            run.metrics |= {key: trainer.charted(series) for key, series in run.history.items()}
         return [loaded]
-
-
-def _as_it_was_sent(run: Run, copy: Copied, tags: Mapping[str, str]) -> None:
-    """Another tracker may have the same run from its folder, under the Trainer's names for its charts."""
-    assert run.recording
-    run.recording.original = (copy.tracker, copy.id) if copy.tracker and copy.id else None
-    if isinstance(state := jsons.beginning(tags.get(STATE_TAG, "")), dict):
-        run.recording.copied_from = copy.location, str(state.get("key"))
-    run.metrics = {key: series for key, series in run.metrics.items() if not is_sortable_figure(key)}
-    run.tags.pop(PARENT_RUN_TAG, None)  # an id on this tracker means nothing on another
-    if "huggingface" in tags.get(FORMATS_TAG, "").split(","):
-        run.metrics |= {key: trainer.charted(series) for key, series in run.history.items()}
 
 
 def _tags(stored: Stored, experiment: Experiment) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from bridge.errors import FormatError
 from bridge.formats.recorded.base import Contents, Files
@@ -36,7 +36,11 @@ def list_runs(
     for path, (_, deleted) in stores.items():
         if deleted:
             contents.ignored.append(Ignored(path, f"left behind {counted(deleted, 'deleted run')}"))
-    runs = _each_once([run for runs, _ in stores.values() for run in runs], contents)
+    add_linked(_each_once([run for runs, _ in stores.values() for run in runs], contents), contents)
+
+
+def add_linked(runs: Mapping[str, ListedRun], contents: Contents) -> None:
+    """`runs` are by the ids that their children name them by."""
     for run in runs.values():
         _link(run, runs)
     contents.runs += [run for run in runs.values() if not run.is_a_group]
@@ -53,7 +57,7 @@ def _each_once(runs: list[ListedRun], contents: Contents) -> dict[str, ListedRun
     return by_id
 
 
-def _link(run: ListedRun, runs: dict[str, ListedRun]) -> None:
+def _link(run: ListedRun, runs: Mapping[str, ListedRun]) -> None:
     """Sets the run's parent and depth. A parent that is deleted, or outside PATH, does not count."""
     above = parent = runs.get(run.tags.get(PARENT_TAG, ""))
     while above and run.depth < _DEEPEST_NESTING:

@@ -71,6 +71,14 @@ class Rows:
             self.count += 1
             limits.check(len(self.columns), limits.METRIC_KEYS, "metric keys")
 
+    def extend(self, later: Rows) -> None:
+        for key, (rows, values) in later.columns.items():
+            self.columns[key].rows.extend(self.count + row for row in rows)
+            self.columns[key].values.extend(values)
+        self.media += [one._replace(row=self.count + one.row) for one in later.media]
+        self.not_numbers |= later.not_numbers
+        self.count += later.count
+
     def times(self) -> list[float]:
         """The first and the last."""
         values = self.columns[TIME].values if TIME in self.columns else array("d")
