@@ -194,7 +194,7 @@ def exercise(name: str, folder: Path, kills: int, mends: bool = False, seed: int
     edits: set[tuple[str, str]] = set()
     with _tracker(name, folder) as tracker:
         env = os.environ | services.OFFLINE | tracker.env | {"RUNBRIDGE_CACHE_DIR": str(folder / "cache")}
-        env["TMPDIR"] = scratch = tempfile.mkdtemp(dir=folder)
+        env["TMPDIR"] = tempfile.mkdtemp(dir=folder)
 
         def start(command: str) -> subprocess.Popen[bytes]:
             words = [sys.executable, "-m", "bridge", command, str(folder / "runs"), "--quiet", *tracker.arguments]
@@ -226,7 +226,7 @@ def exercise(name: str, folder: Path, kills: int, mends: bool = False, seed: int
         def kill_one() -> None:
             # A kill by the clock mostly meets start-up, so most wait for a sign of the moment they aim at.
             if name == "sqlite" and outcome.kills < max(1, kills // 10) and not tracker.activity():
-                killed = kill_after(_new_file_in(Path(scratch), "*/blank.db"), 0.3)
+                killed = kill_after(_new_file_in(folder, "*.draft"), 0.002)
                 outcome.while_creating += killed and not tracker.activity()
             elif outcome.kills % 10 != 9:
                 outcome.while_writing += kill_after(tracker.activity, tracker.write_seconds)

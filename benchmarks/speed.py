@@ -23,6 +23,8 @@ from benchmarks import make_log, make_recorded
 from benchmarks.delay import delayed
 from benchmarks.measure import HERE, Cost, baseline, compile_modules, database, make_runs, sync, timed, to_mlflow
 from benchmarks.repeats import bucket, many_keys, metadata, sweep, tails
+from benchmarks.small import small
+from benchmarks.sources import export, live
 from benchmarks.table import HEADER, Row
 from bridge.testing import media
 from tests import services
@@ -112,14 +114,14 @@ def server(scale: float) -> Iterator[Row]:
             return work(far if delay else url)
 
     work, ours = f"{rows * 10:,} points into `mlflow server`", on_new_server(lambda url: sync(folder, *to_mlflow(url)))
-    yield Row(work, ours, "`batch`", on_new_server(lambda url: baseline("batch", folder, url)).seconds, speedup=1.5)
+    yield Row(work, ours, "`batch`", on_new_server(lambda url: baseline("batch", folder, url)).seconds)
 
     ours = on_new_server(lambda url: sync(folder, *to_mlflow(url)), workers=1)
     theirs = on_new_server(lambda url: baseline("batch", folder, url), workers=1)
     yield Row("the same, with one worker", ours, "`batch`", theirs.seconds)
     ours = on_new_server(lambda url: sync(folder, *to_mlflow(url)), 0.03)
     theirs = on_new_server(lambda url: baseline("batch", folder, url), 0.03)
-    yield Row("with four workers, 30 ms away", ours, "`batch`", theirs.seconds, speedup=2)
+    yield Row("with four workers, 30 ms away", ours, "`batch`", theirs.seconds)
 
 
 def wandb(scale: float) -> Iterator[Row]:
@@ -260,8 +262,8 @@ def own_and_whole_seconds(command: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    first_syncs = points, postgres, server, wandb, runs, tree, recorded, images
-    repeats_and_reading = tails, bucket, many_keys, sweep, metadata, events, console, walk, wrapped
+    first_syncs = small, points, postgres, server, wandb, runs, tree, recorded, live, images
+    repeats_and_reading = tails, bucket, many_keys, sweep, metadata, events, console, walk, export, wrapped
     groups = {group.__name__: group for group in (*first_syncs, *repeats_and_reading)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")

@@ -140,7 +140,7 @@ def test_a_file_in_the_synced_tree_is_not_obeyed(tree, capsys, monkeypatch, capl
     assert "planted" in call(capsys, "inspect", ".", "--config", "runbridge.toml").out
     with caplog.at_level(logging.WARNING), bridge.record(".") as recorder:
         recorder.log({"loss": 1})
-    assert "is obeyed only as `config=`. The training is recorded, and not synced" in caplog.text
+    assert "is obeyed only if named as `config`. The training is recorded, and not synced" in caplog.text
     assert not Path("mlflow.db").exists()
 
 

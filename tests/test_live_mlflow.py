@@ -54,6 +54,10 @@ class Source:
     def end(self, run_id, status="FINISHED"):
         self.post("runs/update", run_id=run_id, status=status, end_time=T + 9000)
 
+    def training(self, folder, **more):
+        """The server is shared, and would take two tests' trainings with one seed for one run."""
+        return Training(folder, f"{self.name} {folder.name}", **more)
+
     def asked(self):
         """The requests since the last call. None of them may write."""
         seen, self.proxy.seen = self.proxy.seen, []
@@ -212,7 +216,7 @@ def test_a_run_that_vanishes_is_reported_and_stays(source, database):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_run_that_comes_by_its_folder_and_by_its_server_is_one(source, server, database, tmp_path, order):
-    training = Training(tmp_path / "out").train(5)
+    training = source.training(tmp_path / "out").train(5)
     bridge.sync(tmp_path, tracking_uri=server, experiment=source.name)
     results = [
         bridge.sync(path, tracking_uri=database, experiment="all")[0] for path in [tmp_path, source.path][::order]
@@ -222,7 +226,8 @@ def test_a_run_that_comes_by_its_folder_and_by_its_server_is_one(source, server,
 
 
 def test_a_copy_follows_a_run_that_was_replaced(source, server, database, tmp_path):
-    training = Training(tmp_path / "out", max_steps=8).train(3, live_log=True).train(3, save=False, live_log=True)
+    training = source.training(tmp_path / "out", max_steps=8).train(3, live_log=True)
+    training.train(3, save=False, live_log=True)
     there = {"tracking_uri": server, "experiment": source.name}
     bridge.sync(tmp_path, **there)
     (copy,) = bridge.sync(source.path, tracking_uri=database)
@@ -236,8 +241,8 @@ def test_a_copy_follows_a_run_that_was_replaced(source, server, database, tmp_pa
 def test_mirrors_in_both_directions_settle(source, server, standin, tmp_path):
     source.log(run_id := source.start("theirs"), range(1, 6))
     source.end(run_id)
-    bridge.sync(Training(tmp_path / "ours").train(4).folder, "wandb", project=source.name)
-    bridge.sync(Training(tmp_path / "also", 1).train(4).folder, tracking_uri=server, experiment=source.name)
+    bridge.sync(source.training(tmp_path / "ours").train(4).folder, "wandb", project=source.name)
+    bridge.sync(source.training(tmp_path / "also").train(4).folder, tracking_uri=server, experiment=source.name)
 
     def both():
         back = bridge.sync(f"wandb://standin/{source.name}", tracking_uri=server)

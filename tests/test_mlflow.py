@@ -1,9 +1,12 @@
 import contextlib
 import hashlib
+import json
+import lzma
 import math
 import os
 import re
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
@@ -14,9 +17,10 @@ from mlflow.utils.validation import _validate_metric_name
 
 import bridge
 from bridge import Destination
-from bridge.sinks.mlflow import MlflowSink, library, schema
+from bridge.sinks.mlflow import MlflowSink, library, new_sqlite, schema
 from bridge.sinks.mlflow.client import ClientStore
 from bridge.sinks.mlflow.database import DatabaseStore
+from bridge.sinks.mlflow.new_sqlite import NewSqliteStore
 from bridge.sinks.mlflow.sqlite import SqliteStore
 from bridge.testing.training import Training
 from tests import events
@@ -84,10 +88,57 @@ def test_the_table_of_revisions_names_the_installed_release():
     assert release in library.TESTED_REVISIONS[schema.installed_revision()]
 
 
-def test_tables_with_other_columns_are_left_to_the_client(tmp_path, database):
+def contents_of(uri):
+    """MLflow's migrations list a table's constraints in any order."""
+    with contextlib.closing(sqlite3.connect(uri.removeprefix("sqlite:///"))) as db:
+        statements = [re.sub(r"'[^']*/0'|\d{13}", "", statement) for statement in db.iterdump()]
+    return sorted(sorted(line.rstrip(", ") for line in statement.splitlines()) for statement in statements)
+
+
+def new_database(path):
+    NewSqliteStore(uri := f"sqlite:///{path}", str(path)).create_database()
+    return uri
+
+
+def test_a_new_database_is_mlflows_own_without_its_migrations(tmp_path, database, monkeypatch):
+    monkeypatch.delattr(new_sqlite, "_remembered_sql")
+    ours = new_database(tmp_path / "new.db")
+    assert contents_of(ours) == contents_of(database)
+    default = MlflowClient(ours).get_experiment("0")
+    assert default.artifact_location == (tmp_path / "mlartifacts/0").as_uri()
+    assert default.creation_time / 1000 == pytest.approx(time.time(), abs=600)
+
+
+def test_every_tested_release_has_its_sql():
+    shipped = json.loads(lzma.decompress(new_sqlite.SHIPPED.read_bytes()))
+    for revision, releases in library.TESTED_REVISIONS.items():
+        assert all(f"'{revision}'" in shipped[release] for release in releases)
+
+
+@pytest.mark.slow
+def test_an_unknown_release_migrates_once(tmp_path, database, monkeypatch):
+    monkeypatch.setattr(library, "version", lambda: "99.1.0")
+    assert contents_of(new_database(tmp_path / "first.db")) == contents_of(database)
+    monkeypatch.delattr(new_sqlite, "Child")
+    assert contents_of(new_database(tmp_path / "second.db")) == contents_of(database)
+
+
+@pytest.mark.parametrize("store", [SqliteStore, DatabaseStore])
+@pytest.mark.parametrize(("column", "is_direct"), [("TEXT", True), ("INT NOT NULL DEFAULT 0", True), (None, False)])
+def test_a_new_column_keeps_the_direct_writes_unless_it_needs_a_value(database, store, column, is_direct):
+    if column:
+        sql(database, f"ALTER TABLE metrics ADD COLUMN extra {column}")
+    else:
+        sql(database, "DROP TABLE params")
+        sql(database, "CREATE TABLE params (key, value, run_uuid, extra NOT NULL)")
+    path = database.removeprefix("sqlite:///")
+    opened = SqliteStore.where_possible(database, path) if store is SqliteStore else DatabaseStore(database)
+    assert bool(opened and opened.removes_points) == is_direct
+
+
+def test_points_go_into_a_table_with_a_new_column(tmp_path, database):
     sql(database, "ALTER TABLE metrics ADD COLUMN extra TEXT")
     training = Training(tmp_path).train(3)
-    assert SqliteStore.where_possible(database, database.removeprefix("sqlite:///")) is None
     (result,) = bridge.sync(tmp_path, tracking_uri=database)
     assert mlflow_points(database, result.run_id, "loss") == training.losses
 
@@ -110,15 +161,14 @@ def test_a_database_that_does_not_fit_is_left_alone(tmp_path, database, statemen
     assert path.read_bytes() == before
 
 
-def test_a_revision_that_was_not_tested_is_left_to_the_client(tmp_path, database, monkeypatch):
+def test_a_revision_that_was_not_tested_is_written_directly_too(tmp_path, database, monkeypatch):
     monkeypatch.delitem(library.TESTED_REVISIONS, schema.installed_revision())
     monkeypatch.setattr(library, "is_tested", lambda: False)
-    monkeypatch.setattr(schema, "stored_columns", lambda _: pytest.fail("plain SQL"))
+    monkeypatch.setattr(ClientStore, "log", lambda *_: pytest.fail("the client's slow way"))
     training = Training(tmp_path / "a", max_steps=3).train(3)
     report = bridge.sync(tmp_path, tracking_uri=database)
     assert mlflow_points(database, report[0].run_id, "loss") == training.losses
     assert mlflow_runs(database)["a"].info.status == "FINISHED"
-    assert report.directions[0].endswith("are new to runbridge, so it took a slower way.")
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_sorting_by_a_param_or_by_nothing_known(sweep, capsys):
 
 def test_columns_that_do_not_fit_follow_below(capsys):
     rows = rows_of(call(capsys, "inspect", PROJECT / "examples/output", "--table"))
-    assert [row for row in rows if row[0] == "run"][1] == ["run", "metric", "best", "last", "lr", "learning_rate"]
+    assert [row for row in rows if row[0] == "run"][1] == ["run", "device h", "lr", "learning_rate"]
 
 
 def test_the_single_view_has_the_duration_the_params_and_the_best_values(sweep, capsys):

@@ -1,10 +1,14 @@
 """Tests each release of MLflow and wandb for which runbridge uses plain SQL or private parts.
 
     python -m tests.versions [mlflow | wandb | mlflow==3.19 ...]
+    python -m tests.versions --store-schemas    # first, for a new MLflow: the SQL from which new databases are made
 
 Run it before adding a release to either sink's `library.py`. Each is installed over today's environment.
 """
 
+import contextlib
+import json
+import lzma
 import os
 import subprocess
 import sys
@@ -12,11 +16,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from bridge.sinks.mlflow import library as mlflow
+from bridge.sinks.mlflow.new_sqlite import SHIPPED
 from bridge.sinks.wandb import library as wandb
+from tests.services import OFFLINE
 
 RELEASES = {"mlflow": mlflow.RELEASES, "wandb": wandb.RELEASES}
 TESTS = {
-    "mlflow": ["tests/test_mlflow.py", "-k", "every_way or names_the_installed or no_folder_is_left"],
+    "mlflow": ["tests/test_mlflow.py", "-k", "every_way or names_the_installed or mlflows_own or no_folder_is_left"],
     "wandb": [
         "tests/test_wandb.py",
         "tests/test_wandb_hosted.py",
@@ -28,25 +34,34 @@ REQUIREMENTS = {"mlflow": ["mlflow-skinny=={}.*", "setuptools<80"], "wandb": ["w
 TENSORBOARD = "tensorboard==2.20.0"  # later ones do not import with the protobuf that older trackers need
 
 
-def passes(wanted):
+@contextlib.contextmanager
+def installed(wanted):
+    """Yields the environment in which Python imports that release."""
     name, release = wanted.split("==")
     with tempfile.TemporaryDirectory() as folder:
-        install = [
-            sys.executable,
-            "-m",
-            "uv",
-            "pip",
-            "install",
-            "--quiet",
-            "--python",
-            sys.executable,
-            "--target",
-            folder,
-        ]
-        subprocess.run([*install, TENSORBOARD, *(one.format(release) for one in REQUIREMENTS[name])], check=True)
+        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
+        packages = [TENSORBOARD, *(one.format(release) for one in REQUIREMENTS[name])]
+        subprocess.run([*install, "--target", folder, *packages], check=True)
+        yield os.environ | OFFLINE | {"PYTHONPATH": folder}
+
+
+def blank_database_of(release):
+    program = "from bridge.sinks.mlflow.new_sqlite import sql_by_migrating; print(sql_by_migrating())"
+    with installed(f"mlflow=={release}") as env, tempfile.TemporaryDirectory() as folder:
+        return subprocess.check_output([sys.executable, "-c", program], env=env, cwd=folder, text=True)
+
+
+def store_schemas():
+    with ThreadPoolExecutor(2) as pool:
+        by_release = dict(zip(mlflow.RELEASES, pool.map(blank_database_of, mlflow.RELEASES), strict=True))
+    SHIPPED.write_bytes(lzma.compress(json.dumps(by_release).encode(), preset=1))
+
+
+def passes(wanted):
+    with installed(wanted) as env:
         pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--disable-warnings"]
-        pytest += TESTS[name]
-        done = subprocess.run(pytest, env=os.environ | {"PYTHONPATH": folder}, capture_output=True, text=True)
+        pytest += TESTS[wanted.split("==")[0]]
+        done = subprocess.run(pytest, env=env, capture_output=True, text=True)
     print(
         wanted,
         done.stdout[-3000:] + done.stderr[-1000:] if done.returncode else done.stdout.splitlines()[-1],
@@ -66,4 +81,4 @@ def main(words):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(store_schemas() if sys.argv[1:] == ["--store-schemas"] else main(sys.argv[1:]))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from bridge.adapters.base import Adapter
 from bridge.support.digests import digest, md5_of
 
-_NOT_READING = ("callbacks", "commands", "identity", "pages", "sinks", "support", "syncing", "testing")
+_NOT_READING = "actions.py cli.py callbacks commands identity pages running sinks support syncing testing viewer"
 
 
 class Installed(NamedTuple):
@@ -41,7 +41,7 @@ def installed() -> Installed:
     versions = [package.version for package in dict.fromkeys(point.dist for point in points) if package]
     stamps = sorted((str(path), status.st_size, status.st_mtime_ns) for path in sources for status in [path.stat()])
     version = digest(list(adapters), versions, stamps, bool(find_spec("tensorstore")))
-    others = [package / name for name in _NOT_READING]
+    others = [package / name for name in _NOT_READING.split()]
     reading = [path for path in sorted(sources) if not any(map(path.is_relative_to, others))]
     return Installed(adapters, problems, version, reading)
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from bridge.model.own_tags import OWN_PREFIX
 from bridge.parsing.cells import leaves
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -32,6 +31,8 @@ def as_tuple(given: Any) -> tuple[Any, ...]:
 
 def as_pairs(given: Any, form: str = "KEY=VALUE") -> dict[str, Any]:
     """TOML makes a table of each part of `a.b = 1`, so nested ones get their dotted names back."""
+    from bridge.model.own_tags import OWN_PREFIX  # the model brings NumPy, which `--help` does without
+
     if not isinstance(given, Mapping):
         if malformed := [pair for pair in as_tuple(given) if not isinstance(pair, str) or "=" not in pair]:
             raise ValueError(f"takes {form}, not {malformed[0]!r}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -14,12 +14,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bridge.commands.option_values import as_pairs, as_seconds, as_tuple
 from bridge.errors import UsageError
-from bridge.model.edits import Edits
 from bridge.parsing.assignments import literal
 from bridge.parsing.files import upwards
-from bridge.parsing.flatten import flatten
 from bridge.scan.globs import path_matcher
-from bridge.sinks.base import Destination
 from bridge.support.digests import digest
 
 Command = Literal["sync", "verify", "inspect", "resend", "retract", "status"]
@@ -237,6 +234,8 @@ class Options(BaseModel):
     @field_validator("params", mode="before")
     @classmethod
     def _params(cls, given: Any) -> dict[str, Any]:
+        from bridge.parsing.flatten import flatten  # with NumPy, which `--help` does without
+
         pairs = as_pairs(given)
         return flatten(pairs if isinstance(given, Mapping) else {key: literal(text) for key, text in pairs.items()})
 
@@ -339,15 +338,6 @@ class Options(BaseModel):
         for table in (table for table in self.tables if table.covers(path)):
             options = options.updated(table.values)
         return options
-
-    @property
-    def edits(self) -> Edits:
-        """Its params are not redacted."""
-        return Edits(self.params, self.drop, self.rename, self.names == "live")
-
-    @property
-    def destination(self) -> Destination:
-        return Destination(**{field.name: getattr(self, field.name) for field in fields(Destination)})
 
     @property
     def patient(self) -> bool:

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import chain
 
 from bridge import live
@@ -21,6 +21,7 @@ from bridge.compose.workers import open_reader
 from bridge.errors import UsageError
 from bridge.model import Group, Ignored, Run, Status
 from bridge.model.edited import to_show
+from bridge.model.edits import Edits
 from bridge.model.redaction import Secrets, redact, redacted_text
 from bridge.parsing.file_names import is_promising
 from bridge.scan.chosen_files import list_files
@@ -246,7 +247,7 @@ def applied(options: Options, root: Root, reading: Reading, names: RecordedNames
     """The root's runs as the options name, tag and select them."""
     options, secrets = options.at(root.home), reading.secrets
     secrets.learn_from_params({**options.params, **options.tags})
-    edits = replace(options.edits, params=secrets.params(options.params))
+    edits = Edits(secrets.params(options.params), options.drop, options.rename, options.names == "live")
     runs = [run for run in reading.runs if run.error or not options.skip_empty or not _is_empty(run)]
     for run in runs:
         run.status, run.edits = aged(options, run.status, run.modified), edits.on_top_of(run.edits)
@@ -268,6 +269,10 @@ def applied(options: Options, root: Root, reading: Reading, names: RecordedNames
     return runs
 
 
+def named_destination(options: Options) -> Destination:
+    return Destination(**{field.name: getattr(options, field.name) for field in fields(Destination)})
+
+
 def destination_of(options: Options, root: Root, recorded: Mapping[str, str], secrets: Secrets) -> Destination:
     """What a callback recorded is the default, so that a later sync finds the same run."""
     options = options.at(root.home)
@@ -275,7 +280,7 @@ def destination_of(options: Options, root: Root, recorded: Mapping[str, str], se
         secrets.key(_filled(name, root, options) or "") for name in (options.experiment, options.project)
     )
     return replace(
-        options.destination,
+        named_destination(options),
         experiment=experiment or recorded.get("experiment"),
         project=project or recorded.get("project"),
     )

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from bridge.callbacks.surroundings import CONSOLE_VARIABLE
 from bridge.commands.options import Options
+from bridge.commands.survey import named_destination
 from bridge.errors import UsageError
 from bridge.parsing.files import is_url
 from bridge.running.channels import Channel, open_channels
@@ -38,7 +39,7 @@ def run_command(words: Sequence[str], given: Options, environment: Mapping[str, 
         raise UsageError("give --folder DIR, a local folder for the command's console and record")
     if not hasattr(os, "fork"):
         raise UsageError("`runbridge run` needs Linux or macOS")
-    load_sinks(given.to, given.destination)  # a misspelt tracker is best known before the training
+    load_sinks(given.to, named_destination(given))  # a misspelt tracker is best known before the training
     channels = open_channels()
     keeper = _start_keeper(words, given, channels)
     try:

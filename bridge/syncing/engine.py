@@ -14,7 +14,7 @@ from typing import Any
 
 from bridge.commands.options import Options
 from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
-from bridge.commands.survey import NoRunError, Survey, applied, destination_of
+from bridge.commands.survey import NoRunError, Survey, applied, destination_of, named_destination
 from bridge.compose.assembly import Reading
 from bridge.compose.explaining import folded
 from bridge.compose.workers import open_reader
@@ -47,7 +47,7 @@ _WORK = {"verify": FolderVerify, "resend": FolderResend, "retract": FolderRetrac
 
 
 def one_pass(options: Options, progress: Progress | None = None) -> Report[Any]:
-    sinks = load_sinks(options.to, options.destination)
+    sinks = load_sinks(options.to, named_destination(options))
     if options.command in ("resend", "retract") and not (options.yes or options.dry_run):
         trial = _Pass(options.updated({"dry_run": True}), sinks, Progress()).run()
         if trial.needs_yes:

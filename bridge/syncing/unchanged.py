@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 
 from bridge.commands.options import Options
-from bridge.commands.survey import aged, destination_of
+from bridge.commands.survey import aged, destination_of, named_destination
 from bridge.identity.listing import Listing
 from bridge.identity.state import seal_of
 from bridge.model import Ignored, Run, Status
@@ -60,7 +60,7 @@ class Unchanged:
 
     def _key_and_stamp(self, root: Root, connection: Connection) -> tuple[str, str]:
         options = self._options.at(root.home)
-        sink, where = connection.sink, (vars(options.destination), options.spelt_out)
+        sink, where = connection.sink, (vars(named_destination(options)), options.spelt_out)
         shaping = self._shaping if options is self._options else options.digest_of_shaping()
         key = digest("root", root.path, sink.name, sink.address, where, length=32)
         return key, digest(root.fingerprint, root.relative, root.name, shaping)

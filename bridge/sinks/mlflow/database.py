@@ -16,7 +16,7 @@ from bridge.model import Series
 from bridge.model.own_tags import OWN_PREFIX
 from bridge.model.points import count, to_remove
 from bridge.sinks.base import RemoteRun
-from bridge.sinks.mlflow import library, schema
+from bridge.sinks.mlflow import schema
 from bridge.sinks.mlflow.batching import points_of, transaction_parts
 from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import missing_package, no_experiment_with_id, translated
@@ -86,10 +86,12 @@ class DatabaseStore(ClientStore):
     @cached_property
     def _known_layout(self) -> bool:
         inspector = sql.inspect(self._engine)
-        return schema.installed_revision() in library.TESTED_REVISIONS and all(
-            {column["name"] for column in inspector.get_columns(table.name)} == set(table.c.keys())
-            for table in (_METRICS, _LATEST, _TAGS, _PARAMS)
-        )
+
+        def required(table: sql.Table) -> dict[str, bool]:
+            columns = inspector.get_columns(table.name)
+            return {one["name"]: not one["nullable"] and one["default"] is None for one in columns}
+
+        return all(schema.takes_our_rows(required(one), one.c.keys()) for one in (_METRICS, _LATEST, _TAGS, _PARAMS))
 
     def experiment(self, name: str) -> Experiment | None:
         return super().experiment(name) if self.exists() else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -74,6 +74,12 @@ def is_current(tables: Sequence[str], first_row: Callable[[str], Any], exclusive
     if (found := row and row[0]) != installed_revision():
         raise TerminalError(_mismatch(str(found)))
     return True
+
+
+def takes_our_rows(is_required_by_column: Mapping[str, bool], written: Iterable[str]) -> bool:
+    """Whether a table has the columns that runbridge writes, and needs a value in no other."""
+    required = {name for name, is_required in is_required_by_column.items() if is_required}
+    return required <= set(written) <= is_required_by_column.keys()
 
 
 def _mismatch(revision: str) -> str:

@@ -18,7 +18,7 @@ from bridge.model.own_tags import LOCATION_TAG, PATH_TAG
 from bridge.model.redaction import redacted_text
 from bridge.sinks.base import DEFAULT_COLLECTION, Destination, Handover, Lack, Lineage, NewRun, RemoteRun, Sink, Update
 from bridge.sinks.mlflow import attachments as attached
-from bridge.sinks.mlflow import library, lineage, schema, succession
+from bridge.sinks.mlflow import library, lineage, succession
 from bridge.sinks.mlflow.artifacts import local_folder
 from bridge.sinks.mlflow.batching import batches
 from bridge.sinks.mlflow.client import ClientStore
@@ -336,8 +336,6 @@ class MlflowSink(Sink):
         if not url:
             return []
         lines = [f"Start the UI: {ui_command(self.address)}"] if is_database(self._uri) else []
-        if is_database(self._uri) and schema.installed_revision() not in library.TESTED_REVISIONS:
-            lines.insert(0, f"The tables of MLflow {library.version()} are new to runbridge, so it took a slower way.")
         return [*lines, f"See the runs: {url}"]
 
 

@@ -1,7 +1,7 @@
 """Reads and writes a SQLite store directly, leaving the rows that MLflow's client would.
 
-It serves only a database whose revision is the installed MLflow's and a tested one, and whose tables have exactly the
-columns below. It avoids loading MLflow, which takes seconds, and its client's 60 ms for each run.
+It serves only a database whose revision is the installed MLflow's, and whose tables take rows of the columns below.
+It avoids loading MLflow, which takes seconds, and its client's 60 ms for each run.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from bridge.model.attachment import Content
 from bridge.model.own_tags import LOCATION_TAG, OWN_PREFIX
 from bridge.model.points import to_remove
 from bridge.sinks.base import RemoteRun
-from bridge.sinks.mlflow import library, schema
+from bridge.sinks.mlflow import schema
 from bridge.sinks.mlflow.batching import transaction_parts
 from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import translated
@@ -55,9 +55,7 @@ _REMOVE_POINT = """
 _NAME_TAG = "mlflow.runName"
 _STATEMENT_POINTS = (200, 50, 10, 1)
 """Many rows in a statement are quicker than one. An older SQLite takes 999 values at most."""
-_EXPERIMENT_COLUMNS = frozenset(
-    {"experiment_id", "name", "artifact_location", "lifecycle_stage", "creation_time", "last_update_time"}
-)
+_EXPERIMENT_COLUMNS = "experiment_id name artifact_location lifecycle_stage creation_time last_update_time"
 _EXPERIMENT_CHARS = 256
 
 
@@ -115,14 +113,13 @@ class SqliteStore(ClientStore):
     def _has_known_layout(self) -> bool:
         with self._session() as db:
             tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-            return (
-                schema.is_current(tables, lambda query: db.execute(query).fetchone(), exclusive=True)
-                and schema.installed_revision() in library.TESTED_REVISIONS
-                and all(self._columns(table) == set(names.split()) for table, names in _LAYOUT.items())
-            )
+            is_current = schema.is_current(tables, lambda query: db.execute(query).fetchone(), exclusive=True)
+        return is_current and all(self._takes(table, names) for table, names in _LAYOUT.items())
 
-    def _columns(self, table: str) -> set[str]:
-        return {one["name"] for one in self._records("SELECT name FROM pragma_table_info(?)", [table])}
+    def _takes(self, table: str, names: str) -> bool:
+        query = 'SELECT name, "notnull" AND dflt_value IS NULL FROM pragma_table_info(?)'
+        with self._session() as db:
+            return schema.takes_our_rows(dict(db.execute(query, [table])), names.split())
 
     def _records(self, query: str, values: Sequence[Any]) -> list[dict[str, Any]]:
         with self._session() as db:
@@ -144,8 +141,7 @@ class SqliteStore(ClientStore):
     @translated()
     def create_experiment(self, name: str) -> None:
         folder, now = schema.new_artifact_location(self.uri), round(time.time() * 1000)
-        is_plain = self._columns("experiments") - {"workspace"} == _EXPERIMENT_COLUMNS
-        if is_plain and len(name) <= _EXPERIMENT_CHARS:
+        if self._takes("experiments", _EXPERIMENT_COLUMNS) and len(name) <= _EXPERIMENT_CHARS:
             with self._transaction() as db:
                 made = db.execute(
                     "INSERT INTO experiments (name, artifact_location, creation_time, last_update_time, "
