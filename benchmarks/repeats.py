@@ -134,6 +134,17 @@ def sweep(scale: float) -> Iterator[Row]:
     yield Row(f"a same-seed sweep of {trials} runs beside an earlier one", whole, "a tenth", tenth.seconds, share=12)
 
 
+def short_jobs(scale: float) -> Iterator[Row]:
+    def in_one_log(jobs: int) -> Cost:
+        rng, file = random.Random(0), Path(f"jobs-{jobs}/train.log")
+        rows = (f"step {step} loss {rng.random() + 3 / step:.4f}" for _ in range(jobs) for step in range(1, 21))
+        _append(file, text(rows).encode())
+        return sync(file.parts[0], *to_mlflow(database(file.parts[0])))
+
+    jobs = int(999 * scale)
+    yield Row(f"{jobs} short jobs in one log", in_one_log(jobs), "a tenth", in_one_log(jobs // 10).seconds, share=12)
+
+
 def metadata(scale: float) -> Iterator[Row]:
     layers, log = max(1, int(80 * scale)), Path("large/metrics.jsonl")
     parameters = write_metadata(Path("large/checkpoint/step-100"), layers, ranks=256)
@@ -142,7 +153,7 @@ def metadata(scale: float) -> Iterator[Row]:
     words = "-m", "bridge", "inspect", "large"
     ours, theirs = timed(*words), timed(*words, PYTHONPATH=str(release.package))
     work = f"`inspect` of the `.metadata` of a {parameters / 1e9:.1f}B model on 256 ranks"
-    against = f"release 1, with {theirs.megabytes:.0f} MB"
+    against = f"version 0.1, with {theirs.megabytes:.0f} MB"
     yield Row(work, ours, against, theirs.seconds, share=1 / 3, megabytes=theirs.megabytes / 3)
     first = sync("large", *to_mlflow(database("large")))
     _append(log, _json_lines(range(101, 102)))

@@ -2,7 +2,7 @@
 
 python -m benchmarks.repositories LIST.json CLONES [ID...] [--work FOLDER]
 
-CLONES has a clone of each repository, as `<owner>+<name>/repo`. docs/performance.md describes a list.
+CLONES has a clone of each repository, as `<owner>+<name>/repo`. benchmarks/README.md describes a list.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Prints the table in docs/performance.md: python -m benchmarks.speed [GROUP...] [--scale 0.1]."""
+"""Prints the table in benchmarks/README.md: python -m benchmarks.speed [GROUP...] [--scale 0.1]."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ import requests
 from benchmarks import make_log, make_recorded
 from benchmarks.delay import delayed
 from benchmarks.measure import HERE, Cost, baseline, compile_modules, database, make_runs, sync, timed, to_mlflow
-from benchmarks.repeats import bucket, many_keys, metadata, sweep, tails
+from benchmarks.repeats import bucket, many_keys, metadata, short_jobs, sweep, tails
 from benchmarks.small import small
 from benchmarks.sources import export, live
 from benchmarks.table import HEADER, Row
@@ -237,7 +237,7 @@ def walk(scale: float) -> Iterator[Row]:
         words = "-m", "bridge", "inspect", folder
         pairs = [(timed(*words), timed(*words, PYTHONPATH=str(release.package))) for _ in range(3)]
         ours, theirs = map(min, zip(*pairs, strict=True))
-        yield Row(f"`inspect` of a run beside {number:,} {kind}", ours, "release 1", theirs.seconds, share=1)
+        yield Row(f"`inspect` of a run beside {number:,} {kind}", ours, "version 0.1", theirs.seconds, share=1)
 
 
 def wrapped(scale: float) -> Iterator[Row]:
@@ -263,7 +263,7 @@ def own_and_whole_seconds(command: str) -> tuple[float, float]:
 
 def main() -> None:
     first_syncs = small, points, postgres, server, wandb, runs, tree, recorded, live, images
-    repeats_and_reading = tails, bucket, many_keys, sweep, metadata, events, console, walk, export, wrapped
+    repeats_and_reading = tails, bucket, many_keys, sweep, short_jobs, metadata, events, console, walk, export, wrapped
     groups = {group.__name__: group for group in (*first_syncs, *repeats_and_reading)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; by default all")

@@ -1,4 +1,4 @@
-"""One row of the table in docs/performance.md."""
+"""One row of the table in benchmarks/README.md."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from benchmarks.measure import Cost
 
-HEADER = "| work | runbridge | compared with | result | target | |\n|---|---|---|---|---|---|"
+HEADER = "| work | runbridge | compared with | result |\n|---|---|---|---|"
 
 
 def _line(work: str, ours: str, theirs: str, result: str, targets: dict[str, bool]) -> str:
-    verdict = ("met" if all(targets.values()) else "**missed**") if targets else ""
-    return f"| {' | '.join([work, ours, theirs, result, '; '.join(targets), verdict])} |"
+    """A missed target follows the row, where the table in the docs does not have it."""
+    missed = "; ".join(target for target, is_met in targets.items() if not is_met)
+    return f"| {' | '.join([work, ours, theirs, result])} |" + (missed and f"\nmissed: {missed}")
 
 
 class Row(NamedTuple):

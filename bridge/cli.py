@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -17,6 +18,8 @@ from bridge.commands.help_texts import EXAMPLES, OVERVIEW, SUMMARIES
 from bridge.commands.options import Options
 from bridge.errors import UsageError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""With Python's few hundred, a tenth of a short command goes into collecting nothing."""
 _CHOOSING = ("config", "drop", "rename", "include", "exclude", "pattern")
 _OF_CALLBACKS = tuple(name for name, flag in Options.flags().items() if flag.callbacks)
 _OWN_OPTIONS = {
@@ -117,7 +120,11 @@ def main() -> None:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and use none
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # one may send away all that is validated
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = run(sys.argv[1:], environment)
+    gc.freeze()  # or the exit would search all that is left for garbage
     if status < 0:
         from bridge.running.signals import die_by
 

@@ -6,11 +6,14 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from importlib.metadata import entry_points
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import bridge
 from bridge import Limits, cli
+from bridge.adapters import registry
 from bridge.model.attachment import KINDS
 
 PROJECT = Path(__file__).parents[1]
@@ -143,3 +146,10 @@ def mlflow_points(uri, run_id, key):
 def latest_values(run):
     """Of an MLflow run's curves, without the figures that it is sorted by."""
     return {key: value for key, value in run.data.metrics.items() if not key.startswith("summary/")}
+
+
+def install_adapter(monkeypatch, name, make):
+    """As a plugin would. `make` stands for its class."""
+    point = SimpleNamespace(name=name, value="a_plugin", dist=None, load=lambda: make)
+    installed = registry.Installed([point, *entry_points(group="runbridge.adapters")])
+    monkeypatch.setattr(registry, "installed", lambda: installed)

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -71,13 +72,30 @@ def test_text_from_files_stays_text_on_the_terminal(tmp_path, capsys):
     assert ("[red]x\\x1b[2J" in out, "[/oops]\\x07" in out, "\x1b" in out) == (True, True, False)
 
 
+def imported_by(*words):
+    done = subprocess.run([sys.executable, "-Ximporttime", *words], capture_output=True, text=True, check=True)
+    return {line.split()[-1] for line in done.stderr.splitlines()}
+
+
 @pytest.mark.slow
-def test_help_and_inspect_import_no_tracker():
-    for arguments in (["--help"], ["inspect", FIXTURES / "hf-finished"]):
-        err = subprocess.run([sys.executable, "-Ximporttime", *command(*arguments)[1:]], capture_output=True).stderr
-        imported = {line.split()[-1] for line in err.decode().splitlines()}
-        assert "bridge.cli" in imported
-        assert not imported & {"mlflow", "wandb", "sqlalchemy", "tensorboard", "torch"}
+def test_a_command_imports_only_what_it_needs(tmp_path, database):
+    assert not imported_by("-c", "import runbridge") & {"numpy", "pydantic", "click"}
+    assert not imported_by("-c", "from runbridge import record") & {
+        "rich",
+        "bridge.syncing",
+        "bridge.formats.frameworks",
+    }
+    assert imported_by(*command("--help")[1:]) & {"bridge.cli", "numpy", "rich"} == {"bridge.cli"}
+    heavy = {"mlflow", "wandb", "sqlalchemy", "tensorboard", "torch"}
+    assert not imported_by(*command("inspect", FIXTURES / "hf-finished")[1:]) & heavy
+
+    for name in ("hf-finished", "lightning"):
+        shutil.copytree(FIXTURES / name, tmp_path / "lab/runs" / name)
+    age(tmp_path / "lab")
+    sync = command("sync", tmp_path / "lab/runs", "--to", "mlflow", "--tracking-uri", database)[1:]
+    readers = {"bridge.formats.framework", "google.protobuf"}
+    assert imported_by(*sync) & (heavy | readers) == readers
+    assert not imported_by(*sync) & (heavy | readers)
 
 
 @pytest.mark.parametrize(

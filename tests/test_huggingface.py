@@ -114,11 +114,14 @@ def test_results_of_another_tool_make_no_run(tmp_path):
         bridge.read(tmp_path)
 
 
-def test_of_many_checkpoints_one_for_each_training_is_parsed(tmp_path, monkeypatch):
+@pytest.mark.parametrize("style", [{"indent": 2}, {"indent": 4}, {}, {"separators": ",:"}])
+def test_of_many_checkpoints_one_for_each_training_is_parsed(tmp_path, monkeypatch, style):
     first = Training(tmp_path)
     for _ in range(12):
         first.train(150)
     Training(tmp_path, seed=1).train(150).train(150)
+    for state in tmp_path.glob("*/trainer_state.json"):
+        state.write_text(json.dumps(json.loads(state.read_text()), **style))
     parsed, read = [], HuggingFace.read
     monkeypatch.setattr(HuggingFace, "read", lambda self, file: parsed.append(file.path) or read(self, file))
     runs = bridge.read(tmp_path)

@@ -14,7 +14,6 @@ import pytest
 import yaml
 
 import bridge
-from bridge.adapters import registry
 from bridge.testing import MemorySink
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
@@ -27,6 +26,7 @@ from tests.helpers import (
     call,
     copy_fixture,
     history,
+    install_adapter,
     losses,
     mlflow_points,
     mlflow_runs,
@@ -338,9 +338,7 @@ class TestADeletedRunWhereOnlyIdsTell:
             def read(self, file):
                 return bridge.Facts(format="ini", params={"momentum": 0.9}, series=[bridge.Series.of("lr", [0], [1])])
 
-        installed = registry.installed()
-        better = installed._replace(adapters=installed.adapters | {"ini": Options()}, version="2")
-        monkeypatch.setattr(registry, "installed", lambda: better)
+        install_adapter(monkeypatch, "ini", Options)
         write(self.training.folder / "opt.ini", "momentum = 0.9")
         shutil.rmtree(os.environ["RUNBRIDGE_CACHE_DIR"])
         assert (read_one(tracker.folder).params["momentum"], tracker.actions()) == (0.9, ["skipped"])
@@ -376,7 +374,7 @@ class TestOneFaultCostsLittle:
         write(path, data[:at] + bytes(40) + data[at + 40 :])
         run = read_one(tmp_path)
         assert run.metrics["loss"].steps.tolist() == [1, 2, 3, *range(5, 99)]
-        assert run.warnings == [f"{path.name}: damaged record header at byte {at}; read the intact records"]
+        assert run.warnings == [f"{path.name}: damaged header of an entry at byte {at}; read the intact events"]
 
     def test_a_torn_record_that_others_follow(self, tmp_path):
         path = write_events(tmp_path, [scalar("loss", 1, 1.0)])

@@ -11,7 +11,6 @@ import fsspec
 import pytest
 
 import bridge
-from bridge.adapters import registry
 from bridge.testing import MemorySink
 from bridge.testing.training import Training
 from tests import services
@@ -24,6 +23,7 @@ from tests.helpers import (
     command,
     copy_fixture,
     history,
+    install_adapter,
     losses,
     mlflow_runs,
     read_one,
@@ -61,7 +61,7 @@ def ignored(ran, folder):
         ("b/mine.jsonl", '[12:00][INFO] {"step": 1, "loss": 0.5}\n', "b/mine.jsonl", "looks like a log"),
         ("good/train.log.gz", b"\x1f\x8b\x08", "good/train.log.gz", "cut short"),
         ("b/samples.json", {"loss": [0.5, 0.25]}, "b/samples.json", "lists of losses"),
-        (f"b/{WANDB_RUN}/files/metrics.csv", LOG, f"b/{WANDB_RUN}", "no record of W&B's"),
+        (f"b/{WANDB_RUN}/files/metrics.csv", LOG, f"b/{WANDB_RUN}", "no run of W&B's"),
         ("mlruns/1/abc/metrics/loss", "1 0.5 1", "mlruns/1/abc/metrics", "in no run of it"),
     ],
 )
@@ -167,12 +167,6 @@ def test_explain_accounts_for_every_file(tmp_path, capsys):
     assert "console: nothing" in out
 
 
-def install(monkeypatch, **changes):
-    installed = registry.installed()
-    changes["adapters"] = changes.get("adapters", {}) | installed.adapters
-    monkeypatch.setattr(registry, "installed", lambda: installed._replace(**changes))
-
-
 def test_an_adapter_gives_its_reason_for_turning_a_file_down(tmp_path, monkeypatch):
     class Picky(bridge.Adapter):
         patterns = ("*.picky", "*.csv")
@@ -180,7 +174,7 @@ def test_an_adapter_gives_its_reason_for_turning_a_file_down(tmp_path, monkeypat
         def recognise(self, file):
             return bridge.Refusal(f"version 3 is not supported, api_key={SECRET}", lost=True)
 
-    install(monkeypatch, adapters={"picky": Picky()})
+    install_adapter(monkeypatch, "picky", Picky)
     write(tmp_path / "metrics.csv", LOG)
     path = write(tmp_path / "a.picky", "3")
     report = bridge.read(tmp_path)
@@ -200,7 +194,7 @@ def test_an_adapters_bug_fails_its_run_and_verbose_shows_where(tmp_path, capsys,
         raise ValueError(f"password={SECRET}")
 
     setattr(Buggy, method, crash)
-    install(monkeypatch, adapters={"buggy": Buggy()})
+    install_adapter(monkeypatch, "buggy", Buggy)
     write(tmp_path / "a/x.bug", "")
     write(tmp_path / "b/metrics.csv", LOG)
     plain, verbose = (call(capsys, "inspect", tmp_path, "--json", *flags) for flags in ([], ["--verbose"]))
@@ -234,7 +228,7 @@ def test_quiet_prints_lost_data_once_for_as_long_as_it_is_lost(tmp_path, capsys,
         with monkeypatch.context() as patch:
             hole(events) if fault == "hole" else None
             patch.setattr(os, "scandir", refusing) if fault == "folder" else None
-            install(patch, problems=["the adapter 'x' cannot be loaded"]) if fault == "adapter" else None
+            install_adapter(patch, "x", None) if fault == "adapter" else None
             assert [sync(), sync()] == [1, 0]
 
 

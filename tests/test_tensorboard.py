@@ -55,7 +55,10 @@ def test_zero_bytes_after_valid_records_are_a_warning_until_they_are_overwritten
     valid = path.read_bytes()
     path.write_bytes(valid + bytes(100))
     run = read_one(tmp_path)
-    assert (len(run.metrics["loss"]), f"damaged record header at byte {len(valid)}" in run.warnings[0]) == (2, True)
+    assert (len(run.metrics["loss"]), f"damaged header of an entry at byte {len(valid)}" in run.warnings[0]) == (
+        2,
+        True,
+    )
     path.write_bytes(valid + framed(scalar("loss", 3, 3.0)))
     assert (len(read_one(tmp_path).metrics["loss"]), read_one(tmp_path).warnings) == (3, [])
 
@@ -126,4 +129,4 @@ def test_a_record_past_the_limit_is_named_and_the_others_are_read(tmp_path, monk
     write_events(tmp_path, [scalar("loss", 1, 0.5), scalar("x" * 2000, 2, 1), scalar("loss", 3, 0.25)])
     run = read_one(tmp_path)
     assert points(run, "loss") == [(1, 0.5), (3, 0.25)]
-    assert "on a record's size" in run.warnings[0]
+    assert "on an entry's size" in run.warnings[0]

@@ -1,4 +1,8 @@
-"""`runbridge.json`: what a callback or `bridge.record` recorded."""
+"""`runbridge.json`: what a callback or `bridge.record` recorded.
+
+The main process replaces `runbridge.json` atomically. Its params and tags are redacted. A new training in the same
+folder first renames it to `runbridge-<time>.json`, which is still read. A resume turns format 1 into format 2.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from bridge.adapters import Adapter, Claim, Refusal
 from bridge.errors import CutShortError, FormatError
 from bridge.formats import record_rows, trainer
-from bridge.formats.frameworks import lightning
+from bridge.formats.spellings import LIGHTNING_NAMES, LIGHTNING_STEP_KEY
 from bridge.link.training import UNKNOWN_CAUSE
 from bridge.model import Exit, Facts, Hardware, Param, Series, Sharding, Tag
 from bridge.model.edits import Edits
@@ -228,7 +232,7 @@ def _rows_of(record: File, part: Part) -> record_rows.Rows:
 
 
 def _live_names(record: TrainingRecord) -> LiveNames | None:
-    names = {"huggingface": trainer.LIVE_NAMES, "lightning": lightning.LIVE_NAMES}.get(record.framework)
+    names = {"huggingface": trainer.LIVE_NAMES, "lightning": LIGHTNING_NAMES}.get(record.framework)
     return names and replace(names, more=flatten(record.live_params))
 
 
@@ -243,5 +247,5 @@ def _named(pieces: list[Series], framework: str) -> list[Series]:
     history = by_key(series for series in pieces if len(series)).values()
     if framework == "huggingface":
         return list(map(trainer.charted, history))
-    step_key = lightning.STEP_KEY if framework == "lightning" else "step"
+    step_key = LIGHTNING_STEP_KEY if framework == "lightning" else "step"
     return [series.but(step_key=step_key) for series in history]

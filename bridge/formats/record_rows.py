@@ -1,4 +1,11 @@
-"""The rows of a record: a file of JSON lines for each start of the training, which is only ever appended to."""
+"""The rows of a record: a file of JSON lines for each start of the training, which is only ever appended to.
+
+{"step": 5, "time": 1.7e9, "values": {"loss": 0.5}}    a row; with "abandoned": true, one that a resume trained over
+{"sample": 0, "time": 1.7e9, "values": {...}}          a sample of the machine's load
+{"not_numbers": ["note"]}                              keys whose values were left out
+
+A number may be NaN or Infinity. A last line that is cut short is not read.
+"""
 
 from __future__ import annotations
 

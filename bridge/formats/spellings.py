@@ -6,7 +6,11 @@ import re
 from typing import Any
 
 from bridge.model import Param, Tag
+from bridge.model.live_names import LiveNames
 from bridge.parsing.cells import whole
+
+LIGHTNING_NAMES = LiveNames(separator="/")
+LIGHTNING_STEP_KEY = "trainer/global_step"
 
 _ACCELERATORS = {"cuda": "gpu", "rocm": "gpu", "tfrt_cpu": "cpu", "xla": None, "auto": None}
 

@@ -1,4 +1,8 @@
-"""Cleans what a job printed: colours, redrawn lines, and the labels that launchers put before each line."""
+"""Cleans what a job printed: colours, redrawn lines, and the labels that launchers put before each line.
+
+It knows the labels of `srun -l`, `torchrun --tee`, pdsh, NeMo-Run and SkyPilot. A line that `srun -l` broke is mended
+if the ranks have labels too. Each redraw of a line counts as a line.
+"""
 
 from __future__ import annotations
 

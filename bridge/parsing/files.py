@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import IO, Any, cast
 
 from bridge.errors import CutShortError, FormatError, UsageError
@@ -52,6 +52,7 @@ def listing_options(url: str) -> dict[str, Any]:
     return {"expand_info": True} if url.startswith("hf://") else {}
 
 
+@lru_cache(maxsize=4096)
 def parent_of(path: str) -> str:
     """The top of a disk or a bucket is its own parent."""
     if is_url(path) and "/" not in path.partition("://")[2].strip("/"):

@@ -130,10 +130,11 @@ class Frame:
                 (key, replace(one, rows=one.rows + length) if length else one) for key, one in frame.columns.items()
             ]
             length += len(frame)
-        return cls._assembled(length, parts)
+        return cls.assembled(length, parts)
 
     @classmethod
-    def _assembled(cls, length: int, parts: Iterable[tuple[str | None, Column]]) -> Frame:
+    def assembled(cls, length: int, parts: Iterable[tuple[str | None, Column]]) -> Frame:
+        """Parts with one key are merged. One without a key or a cell is left out."""
         named = defaultdict(list)
         for key, column in parts:
             if key is not None and len(column.rows):
@@ -229,7 +230,7 @@ class Frame:
                 (key, one.take(slice(*np.searchsorted(one.rows, [start, end])))) for key, one in self.columns.items()
             )
             moved = ((key, replace(one, rows=one.rows - start) if start else one) for key, one in spans)
-            return self._assembled(max(end - start, 0), moved)
+            return self.assembled(max(end - start, 0), moved)
         places = np.full(self.length, -1)
         places[which] = np.arange(len(which))
         parts = []
@@ -238,7 +239,7 @@ class Frame:
             kept = np.flatnonzero(own >= 0)
             kept = kept[np.argsort(own[kept], kind="stable")]
             parts.append((key, replace(column.take(kept), rows=own[kept])))
-        return self._assembled(len(which), parts)
+        return self.assembled(len(which), parts)
 
     def by_group(self, groups: Indexes) -> list[Frame]:
         ordered = self.take(np.argsort(groups, kind="stable"))
@@ -246,7 +247,7 @@ class Frame:
 
     def renamed(self, name: Callable[[str], str | None]) -> Frame:
         """`name` gives each column's new name, or None to leave it out."""
-        return self._assembled(self.length, ((name(key), column) for key, column in self.columns.items()))
+        return self.assembled(self.length, ((name(key), column) for key, column in self.columns.items()))
 
     def renamed_by_group(self, groups: Indexes, name: Callable[[int, str], str | None]) -> Frame:
         """Like `renamed`, but `name` is also given the group of the cell's row."""
@@ -256,12 +257,12 @@ class Frame:
             is_alike = len(set(names.values())) == 1
             own = [(next(iter(names)), column)] if is_alike else column.by_group(groups)
             parts += [(names[group], part) for group, part in own]
-        return self._assembled(self.length, parts)
+        return self.assembled(self.length, parts)
 
     def with_numbers(self, key: str, numbers: Numbers) -> Frame:
         """With these numbers in place of the cells under `key`. Where one is NaN, the row stays as it is."""
         rows = np.flatnonzero(~np.isnan(numbers))
-        return self._assembled(self.length, [*self.columns.items(), (key, Column.of_floats(rows, numbers[rows]))])
+        return self.assembled(self.length, [*self.columns.items(), (key, Column.of_floats(rows, numbers[rows]))])
 
 
 def _check_width(columns: int) -> None:

@@ -1,4 +1,12 @@
-"""The most that runbridge reads. docs/limits.md states each of these."""
+"""The most that runbridge reads.
+
+A file past a limit is refused with a message that names it, and the run's other files are still read. Of a single entry
+or step that is too large, only that one is left out.
+
+To be recognised, most files show HEAD_BYTES, and a table with a longer first line LINE_BYTES. A file that is named like
+a console log shows all. Another text that begins like a program's output, or has a printed loss in its first 4 MiB,
+shows CONSOLE_LOOK_BYTES and its last MiB.
+"""
 
 from typing import NamedTuple
 

@@ -77,10 +77,10 @@ class Records:
             if (length := lengths.get(header)) is None:
                 length, checksum = _HEADER.unpack(header)
                 if masked_crc(header[:8]) != checksum:
-                    position = self._skip(buffer, position, "damaged record header")
+                    position = self._skip(buffer, position, "damaged header of an entry")
                     continue
                 if length > limits.EVENT_RECORD_BYTES:
-                    position = self._skip(buffer, position, limits.past(limits.EVENT_RECORD_BYTES, "a record's size"))
+                    position = self._skip(buffer, position, limits.past(limits.EVENT_RECORD_BYTES, "an entry's size"))
                     continue
                 lengths[header] = length
             end = start + length

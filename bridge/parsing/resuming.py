@@ -2,6 +2,8 @@
 
 A parser is fed blocks that begin at fixed places, and is cached as it is after the last whole block. So it is fed the
 very same blocks with a cache as without one.
+
+So a parser holds no closure, and what needs the end of the file, such as judging a last line, happens afterwards.
 """
 
 from __future__ import annotations

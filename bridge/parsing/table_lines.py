@@ -34,6 +34,18 @@ class Line(NamedTuple):
     cells: list[str]
 
 
+class Grid(NamedTuple):
+    """Lines that each have a cell for each name."""
+
+    numbers: range
+    names: list[str]
+    cells: list[str]
+    """Line after line."""
+
+    def column(self, place: int) -> list[str]:
+        return self.cells[place :: len(self.names)]
+
+
 def find_header(
     text: str, is_counter: Callable[[str], object], fits: Callable[[list[str]], object] | None = None
 ) -> Header | None:
@@ -56,6 +68,19 @@ class Splitter:
         self.lines_read = 0
         self.unclosed: list[int] = []
         """The numbers of the lines whose quote never closes."""
+
+    def grid(self, more: list[str]) -> Grid | None:
+        """The quick way, for lines that are all rows with a cell for each name, and no quotes. Else it takes none."""
+        delimiter, width, first = self._header.delimiter, len(self._names), self.lines_read + 1
+        if self._waiting or self.lines_read <= self._header.line:
+            return None
+        if {text.count(delimiter) for text in more} != {width - 1} or '"' in (joined := delimiter.join(more)):
+            return None
+        cells = list(map(str.strip, joined.split(delimiter)))
+        if not all(cell[:1].isdigit() for cell in cells[::width]):
+            return None
+        self.lines_read += len(more)
+        return Grid(range(first, first + len(more)), self._names, cells)
 
     def lines(self, more: list[str], is_the_end: bool) -> Iterator[Line]:
         header, texts, before = self._header, self._waiting + more, self.lines_read

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from array import array
 from collections import Counter
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import cycle, pairwise
 
 import numpy as np
 
 from bridge.errors import FormatError
 from bridge.model.points import Mask
-from bridge.parsing.decimals import DecimalMark, cell_parser
-from bridge.parsing.frames import Frame, GrowingFrame, Indexes
+from bridge.parsing.decimals import Cell, DecimalMark, cell_parser
+from bridge.parsing.frames import Column, Frame, GrowingFrame, Indexes
 from bridge.parsing.rows import Rows
-from bridge.parsing.table_lines import BLANK, Header, Line, Splitter
+from bridge.parsing.table_lines import BLANK, Grid, Header, Line, Splitter
 from bridge.parsing.text import END_PADDING, with_unix_breaks
 
 _NO_STEP = -1
@@ -54,9 +55,28 @@ class TableReader:
         self._last_cells_rise = True
 
     def add(self, text: str) -> None:
-        lines = list(self._splitter.lines(text.split("\n")[:-1], is_the_end=False))
-        self._note_shapes(lines)
-        self._parse(lines)
+        texts = text.split("\n")[:-1]
+        if grid := self._splitter.grid(texts):
+            self._add_grid(grid)
+        else:
+            lines = list(self._splitter.lines(texts, is_the_end=False))
+            self._note_shapes(lines)
+            self._parse(lines)
+
+    def _add_grid(self, grid: Grid) -> None:
+        """As `_note_shapes` and `_parse` would, but a column at a time."""
+        length, width = len(grid.numbers), len(grid.names)
+        self._shapes[width, width] += length
+        self._note_ends(grid.column(width - 1), Line(grid.numbers[-1], grid.names, grid.cells[-width:]))
+        self._line_numbers.extend(grid.numbers)
+        self._header_above.extend([self._number_of(grid.names)] * length)
+        self._widths.extend([width] * length)
+        self._overflows.extend([False] * length)
+        self._steps.extend(map(_step_in, grid.column(0)))
+        numbers = (number for number in grid.numbers for _ in grid.names)
+        mark = self._mark_after(zip(numbers, cycle(grid.names), grid.cells))
+        columns = ((str(place), _column(grid.column(place), mark)) for place in range(width))
+        self._cells.add(Frame.assembled(length, columns))
 
     def finish(self, text: str) -> Rows:
         """`text` is the rest of the table. Raises OtherDecimalMark only if `add` was called before."""
@@ -96,28 +116,40 @@ class TableReader:
 
     def _note_shapes(self, lines: list[Line]) -> None:
         self._shapes.update(map(_shape, lines))
-        if lines and self._last_cells_rise:
-            ends = [line.cells[-1] for line in (self._last, *lines) if line]
+        if lines:
+            self._note_ends([line.cells[-1] for line in lines], lines[-1])
+
+    def _note_ends(self, last_cells: list[str], last: Line) -> None:
+        if self._last_cells_rise:
+            ends = [self._last.cells[-1], *last_cells] if self._last else last_cells
             sizes = [(len(cell), cell) for cell in ends]
             self._last_cells_rise = all(map(str.isdecimal, ends)) and sizes == sorted(sizes)
-        self._last = lines[-1] if lines else self._last
+        self._last = last
+
+    def _number_of(self, names: list[str]) -> int:
+        return self._headers.setdefault(tuple(names), len(self._headers))
+
+    def _mark_after(self, cells: Iterable[Cell]) -> str:
+        self._decimal.add(cells)
+        mark = self._given_decimal or self._decimal.likely()
+        if self._decimal.matters:
+            self._decimals_used.add(mark)
+        return mark
 
     def _parse(self, lines: list[Line]) -> None:
         unclosed = set(self._splitter.unclosed)
         for line in lines:
             number, names, cells = line
             self._line_numbers.append(number)
-            self._header_above.append(self._headers.setdefault(tuple(names), len(self._headers)))
+            self._header_above.append(self._number_of(names))
             self._widths.append(len(cells))
             self._overflows.append(any(cells[len(names) :]))
-            self._steps.append(int(step[:18]) if (step := cells[0].removesuffix(".0")).isdecimal() else _NO_STEP)
+            self._steps.append(_step_in(cells[0]))
             if self._first_too_long is None and len(cells) > len(names):
                 self._first_too_long = line
         sound = (line for line in lines if line.number not in unclosed and not any(line.cells[len(line.names) :]))
-        self._decimal.add((number, *cell) for number, names, cells in sound for cell in zip(names, cells, strict=False))
-        parse = cell_parser(mark := self._given_decimal or self._decimal.likely())
-        if self._decimal.matters:
-            self._decimals_used.add(mark)
+        placed = ((number, *cell) for number, names, cells in sound for cell in zip(names, cells, strict=False))
+        parse = cell_parser(self._mark_after(placed))
         places = list(map(str, range(max(map(len, self._headers)))))
         pairs = (zip(places, line.cells, strict=False) for line in lines)
         self._cells.add(Frame.of([{at: parse(cell) for at, cell in row if cell.lower() not in BLANK} for row in pairs]))
@@ -167,6 +199,23 @@ class TableReader:
         for index in np.flatnonzero(is_last_or_before_a_drop).tolist():
             if index and _is_glued(steps, index):
                 yield self._line_numbers[counted[index]]
+
+
+def _column(cells: list[str], mark: str) -> Column:
+    """By one NumPy call where the cells are plain numbers or empty."""
+    if mark == "." and "_" not in "".join(cells):  # Python would read `1_0` as ten
+        with contextlib.suppress(ValueError):
+            numbers = np.array(list(filter(None, cells)), dtype=np.float64)
+            is_full = len(numbers) == len(cells)
+            return Column.of_floats(
+                np.arange(len(cells)) if is_full else np.flatnonzero(list(map(len, cells))), numbers
+            )
+    rows, parse = [row for row, cell in enumerate(cells) if cell.lower() not in BLANK], cell_parser(mark)
+    return Column.of(np.array(rows, dtype=np.int64), [parse(cells[row]) for row in rows])
+
+
+def _step_in(cell: str) -> int:
+    return int(step[:18]) if (step := cell.removesuffix(".0")).isdecimal() else _NO_STEP
 
 
 def _shape(line: Line) -> tuple[int, int]:

@@ -1,4 +1,9 @@
-"""Lists the files in a run's folder that `--files` asks for."""
+"""Lists the files in a run's folder that `--files` asks for.
+
+`auto` looks three folders deep. It takes settings, the README, the end of each console log, results and samples, and
+plots, in that order. It never takes weights, anything in a checkpoint or a data folder, hidden files, names that speak
+of a secret, or a series of over 100 similar names. No choice enters another run's folder, or follows a link out.
+"""
 
 from __future__ import annotations
 

@@ -1,18 +1,23 @@
-"""Finds the adapter that takes a file. The many files of a data set are not all opened."""
+"""Finds the adapter that takes a file. The many files of a data set are not all opened.
+
+In a folder with over 1,000 `.txt` and `.json` files, those that are numbered alike stay shut, and so do the others if
+over 1,000 remain. Once 200 files whose paths differ only in numbers have shown nothing of a run, the rest are opened
+only as a run's settings. Of a suffix that no format has, 200 files are opened in vain.
+"""
 
 from __future__ import annotations
 
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from bridge.adapters import Adapter, Claim, Refusal, Role, registry
+from bridge.adapters import Claim, Refusal, Role, registry
 from bridge.formats import recorded
 from bridge.model.redaction import redacted_text
 from bridge.parsing import file_names
-from bridge.parsing.files import File
+from bridge.parsing.files import File, Folder
 from bridge.scan.globs import family, matcher, name_matcher, path_matcher
 from bridge.scan.roots import Entry
 from bridge.scan.walk import Exclusion
@@ -59,9 +64,14 @@ class Scope(NamedTuple):
     declared: Callable[[str], Declared | None] = lambda path: None
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=64)
 def _listing_digest(names: frozenset[str]) -> str:
     return digest(sorted(names))
+
+
+def _listings_digest(folder: Folder) -> str:
+    """Of all the names that an adapter can rely on: the folder's, and those of the two above it."""
+    return "".join(_listing_digest(one.names) for one in (folder, folder.parent, folder.parent.parent))
 
 
 def _is_an_export(file: File) -> bool:
@@ -74,19 +84,19 @@ def _is_an_export(file: File) -> bool:
 
 class Claimer:
     def __init__(self, scope: Scope, cache: Cache | None) -> None:
-        adapters = registry.installed().adapters
-        every = [(name, one, matcher(one.patterns, any_case=True)) for name, one in adapters.items()]
-        every.sort(key=lambda one: getattr(one[1], "is_last_resort", False))
-        self._near_runs = [one for one in every if getattr(one[1], "needs_a_run", False)]
-        self._adapters = [one for one in every if one not in self._near_runs]
-        self._of_any_name = [(name, one) for name, one, _ in self._adapters if getattr(one, "reads_any_name", False)]
+        self._traits = registry.installed().traits(cache)
+        names = sorted(self._traits, key=lambda name: self._traits[name].is_last_resort)
+        self._fits = {name: name_matcher(self._traits[name].patterns) for name in names}
+        self._adapters_for = lru_cache(maxsize=256)(partial(self._fitting, needs_a_run=False))
+        any_name = (name for name in names if self._traits[name].reads_any_name)
+        self._of_any_name = [name for name in any_name if not self._traits[name].needs_a_run]
         self._other_misses = Misses()
         self._included, self._cache = path_matcher(scope.include), cache
         self._line_patterns, self.declared = scope.line_patterns, scope.declared
         printed = [glob for glob in scope.printed if posixpath.basename(glob).strip("*")]
         self._is_printed = path_matcher(printed)
         self._misses = Misses()
-        patterns = [pattern for adapter in adapters.values() for pattern in adapter.patterns]
+        patterns = [pattern for traits in self._traits.values() for pattern in traits.patterns]
         patterns += [f"*{suffix}" for suffix in recorded.SUFFIXES]
         self.wanted = name_matcher([*patterns, *map(posixpath.basename, [*scope.include, *printed])])
 
@@ -99,7 +109,7 @@ class Claimer:
 
     def answer(self, file: File) -> Entry | Refusal | None:
         """By name where an adapter can tell, else by content. Raises OSError where the file cannot be read."""
-        file.included, refusal = bool(self._included(file.path)), None
+        file.included = bool(self._included(file.path))
         file_name, in_data_set = file.name, not file.included and is_sample(file)
         if file_name == CONFIG_NAME:
             return _NOT_OBEYED
@@ -118,17 +128,17 @@ class Claimer:
         if in_data_set and family(file_name) != file_name and self._misses.are_enough(samples, tries):
             return IN_DATA_SET
         asked = self._adapters_for(file_name)
-        for name, adapter in asked:
-            if isinstance(answer := adapter.claim(file), Claim):
-                return Entry(name, answer, file)
-            refusal = refusal or answer
+        is_like_the_others = not in_data_set and file.suffix not in _LOGS and self._misses.are_enough(_kind(file))
+        refusal = self._by_name(file, asked, is_worth_caching=not is_like_the_others and not file.fresh)
+        if isinstance(refusal, Entry):
+            return refusal
         if file.included:
-            asked += [one for one in self._of_any_name if one not in asked]
+            asked = list(dict.fromkeys(asked + self._of_any_name))
         elif NEVER_OURS(file.name):
             return refusal
         elif in_data_set and self._misses.are_enough(samples, tries):
             return IN_DATA_SET
-        elif not in_data_set and file.suffix not in _LOGS and self._misses.are_enough(_kind(file)):
+        elif is_like_the_others:
             return refusal or LIKE_THE_OTHERS
         by_content = self._by_content(file, asked)
         if in_data_set:
@@ -140,51 +150,68 @@ class Claimer:
 
     def answer_near_a_run(self, file: File) -> Entry | Refusal | None:
         """For a file that `answer` gave to no adapter."""
-        asked = [(name, adapter) for name, adapter, fits in self._near_runs if fits(file.name)]
-        return self._by_content(file, asked, "near")
+        return self._by_content(file, self._fitting(file.name, needs_a_run=True), "near")
 
-    def _adapters_for(self, file_name: str) -> list[tuple[str, Adapter]]:
-        return [(name, adapter) for name, adapter, fits in self._adapters if fits(file_name)]
+    def _fitting(self, file_name: str, needs_a_run: bool) -> list[str]:
+        fitting = (name for name, fits in self._fits.items() if fits(file_name))
+        return [name for name in fitting if self._traits[name].needs_a_run == needs_a_run]
 
-    def _by_content(self, file: File, asked: list[tuple[str, Adapter]], what: str = "claim") -> Entry | Refusal | None:
-        """The answer is cached."""
-        if not asked:
-            return None
+    def _by_name(self, file: File, asked: list[str], is_worth_caching: bool) -> Entry | Refusal | None:
+        """The cache spares no work here, but the import of the adapters."""
+        names_around = _listings_digest(file.folder) if self._cache and is_worth_caching else None
+        return self._first_answer(file, asked, "claim", "name", names_around)
+
+    def _by_content(self, file: File, asked: list[str], what: str = "claim") -> Entry | Refusal | None:
+        return self._first_answer(file, asked, "recognise", what, _listing_digest(file.folder.names))
+
+    def _first_answer(
+        self, file: File, asked: list[str], question: str, what: str, names_around: str | None
+    ) -> Entry | Refusal | None:
+        """It is cached for as long as the file and `names_around` stay the same."""
+        if not (self._cache and names_around and asked):
+            return self._decoded(_answer_of(asked, question, file), file)
         key = digest(what, file.path, length=32)
-        stamp = digest(registry.installed().version, file.stamp, file.included, _listing_digest(file.folder.names))
-        known: Any = self._cache.get(key, stamp) if self._cache else None
-        if known is None:
-            known = _recognised(file, asked)
-            if self._cache and not any(isinstance(one, str) and file.folder.path in one for one in known):
+        stamp = digest(registry.installed().version, file.stamp, file.included, names_around)
+        if (known := self._cache.get(key, stamp)) is None:
+            known = _answer_of(asked, question, file)
+            if not _names_a_path(known, file):
                 self._cache.put(key, known, stamp)
+        return self._decoded(known, file)
+
+    def _decoded(self, known: list[Any], file: File) -> Entry | Refusal | None:
         match known:
             case [name, root, role, checkpoint, step, within]:
                 root, checkpoint, within = (
                     file.path[:one] if type(one) is int else one for one in (root, checkpoint, within)
                 )
-                return Entry(name, Claim(root, Role(role), checkpoint, step, within), file)
-            case [reason, lost]:
-                return Refusal(reason, lost)
+                return Entry(name, Claim(root, Role(role), checkpoint, step, within), file, self._traits[name])
+            case [reason, lost, routine]:
+                return Refusal(reason, lost, routine)
         return None
 
 
-def _recognised(file: File, asked: list[tuple[str, Adapter]]) -> list[Any]:
+def _answer_of(asked: list[str], question: str, file: File) -> list[Any]:
     """As the cache holds it: an adapter's name and the fields of its Claim, the fields of a Refusal, or nothing.
 
     A folder's name may hold a secret, so a path is given by how much of the file's own path it is.
     """
     refused: list[object] = []
     try:
-        for name, adapter in asked:
-            if isinstance(answer := adapter.recognise(file), Claim):
+        for name in asked:
+            adapter = registry.installed().adapter(name)
+            if isinstance(answer := adapter and getattr(adapter, question)(file), Claim):
                 paths = answer.root, answer.checkpoint, answer.within
                 root, checkpoint, within = (len(one) if one and file.path.startswith(one) else one for one in paths)
                 return [name, root, answer.role, checkpoint, answer.step, within]
             if answer and not refused:
-                refused = [redacted_text(answer.reason), answer.lost]
+                refused = [redacted_text(answer.reason), answer.lost, answer.routine]
     finally:
         file.cached_head = None
     return refused
+
+
+def _names_a_path(known: list[Any], file: File) -> bool:
+    return any(isinstance(one, str) and (file.folder.path in one or one.startswith(file.path[:2])) for one in known)
 
 
 # Recognises a data set by how many files it has, so that they need not all be opened.

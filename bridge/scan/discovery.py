@@ -34,7 +34,7 @@ _log = logging.getLogger("runbridge")
 _TEXT_FILES = (*DOCUMENTS, ".csv", ".tsv", ".jsonl", ".log", ".toml", ".ini", ".cfg", ".gin")
 UNKNOWN = "no reader knows this file"
 _OF_SEVERAL_RUNS = "several runs nearby have the settings of this checkpoint"
-LOOSE_SETTINGS = "settings only add to a run, and none is beside them"
+LOOSE_SETTINGS = "settings only add to a run, and no log or checkpoint lies beside them"
 
 
 @dataclass

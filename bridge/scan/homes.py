@@ -1,4 +1,12 @@
-"""Finds the output folder of a console log or a recorded run, which may lie anywhere. It reads little of either."""
+"""Finds the output folder of a console log or a recorded run, which may lie anywhere. It reads little of either.
+
+A log joins a run if it lies in its folder, names that as its output, or shares its points. The run must lie below the
+log's folder, or below one of the two above it.
+
+A recorded run joins the folder whose curves agree with its own, even under other keys, steps and rounding. Of several
+with the very same curves, the one from the folder's time is taken, or else the last. A folder without curves needs
+exactly one that names it as its output, after which it is named, or whose store lies in it.
+"""
 
 from __future__ import annotations
 

@@ -132,7 +132,7 @@ def are_related(left: Root, right: Root) -> bool:
 def said_to_resume(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
     """A record that names the folder of the training's earlier part."""
     histories = ((root, entry) for root in roots for entry in root.histories)
-    records = [(root, entry) for root, entry in histories if getattr(entry.reader, "names_predecessors", False)]
+    records = [(root, entry) for root, entry in histories if entry.traits.names_predecessors]
     homes: dict[str | None, Root] = {digest(entry.file.folder.path): root for root, entry in records}
     for later, entry in records if len(homes) > 1 else ():
         if earlier := homes.get(sketches.beginning(entry).continues):

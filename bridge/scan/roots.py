@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bridge.adapters import Adapter, Claim, Role, registry
+from bridge.adapters.registry import Traits
 from bridge.formats.recorded import Listed
 from bridge.model import Facts, Ignored
 from bridge.parsing.files import File, parent_of, upwards
@@ -28,6 +29,7 @@ class Entry(NamedTuple):
     """Its name. `reader` is the adapter itself."""
     claim: Claim
     file: File
+    traits: Traits = Traits()
     jobs: frozenset[int] | None = None
     """For a console log whose trainings belong to several roots: the numbers of this root's jobs."""
 
@@ -38,7 +40,7 @@ class Entry(NamedTuple):
     @property
     def reads_beginnings(self) -> bool:
         """Whether its adapter can read just the start of the file. That is so for a log, but not for a snapshot."""
-        return bool(getattr(self.reader, "reads_beginnings", False))
+        return self.traits.reads_beginnings
 
     def facts(self) -> Facts:
         """Those that a sketch has kept, or else read anew."""

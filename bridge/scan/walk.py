@@ -208,9 +208,10 @@ def resolved(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path).removeprefix("file://")
     if is_url(text):
         return text.rstrip("/")
-    local = Path(text).expanduser()
-    real = Path(os.path.realpath(local.parent), local.name) if os.path.isfile(local) else Path(os.path.realpath(local))
-    return real.as_posix()
+    local = os.path.expanduser(text)
+    folder, name = os.path.split(local)
+    real = os.path.join(os.path.realpath(folder), name) if os.path.isfile(local) else os.path.realpath(local)
+    return real.replace(os.sep, "/")
 
 
 def _local_file(path: str, folder: Folder, status: os.stat_result) -> File:

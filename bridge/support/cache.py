@@ -1,4 +1,9 @@
-"""A local store of things that are slow to work out again. A sync works without it."""
+"""A local store of things that are slow to work out again. A sync works without it.
+
+It has which files belong to which run; which folders were in sync, with short digests of their secrets; what `--quiet`
+has said; and the identity of each run that went to W&B. The last two cannot be worked out again, and so stay beyond the
+size limit.
+"""
 
 from __future__ import annotations
 

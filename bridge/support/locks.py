@@ -8,8 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import filelock
-
 from bridge.errors import TerminalError
 from bridge.support.words import duration_text
 
@@ -30,6 +28,8 @@ def user_id() -> str:
 def locked(
     path: str, check_stop: Callable[[], None] = lambda: None, most_seconds: int = WAIT_SECONDS
 ) -> Iterator[None]:
+    import filelock  # it brings asyncio, and a sync that writes nothing takes no lock
+
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(path, thread_local=False)

@@ -136,7 +136,10 @@ class _Pass:
             self.progress.begin(len(groups))
 
             for generation in _parents_first(groups):
-                self.reader.each(self._first_look, generation, self._open_connections)
+                changed = [[job for job in group if not self._is_unchanged(job)] for group in generation]
+                for _ in range(changed.count([])):
+                    self.progress.folder_done()
+                self.reader.each(self._settle, list(filter(None, changed)), self._open_connections)
             waiting = [group for group in groups if any(job.waiting for job in group)]
             self._find_moves(waiting, jobs)
             self.reader.each(lambda group: self._settle([job for job in group if job.waiting]), waiting)
@@ -166,20 +169,20 @@ class _Pass:
             with contextlib.suppress(SinkError):  # each run will report it
                 connection.open()
 
-    def _first_look(self, group: list[_Job]) -> None:
+    def _is_unchanged(self, job: _Job) -> bool:
+        """If so, the job is settled from the cache."""
         trusting = self.options.command in ("sync", "status") and not (self.options.force or self.options.run_id)
-        for job in group if trusting else ():
-            if settled := self.unchanged.remembered(job.root, job.connection):
-                job.settled, job.from_cache = settled, True
-                job.secrets.recognise(settled.fingerprints, [job.root.path, job.root.home])
-                self.saw_run |= bool(settled.runs)
-                for brief, _ in settled.runs if job.root.entries else ():
-                    self.names.own(brief.name, job.root)
-                try:
-                    job.from_cache = self.unchanged.still_holds(settled, job.root, job.connection, job.secrets)
-                except Exception as error:
-                    job.fail(error)
-        self._settle([job for job in group if not job.from_cache])
+        if trusting and (settled := self.unchanged.remembered(job.root, job.connection)):
+            job.settled, job.from_cache = settled, True
+            job.secrets.recognise(settled.fingerprints, [job.root.path, job.root.home])
+            self.saw_run |= bool(settled.runs)
+            for brief, _ in settled.runs if job.root.entries else ():
+                self.names.own(brief.name, job.root)
+            try:
+                job.from_cache = self.unchanged.still_holds(settled, job.root, job.connection, job.secrets)
+            except Exception as error:
+                job.fail(error)
+        return job.from_cache
 
     @property
     def _may_send_open_rows(self) -> bool:
@@ -203,7 +206,7 @@ class _Pass:
         return reading, [DiskRun(run, root) for run in reading.runs if not run.error]
 
     def _settle(self, group: list[_Job]) -> None:
-        reading, disks = self._read(group[0].root) if group else (Reading(), [])
+        reading, disks = self._read(group[0].root)
         waits_quietly = reading.half_written and self.options.patient
         for job in group:
             job.secrets = secrets = reading.secrets

@@ -1,6 +1,10 @@
 """A run in each project that says which runs were sent there, for a tracker that cannot list deleted ones.
 
 It holds ids, steps and digests. Each writer has a file of its own, so that none overwrites another's.
+
+`ledger/<machine>.json` is an object with `format` (1) and `runs`, which has for each run's id a part of its state, and
+whether it was retracted. It is written when a run is created, moves, changes its settings or is retracted, and not when
+it grows.
 """
 
 from __future__ import annotations

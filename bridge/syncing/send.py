@@ -1,4 +1,8 @@
-"""Carries a plan out, in the order that makes an interruption at any moment harmless."""
+"""Carries a plan out, in the order that makes an interruption at any moment harmless.
+
+Before a write, the run is marked as pending. Afterwards a digest of what was sent replaces the mark. A sync that finds
+the mark first reads back what has arrived. Without a mark, it just appends to a run that has only grown.
+"""
 
 from __future__ import annotations
 

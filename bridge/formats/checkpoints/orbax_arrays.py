@@ -1,4 +1,10 @@
-"""The arrays of an Orbax item: placement from `_sharding`, names from `_METADATA`, shapes from the store."""
+"""The arrays of an Orbax item: placement from `_sharding`, names from `_METADATA`, shapes from the store.
+
+- NumPy arrays count towards the total, but towards no device. One in pinned host memory looks as if on its device.
+- Beside a mesh, `cuda:0` or `cpu:0` is taken for the mesh's device 0. Of several meshes, the tag has the largest.
+- Orbax 0.5 does not say how a positionally sharded array is split, so such a checkpoint has no bytes per device.
+- In a bucket, shapes come from the store's index, if that lies apart from the weights and has at most 32 MiB.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The headers and index of safetensors weights. Only those that ranks wrote say anything of devices."""
+"""The headers and index of safetensors weights. Only those that ranks wrote say anything of devices.
+
+A rank with nothing to write leaves no trace, so the number of devices may be too low. Weights that are saved both whole
+and in pieces count once.
+"""
 
 from __future__ import annotations
 

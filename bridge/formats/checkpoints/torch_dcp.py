@@ -1,4 +1,13 @@
-"""The `.metadata` of a torch.distributed.checkpoint folder, or that of each of its ranks."""
+"""The `.metadata` of a torch.distributed.checkpoint folder, or that of each of its ranks.
+
+Such a checkpoint has one copy of each piece of a tensor, and says which rank wrote it, but not which ranks held it.
+Only each rank's own metadata (`__0.metadata`) lists all that it held. So bytes per device need evidence that there were
+no pipeline stages: most bytes are split over all ranks, the ranks share one parameter's optimizer state, or the
+settings or the log say so. Whole tensors from several ranks may be copies or stages.
+
+The number of devices is that of the ranks that wrote. It is only a lower bound if a further rank left an empty file, or
+the `.distcp` files are gone.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""What `runbridge run` records beside a command's console: how it was started, its load, and how it ended."""
+"""What `runbridge run` records beside a command's console: how it was started, its load, and how it ended.
+
+Each start has a number, and under a launcher each rank has files of its own, as in `console-1.rank3.log`:
+
+- `console-1.log` is what the command printed, with a time such as `2026-03-01T10:00:05.123Z` before each line.
+- `console-1.runbridge` has JSON lines: samples of the load, and `{"record": {...}}` at the start and the end.
+- `console-1.outputs` has a line for each folder that it is known to have written to, as a path from this one.
+"""
 
 from __future__ import annotations
 

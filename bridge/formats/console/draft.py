@@ -6,7 +6,7 @@ import contextlib
 import re
 from array import array
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
 from typing import ClassVar, NamedTuple
@@ -154,7 +154,12 @@ class Draft:
     def reach(self, step: int, line: str) -> None:
         if self.last_step is None or step > self.last_step:
             self.stride, self.last_step = 1 if self.last_step is None else step - self.last_step, step
-            self.clock.note(step, line)
+            self.clock.note((step,), (line,))
+
+    def go_on(self, steps: range, lines: Sequence[str]) -> None:
+        """For further rows at its pace, which their track has taken."""
+        self.rows, self.last_step = self.rows + len(steps), steps[-1]
+        self.clock.note(steps, lines)
 
     def spread_rows(self, steps_per_row: int) -> None:
         """For rows that were numbered, once it is known how many steps lie between two."""
@@ -233,13 +238,14 @@ class Clock:
         self._last: list[tuple[int, str]] = []
         self._rows, self._stride = 0, 1
 
-    def note(self, step: int, line: str) -> None:
-        self._last = [(step, line[:_LINE_START_CHARS])]
-        if self._rows % self._stride == 0:
-            self._kept += self._last
+    def note(self, steps: Sequence[int], lines: Sequence[str]) -> None:
+        at = -self._rows % self._stride
+        while at < len(steps):
+            self._kept.append((steps[at], lines[at][:_LINE_START_CHARS]))
             if len(self._kept) > _MOST_KEPT:
                 self._kept, self._stride = self._kept[::2], 2 * self._stride
-        self._rows += 1
+            at += 1 + -(self._rows + at + 1) % self._stride
+        self._last, self._rows = [(steps[-1], lines[-1][:_LINE_START_CHARS])], self._rows + len(steps)
 
     def readings(self) -> list[tuple[int, Moment]]:
         """Steps with their printed times. Empty where the times do not rise."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from bridge.formats.console.grammar import NUMBER
@@ -99,17 +100,20 @@ class Line(NamedTuple):
     """The word or two before its numbers, such as `Generator`."""
     is_terse: bool
     """It has few words besides its names, as a heading does."""
-    values: list[str]
-    totals: list[str]
+    values: Sequence[str]
+    totals: Sequence[str]
     """The 100 of `7/100`, or an empty text."""
 
 
 class _Layout(NamedTuple):
     words: tuple[Wording, str, bool]
-    values: list[slice]
-    totals: list[slice]
+    values: Callable[[str], Sequence[str]]
+    totals: Callable[[str], Sequence[str]]
     digits_in_names: list[tuple[int, str]]
     """With their places in the line, because an outline does not tell `top1` from `top5`."""
+
+    def has_the_names_of(self, text: str) -> bool:
+        return all(text.startswith(digits, at) for at, digits in self.digits_in_names)
 
 
 class LineParser:
@@ -120,11 +124,11 @@ class LineParser:
 
     def parse(self, text: str, outline: bytes) -> Line:
         layout = self._layouts.get(outline)
-        if layout is None or not all(text.startswith(digits, at) for at, digits in layout.digits_in_names):
+        if layout is None or (layout.digits_in_names and not layout.has_the_names_of(text)):
             if len(self._layouts) >= _MOST_LAYOUTS:
                 self._layouts.clear()
             layout = self._layouts[outline] = _layout(text)
-        return Line(*layout.words, [text[at] for at in layout.values], [text[at] for at in layout.totals])
+        return Line(*layout.words, layout.values(text), layout.totals(text))
 
 
 @lru_cache(maxsize=256)
@@ -142,6 +146,13 @@ def number_in(text: str) -> float:
         if multiple := MULTIPLES.get(text[-1].upper()):  # lines that differ only in case share their layout
             return number_in(text[:-1]) * multiple
         return float(text.replace(",", "" if has_thousands(text) else "."))
+
+
+def numbers_in(texts: Sequence[str]) -> list[float]:
+    try:
+        return list(map(float, texts))
+    except ValueError:
+        return list(map(number_in, texts))
 
 
 def has_thousands(text: str) -> bool:
@@ -174,7 +185,16 @@ def _layout(line: str) -> _Layout:
     digits = [(one.start(), one[0]) for at in named for one in _DIGITS.finditer(plain, starts[at], ends[at])]
     is_multiple = [one["unit"] in MULTIPLES and not one["total"] for one in found]
     spans = [slice(one.start("value"), one.end("value") + more) for one, more in zip(found, is_multiple, strict=True)]
-    return _Layout(words, spans, [slice(*one.span("total")) for one in found], digits)
+    return _Layout(words, _cutter(spans), _cutter([slice(*one.span("total")) for one in found]), digits)
+
+
+def _cutter(spans: list[slice]) -> Callable[[str], Sequence[str]]:
+    """`itemgetter` is the quickest, but gives a tuple only of two or more."""
+    return itemgetter(*spans) if len(spans) > 1 else partial(_cut, spans)
+
+
+def _cut(spans: list[slice], text: str) -> list[str]:
+    return [text[span] for span in spans]
 
 
 def _digits_of_a_name(found: re.Match[str]) -> str:

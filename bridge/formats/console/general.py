@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from bridge.formats.console.draft import Draft
-from bridge.formats.console.fields import EPOCH, MULTIPLES, Line, Wording, number_in
+from bridge.formats.console.fields import EPOCH, MULTIPLES, Line, Wording, number_in, numbers_in
 from bridge.formats.console.grammar import Grammar
 from bridge.formats.console.meanings import Meaning, Place, Strength
 from bridge.formats.console.rows import StepCounter, Track
 from bridge.formats.console.shapes import Shape, Survey
 from bridge.formats.console.transcript import Transcript
 from bridge.link.thresholds import LONGEST_GAP_STRIDES
-from bridge.parsing import hints
+from bridge.parsing import hints, limits
 from bridge.parsing.cells import whole
 
 STEP, ROW = "step", "row"
@@ -32,6 +34,10 @@ class _Epoch(NamedTuple):
     total: int | None
     is_over: bool
     """It was named by a row that sums it up, so any further batches are the next one's."""
+
+
+Printed = tuple[str, bytes, float]
+"""A line without its label, its outline, and its time."""
 
 
 class General(Grammar):
@@ -57,9 +63,11 @@ class General(Grammar):
         self._at_this_step: dict[str, list[_Row]] = {}
         self._summed_up: dict[Track, int] = {}
         """How many rows each had when the latest epoch was summed up."""
+        self._leading: tuple[Line, Meaning] | None = None
+        """The latest line, if it gave a leading row."""
 
     def read(self, text: str) -> None:
-        log, job = self.log, self.log.training
+        log, job, self._leading = self.log, self.log.training, None
         if (log.label, log.outline) in job.lines_of_other_ranks and not job.is_over:
             return
         line = self.survey.parser.parse(text, log.outline)
@@ -71,6 +79,43 @@ class General(Grammar):
                 job.unread[self.survey.place_of(shape)] += 1
         elif meaning.leads or not (a_framework_reads_it and meaning.keys):
             self._read_row(line, shape, meaning)
+
+    def read_steady_rows(self, following: Iterable[Printed]) -> int:
+        """The quick way for the lines after a leading row that are like it and keep its pace. Returns their number.
+
+        It leaves the last such line to `read`, which brings all else up to date.
+        """
+        if not self._leading:
+            return 0
+        (first, meaning), job, counter = self._leading, self.log.job, self._counters.get((None, ""))
+        track = self.log.steady_track(self, (STEP, tuple(key for _, key in meaning.keys)))
+        if not track or not counter or meaning.step is None or meaning.rank is not None:
+            return 0
+        steps = range(track.steps[-1] + job.stride, limits.STEP + 1, job.stride)
+        rows = list(self._like(first, meaning, count(steps.start - counter.offset, job.stride), following))[:-1]
+        if not 0 < len(rows) <= len(steps):
+            return 0
+        texts, times, cells = zip(*rows, strict=True)
+        steps, by_place = steps[: len(rows)], list(zip(*cells, strict=True))
+        columns = [numbers_in(by_place[at]) for at, _ in meaning.keys]
+        track.extend(steps, columns, times)
+        counter.go_on(steps[-1] - counter.offset, job.stride, columns[meaning.measure])
+        job.go_on(steps, texts)
+        return len(rows)
+
+    def _like(
+        self, first: Line, meaning: Meaning, steps: Iterable[int], following: Iterable[Printed]
+    ) -> Iterator[tuple[str, float, Sequence[str]]]:
+        """Their texts, times and numbers, as far as they have these steps and the first's words, epoch and totals."""
+        parse, at_step, at_epoch = self.survey.parser.parse, meaning.step or 0, meaning.epoch
+        wanted = first.wording, first.tag, first.totals, at_epoch is None or first.values[at_epoch]
+        for step, (text, outline, time) in zip(map(str, steps), following, strict=False):
+            wording, tag, _, cells, totals = parse(text, outline)
+            if (wording, tag, totals, at_epoch is None or cells[at_epoch]) != wanted or cells[at_step].lstrip(
+                "0"
+            ) != step:
+                return
+            yield text, time, cells
 
     def _read_row(self, line: Line, shape: Shape, meaning: Meaning) -> None:
         step, epoch = _count(line, meaning.step), _count(line, meaning.epoch)
@@ -201,6 +246,7 @@ class General(Grammar):
         if job is not self._job:
             self._begin(job, row, meaning, line)
         self._early.clear()
+        self._leading = line and (line, meaning)
         job.has_proof = True
         is_counted = row.axis == ROW or (line and meaning.step is not None and row.step != _count(line, meaning.step))
         if is_counted and not job.facts.steps_counted:

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import string
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from bridge.formats import frameworks
 from bridge.formats.console.endings import Endings, has_slurm_message
-from bridge.formats.console.general import General
+from bridge.formats.console.general import General, Printed
 from bridge.formats.console.grammar import Found, Rule
 from bridge.formats.console.meanings import Expectation
 from bridge.formats.console.mentions import Machines, Mentions
@@ -45,6 +45,9 @@ class _RuleSet(NamedTuple):
 
     def cued_by(self, outline: bytes) -> _RuleSet:
         return _RuleSet(*([one for one in rules if any(cue in outline for cue in one[0].cues)] for rules in self))
+
+    def fits(self, text: str) -> bool:
+        return any(rule.pattern.search(text) for rules in self for rule, _ in rules)
 
 
 _NO_RULES = _RuleSet([], [])
@@ -141,16 +144,38 @@ class Reader:
         in_block = self._rules.cued_by(b"\n".join(counts))
         cued = {outline: rules for outline in counts if any(rules := in_block.cued_by(outline))}
         shaped = self.general.survey.look_at(lines, outlines, counts) if self.general else set()
+
+        def time_at(number: int) -> float:
+            return time_of(stamped[number].removesuffix(bare[number])) if stamped else math.nan
+
+        labels: dict[bytes, int] = {}
+        """The length of the label, for each outline of a row."""
+
+        def plain_lines(start: int) -> Iterator[Printed]:
+            """As far as they may be rows of the latest one's process, and no rule has a word to say about them."""
+            for number in range(start, len(lines)):
+                line, outline = lines[number], outlines[number]
+                if outline not in labels:
+                    if outline not in shaped or not _is_whole(line):
+                        return
+                    labels[outline] = len(label_and_text(line)[0])
+                text = line[labels[outline] :].rstrip()
+                if line[: labels[outline]] != log.label or (outline in cued and cued[outline].fits(text)):
+                    return
+                yield text, outline, time_at(number) if stamped else math.nan
+
         after_a_row = 0
         for number, (line, outline) in enumerate(zip(lines, outlines, strict=True)):
-            if outline in cued or outline in shaped or log.listeners:
-                log.outline, log.has_taken_a_row = outline, False
-                log.time = time_of(stamped[number].removesuffix(bare[number])) if stamped else math.nan
+            if number >= after_a_row and (outline in cued or outline in shaped or log.listeners):
+                log.outline, log.has_taken_a_row, log.time = outline, False, time_at(number)
                 self._read_line(line, cued.get(outline) or _NO_RULES, outline in shaped)
                 if log.has_taken_a_row:
                     if log.newly_begun:
                         self._add_settings(self._opening + lines[after_a_row:number])
                     self._opening, self._last_row, after_a_row = [], outline, number + 1
+                    is_general = outline in shaped and log.is_whole and not log.is_taken
+                    if self.general and is_general and not (log.listeners or until()):
+                        after_a_row += self.general.read_steady_rows(plain_lines(after_a_row))
                 if log.is_full or (number % _LINES_BETWEEN_CHECKS == 0 and until()):
                     return
         self._opening += lines[after_a_row : after_a_row + _MOST_OPENING_LINES - len(self._opening)]
@@ -182,6 +207,11 @@ class Reader:
         for rule, act in rules.of_any_job:
             if (is_whole or rule.closed) and (found := rule.pattern.search(text)):
                 act(found)
+
+
+def _is_whole(line: str) -> bool:
+    """The same for all lines of one outline. SLURM's messages have stars."""
+    return len(line) <= limits.CONSOLE_LINE_CHARS and not line.endswith(UNFINISHED) and "***" not in line
 
 
 def _outline(text: str) -> bytes:

@@ -6,7 +6,7 @@ import math
 from array import array
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 
 import numpy as np
@@ -35,7 +35,7 @@ class Track:
         self._columns = [array("d") for _ in keys]
         """A column that has been constant so far, such as a batch size, stores its value only once."""
         self._times = array("d")
-        """Only as far as the last row that has one."""
+        """It may end at the last row that has one."""
         # Timings differ between ranks that have the same loss.
         self._compared_column = next((at for at, key in enumerate(keys) if hints.is_loss(key)), 0)
         self._label, self._other_ranks = label, set[str]()
@@ -57,6 +57,9 @@ class Track:
             return Fit.REPEATS
         return Fit.GOES_BACK
 
+    def ends_at(self, step: int | None, label: str) -> bool:
+        return label == self._label and self.steps[-1] == step
+
     def _has(self, step: int, values: list[float]) -> bool:
         at = bisect_left(self.steps, step)
         if at == len(self.steps) or self.steps[at] != step:
@@ -75,6 +78,17 @@ class Track:
                 column *= len(self.steps)
                 column.append(value)
         self.steps.append(step)
+
+    def extend(self, steps: Sequence[int], columns: Iterable[list[float]], times: Sequence[float]) -> None:
+        """Like `add` for each row."""
+        if not all(map(math.isnan, times)):
+            self._times.extend([*[math.nan] * (len(self.steps) - len(self._times)), *times])
+        for column, values in zip(self._columns, columns, strict=True):
+            if len(column) == 1 and all(map(column[0].__eq__, values)):
+                continue
+            column *= len(self.steps) if len(column) == 1 else 1
+            column.extend(values)
+        self.steps.extend(steps)
 
     def cut_off(self, length: int) -> list[tuple[int, list[float]]]:
         """Removes the rows after the first `length`, and returns them."""
@@ -128,6 +142,13 @@ class StepCounter:
         self._epoch, self._last_step, self._offsets[epoch] = epoch, step, self.offset
         self.rows += 1
         return step + self.offset
+
+    def go_on(self, last_step: int, pace: int, measures: list[float]) -> None:
+        """Like `counted_on` for each of some rows whose steps rise within one epoch."""
+        early = max(SHORTEST_EPOCH - self.rows, 0)
+        self._first_values += measures[:early]
+        self._last_values.extend(measures[early:])
+        self._last_step, self._pace, self.rows = last_step, pace, self.rows + len(measures)
 
     def go_back_to(self, epoch: int) -> int:
         """The latest batches have turned out to be those that followed this epoch. Returns how far they move."""

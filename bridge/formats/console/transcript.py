@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from bridge.formats.console.draft import Draft, RowKind, RowReader
-from bridge.formats.console.rows import Fit
+from bridge.formats.console.rows import Fit, Track
 from bridge.link.cut import follows
 from bridge.link.thresholds import MOST_JOBS_AT_ONCE
 from bridge.model.redaction import Secrets
@@ -102,6 +102,12 @@ class Transcript:
             if trains:
                 job.reach(step, self.line)
         return job
+
+    def steady_track(self, grammar: RowReader, kind: RowKind) -> Track | None:
+        """The track that has taken the latest row, if `row` would simply add each further one at the job's pace."""
+        job, track = self.job, self.job.tracks.get(kind)
+        is_plain = job.grammar is grammar and not (job.is_over or job.lines_of_other_ranks or self._interrupting)
+        return track if track and is_plain and track.ends_at(job.last_step, self.label) and not self._repeated else None
 
     def _job_for(
         self, grammar: RowReader, kind: RowKind, step: int, numbers: list[float], trains: bool

@@ -56,7 +56,7 @@ def read_events(file: File) -> Events:
     if holes and decoder.events.started is None:
         raise FormatError(f"not a readable event file: {holes[0]}")
     if holes:
-        decoder.events.warnings.append(f"{listed(holes, 2)}; read the intact records")
+        decoder.events.warnings.append(f"{listed(holes, 2)}; read the intact events")
     return decoder.result()
 
 
@@ -82,7 +82,7 @@ class _Decoder:
     def close(self) -> list[str]:
         """Returns what was damaged."""
         self.add_batch(self.records.rest())
-        undecodable = [f"{self.undecodable} record(s) that are no events"] if self.undecodable else []
+        undecodable = [f"{self.undecodable} entries that are no events"] if self.undecodable else []
         return self.records.holes + undecodable
 
     def add_batch(self, batch: Batch) -> None:

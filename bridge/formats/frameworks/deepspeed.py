@@ -1,4 +1,8 @@
-"""DeepSpeed: its settings file, its ZeRO checkpoints, and its CSV monitor."""
+"""DeepSpeed: its settings file, its ZeRO checkpoints, and its CSV monitor.
+
+The layout follows from the first rank, as all ranks hold slices of equal length. With tensor or pipeline parallelism,
+or with experts, only the sizes are given. An offloaded optimizer counts towards no device.
+"""
 
 from __future__ import annotations
 

@@ -24,8 +24,8 @@ FORMAT = "huggingface"
 _SETTINGS = ("training_args.bin", "config.json", "adapter_config.json")
 _RESULTS = re.compile(r"(all|train|eval|test|predict|val|validation)(_\w+)?_results\.json")
 _RESOLVED_ARGUMENTS = ("max_steps", "num_train_epochs", "logging_steps", "eval_steps", "save_steps", "train_batch_size")
-_HISTORY_START = b'\n  "log_history": ['
-_HISTORY_END = re.compile(rb"\}\r?\n  \]")
+_HISTORY_START = re.compile(rb'"log_history"\s*:\s*\[')
+_HISTORY_END = re.compile(rb"\}\s*\]")
 _WINDOW = 8192
 
 
@@ -60,21 +60,26 @@ class HuggingFace(Adapter):
         return facts
 
     def covers(self, newer: File, older: File) -> bool:
-        """The Trainer writes the same rows as the same bytes, so it is enough to compare both ends of the history."""
+        """A program writes the same rows as the same bytes, so it is enough to compare both ends of the history."""
         if not newer.name == older.name == "trainer_state.json":
             return False
         newer_head, older_head = newer.part(0, _WINDOW), older.part(0, _WINDOW)
-        newer_start, older_start = newer_head.find(_HISTORY_START), older_head.find(_HISTORY_START)
+        newer_start, older_start = map(_start_of_the_history, (newer_head, older_head))
         tail_at = max(older.size - _WINDOW, older_start, 0)
         tail = older.part(tail_at, _WINDOW)
-        end = _HISTORY_END.search(tail)
-        if newer_start < 0 or older_start < 0 or end is None:
+        last_row = tail.rfind(b'"step"')
+        end = _HISTORY_END.search(tail, last_row)
+        if min(newer_start, older_start, last_row) < 0 or end is None:
             return False
         last_rows = tail[: end.start() + 1]
         length = tail_at + len(last_rows) - older_start
         first_rows = older_head[older_start:][: min(length, _WINDOW - newer_start)]
         newer_tail_at = tail_at - older_start + newer_start
         return newer_head.startswith(first_rows, newer_start) and last_rows == newer.part(newer_tail_at, len(last_rows))
+
+
+def _start_of_the_history(head: bytes) -> int:
+    return found.start() if (found := _HISTORY_START.search(head)) else -1
 
 
 def _state(state: dict[str, Any]) -> Facts:

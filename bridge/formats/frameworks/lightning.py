@@ -10,16 +10,13 @@ from bridge.formats.checkpoints.torch_saves import arrays_in
 from bridge.formats.events.decoder import Events
 from bridge.formats.folders import above_checkpoints, in_any_checkpoint, in_trainer_folder, step_in
 from bridge.formats.framework import EventFiles, Framework, SettingsFile, Table, with_step_key
-from bridge.formats.spellings import software
+from bridge.formats.spellings import LIGHTNING_NAMES, LIGHTNING_STEP_KEY, software
 from bridge.model import Facts, Series, Sharding
-from bridge.model.live_names import LiveNames
 from bridge.parsing import pickles
 from bridge.parsing.files import File, Folder
 from bridge.parsing.flatten import flatten
 from bridge.parsing.inert import fields_of
 
-LIVE_NAMES = LiveNames(separator="/")
-STEP_KEY = "trainer/global_step"
 HPARAMS = "hparams.yaml"
 _VERSION, _SHARDED_META = "pytorch-lightning_version", "meta.pt"
 
@@ -42,7 +39,7 @@ class Checkpoint(Adapter):
         settings, version = fields_of(saved.get("hyper_parameters")), saved.get(_VERSION)
         return Facts(
             format="lightning",
-            live_names=LIVE_NAMES,
+            live_names=LIGHTNING_NAMES,
             derived_params=flatten(settings) if settings else {},
             software=software("lightning", version),
             sharding=Sharding(arrays=arrays) if arrays else None,
@@ -61,7 +58,7 @@ def _without_placeholder(series: Series) -> Series:
 
 def _adapt(facts: Facts, events: Events) -> Facts:
     facts.series = list(filter(len, map(_without_placeholder, facts.series)))
-    return with_step_key(facts, lambda series: STEP_KEY)
+    return with_step_key(facts, lambda series: LIGHTNING_STEP_KEY)
 
 
 def _wrote(file: File, events: Events) -> bool:
@@ -75,13 +72,13 @@ FRAMEWORK = Framework(
         names=("metrics.csv",),
         place=lambda file: in_trainer_folder(file) if _is_its_folder(file.folder) else None,
         steps=("step",),
-        chart=lambda series: series.but(step_key=STEP_KEY),
+        chart=lambda series: series.but(step_key=LIGHTNING_STEP_KEY),
     ),
     settings=SettingsFile(
         fits=lambda file, settings: file.name == HPARAMS,
         makes_run=True,
         read=lambda file, settings: trainer.plain_facts("lightning", settings).model_copy(
-            update={"live_names": LIVE_NAMES}
+            update={"live_names": LIGHTNING_NAMES}
         ),
         place=lambda file: Claim(file.folder.path, Role.JOB) if file.name == HPARAMS else None,
     ),

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from bridge.errors import FileStoreError, RateLimitedError
 from bridge.model.attachment import Content
@@ -45,6 +44,8 @@ def _store_errors(artifact_uri: str) -> Iterator[None]:
 def local_folder(artifact_uri: str) -> Path | None:
     uri = urlsplit(artifact_uri)
     if uri.scheme == "file" and not uri.netloc:
+        from urllib.request import url2pathname  # slow to import
+
         return Path(url2pathname(uri.path))
     return None if uri.scheme else Path(artifact_uri)
 

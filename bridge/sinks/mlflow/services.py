@@ -1,4 +1,8 @@
-"""What each kind of MLflow service can take. docs/trackers.md has the sources."""
+"""What each kind of MLflow service can take.
+
+The figures are those of Microsoft's "Service limits in Azure Machine Learning" and Databricks' "Resource limits".
+Azure's 200 params come from a report in the issue tracker of Azure/azure-sdk-for-python.
+"""
 
 from __future__ import annotations
 

@@ -98,7 +98,7 @@ class WandbSink(Sink):
         self._entity = self._call(queries.log_in, self._entity)
         if not is_tested and (lacking := self._call(sdk.lacking_settings)):
             self._news.append(
-                f"wandb {library.version()} lacks the setting {listed(lacking)}, so a run may record this machine or "
+                f"wandb {library.version()} lacks the option {listed(lacking)}, so a run may record this machine or "
                 f"end too early. Upgrade runbridge, or install 'wandb=={library.RELEASES[-1]}.*'"
             )
 

@@ -2,6 +2,10 @@
 
 Its pieces follow neither devices nor copies: each layer is a piece of a stacked tensor, and data-parallel ranks share
 the writing of what they all hold. But a writer does hold its piece, so it shows the stage and the tensor rank.
+
+The layout allows for tied embeddings, experts, uneven stages and the flat distributed optimizer. There is no figure per
+device without the parallel sizes, with stages but no world size, with `--use-tp-pp-dp-mapping`, or where a distributed
+optimizer was saved in the shapes of the weights. The older `mp_rank_*` format gives only params and sizes.
 """
 
 from __future__ import annotations

@@ -12,7 +12,6 @@ from bridge.errors import FormatError
 from bridge.formats.recorded.base import Contents, Files, Listed, Loaded, below, stamp_of
 from bridge.formats.recorded.wandb import side_files
 from bridge.formats.recorded.wandb.framing import HEADER
-from bridge.formats.recorded.wandb.log import read_log
 from bridge.formats.recorded.wandb.logged_media import saved_files
 from bridge.formats.recorded.wandb.run import TRACKER, run_of
 from bridge.formats.recorded.wandb.start import Start
@@ -57,6 +56,8 @@ class _StartFiles(NamedTuple):
         return self.log.size > len(HEADER) if self.log else any(name in self.files for name in _EVIDENCE)
 
     def read(self, run_id: str, most_rows: int | None) -> Start:
+        from bridge.formats.recorded.wandb.log import read_log  # with protobuf, which only a W&B log needs
+
         start = Start(self.path, self.files, run_id)
         if self.log:
             try:
@@ -124,7 +125,7 @@ def list_runs(
             by_id[_id_in(start.log.path if start.log else start.path)].append(start)
         elif start.every_file:
             is_lost = not start.log and bool(saved_files(start.files))
-            contents.ignored.append(Ignored(start.path, "it holds no record of W&B's", is_lost))
+            contents.ignored.append(Ignored(start.path, "it holds no run of W&B's", is_lost))
     contents.runs += [_listed_run(run_id, own) for run_id, own in by_id.items()]
 
 

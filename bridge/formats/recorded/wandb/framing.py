@@ -41,7 +41,7 @@ class Records:
                 elif self._pieces and kind in (_MIDDLE, _LAST):
                     self._pieces.append(fragment)
                     self._size += len(fragment)
-                    limits.check(self._size, limits.EVENT_RECORD_BYTES, "a record's size")
+                    limits.check(self._size, limits.EVENT_RECORD_BYTES, "an entry's size")
                     if kind == _LAST:
                         yield b"".join(self._pieces)
                         self._pieces = []
