@@ -5,7 +5,7 @@ import argparse
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments, set_seed
 
-from bridge.callbacks.huggingface import RunbridgeCallback
+from runbridge.callbacks.huggingface import RunbridgeCallback
 
 
 def sequences(number: int) -> list[dict[str, torch.Tensor]]:

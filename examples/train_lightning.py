@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, TensorDataset
 
-from bridge.callbacks.lightning import RunbridgeCallback
+from runbridge.callbacks.lightning import RunbridgeCallback
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-import bridge
+import runbridge
 
 
 def train(output: Path, to: str | None, lr: float = 0.05, steps: int = 100) -> None:
     torch.manual_seed(0)
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr)
-    with bridge.record(output, to=to, params={"lr": lr, "steps": steps}, model=model) as recorder:
+    with runbridge.record(output, to=to, params={"lr": lr, "steps": steps}, model=model) as recorder:
         for step in range(1, steps + 1):
             inputs = torch.randn(16, 4)
             loss = torch.nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.helpers import PROJECT
 
-PAGES = [*sorted(PROJECT.glob("*.md")), *sorted((PROJECT / "docs").rglob("*.md"))]
+PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/*.md")), PROJECT / "benchmarks/README.md"]
 HOME = "/home/you/runbridge"
 _PROGRESS = re.compile(r".*\x1b\[2K", re.DOTALL)
 _TERMINAL_CODE = re.compile(r"\x1b\]8;.*?\x1b\\|\x1b\[[\d;?]*[a-zA-Z]|\r")

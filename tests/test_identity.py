@@ -10,7 +10,6 @@ import pytest
 
 import bridge
 from bridge.compose.assembly import read_root
-from bridge.identity import rules
 from bridge.model.own_tags import location_of
 from bridge.testing import FaultySink, MemorySink
 from bridge.testing.harness import Harness
@@ -18,7 +17,6 @@ from bridge.testing.training import Training
 from tests.events import START, scalar, write_events
 from tests.helpers import (
     LIKE_MLFLOW,
-    PROJECT,
     age,
     copy_fixture,
     losses,
@@ -76,12 +74,6 @@ def clone(tracker, run_id, **changes):
     tracker.sink.append(copy, bridge.Update("finished", 0, 0, params=run.params, summary=run.summary), lambda _: None)
     tracker.add(copy.id, tracker.points(run_id))
     return copy.id
-
-
-def test_the_manual_names_each_rule():
-    manual = (PROJECT / "docs/development.md").read_text()
-    defined = [name for name, one in vars(rules).items() if getattr(one, "__module__", "") == rules.__name__]
-    assert [name for name in defined if not name.startswith("_") and f"`{name}`" not in manual] == []
 
 
 class TestBeginning:

@@ -27,7 +27,7 @@ _NOT_FOR_A_CALLBACK = ("watch", "as_json", "shard", "scheduler", "since")
 
 class Delivery:
     def __init__(self, folders: Sequence[Path], options: Options, given: Options) -> None:
-        """`given` are the callback's own options, and `options` have those of the settings file too."""
+        """`given` are the callback's own options, and `options` have those of the options file too."""
         self._options = options
         self._arguments = ["sync", *map(str, folders), *_flags(options, given)]
         self._overruled = _overruled_flags(given)
@@ -107,7 +107,7 @@ class Delivery:
 
 
 def _flags(options: Options, given: Options) -> list[str]:
-    """The options that the sync cannot find in the record or in the settings file."""
+    """The options that the sync cannot find in the record or in the options file."""
     flags = {
         "--to": options.to,
         "--files": given.files,
@@ -133,6 +133,6 @@ def _flags(options: Options, given: Options) -> list[str]:
 
 
 def _overruled_flags(given: Options) -> list[str]:
-    """Make the sync ignore the settings file where the callback has its own option, or can have none."""
+    """Make the sync ignore the options file where the callback has its own option, or can have none."""
     by_key = (f"{name}.{key}" for name in ("tags", "params") for key in getattr(given, name))
     return [f"--overruled={name}" for name in (*_NOT_FOR_A_CALLBACK, *given.given(), *by_key)]

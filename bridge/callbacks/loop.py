@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bridge.callbacks import machine
 from bridge.callbacks.launch import rank_and_world_size
@@ -17,6 +17,7 @@ from bridge.callbacks.parameters import arrays_of
 from bridge.callbacks.plain_data import plain_data
 from bridge.callbacks.record_file import Progress, record_in
 from bridge.callbacks.recorder import AS_CONFIGURED, Recorder, Trackers, harmless
+from bridge.commands.keywords import RecordKeywords
 from bridge.formats.record import FILE_NAME, TrainingRecord
 from bridge.formats.recorded import names_in_path
 from bridge.model import Exit
@@ -24,6 +25,9 @@ from bridge.model.redaction import redacted_path
 from bridge.model.settings import differing, settings_of
 from bridge.parsing.files import is_url
 from bridge.parsing.flatten import flatten
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _log = logging.getLogger("runbridge")
 
@@ -34,7 +38,7 @@ def record(
     params: Any = None,
     *,
     model: Any = None,
-    **options: Any,
+    **options: Unpack[RecordKeywords],
 ) -> LoopRecorder:
     """Records a training into `folder`, and syncs that folder however the `with` block ends.
 

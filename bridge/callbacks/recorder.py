@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from bridge.callbacks.delivery import Delivery
 from bridge.callbacks.dying import SigtermWatch, exit_by_sigterm, exit_of
@@ -23,6 +23,7 @@ from bridge.callbacks.sampling import MACHINE, Sampler
 from bridge.callbacks.surroundings import Surroundings, note_outputs
 from bridge.callbacks.wishes import Wishes, chosen_destination
 from bridge.commands import config
+from bridge.commands.keywords import CallbackKeywords
 from bridge.compose.figures import first_known
 from bridge.formats.record import TrainingRecord
 from bridge.model import Exit
@@ -32,6 +33,9 @@ F = TypeVar("F", bound=Callable[..., None])
 R = TypeVar("R", bound="Recorder")
 Trackers = str | Iterable[str] | None
 AS_CONFIGURED: Trackers = ("as configured",)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _log = logging.getLogger("runbridge")
 _NOT_PICKLED = ("_file", "_delivery", "_sampler", "_sigterm", "_trainer", "_exit_hook")
@@ -74,17 +78,15 @@ class Recorder:
         sync_on_save: bool = False,
         timeout: float = 60,
         parent: str | os.PathLike[str] | None = None,
-        **options: Any,
+        **options: Unpack[CallbackKeywords],
     ) -> None:
         """`to=None` only records. `timeout` is the longest that the end of training waits for the tracker.
         `parent` is the checkpoint, or the run's folder, that this training starts from.
 
-        `to` is by default that of `runbridge.toml`, else MLflow. The other options are `config`, `name`, `tags`,
-        `params`, `drop`, `rename`, `names`, `group`, `files`, `no_media`, `tracking_uri`, `experiment`, `project` and
-        `entity`.
+        `to` is by default that of `runbridge.toml`, else MLflow.
         """
-        options |= {} if to is AS_CONFIGURED else {"to": to or ()}
-        self._wishes = Wishes(config.from_python("sync", os.devnull, options, callback=True))
+        given = {**options} if to is AS_CONFIGURED else {**options, "to": to or ()}
+        self._wishes = Wishes(config.from_python("sync", os.devnull, given, callback=True))
         self._sync_on_save, self._timeout = sync_on_save, timeout
         self._parent = parent and _absolute(os.fspath(parent))
         self._said: set[tuple[str, str]] = set()

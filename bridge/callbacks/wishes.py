@@ -1,4 +1,4 @@
-"""What the user has asked of a training's sync: by a recorder's own options, and by the settings file."""
+"""What the user has asked of a training's sync: by a recorder's own options, and by the options file."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Wishes:
         self._config_file = config.file_for(given)[0]  # a training may change its directory before it begins
 
     def configured(self, folder: Path) -> Options:
-        """The own options, completed by those of the settings file.
+        """The own options, completed by those of the options file.
 
         Where that cannot be obeyed, the training is only recorded: the file may exclude what a sync would send.
         """

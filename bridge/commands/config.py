@@ -33,7 +33,7 @@ def from_python(command: Command, paths: object, given: Mapping[str, Any], callb
 
 
 def file_for(given: Options) -> tuple[Path | None, tuple[str, ...]]:
-    """The settings file, or a warning why the one that is there is not obeyed: a folder may be anyone's."""
+    """The options file, or a warning why the one that is there is not obeyed: a folder may be anyone's."""
     if given.config or not os.path.isfile(CONFIG_NAME):
         return given.config and given.config.expanduser().absolute(), ()
     path = Path(CONFIG_NAME).absolute()
@@ -148,4 +148,4 @@ def _suggestion(wrong: str) -> str:
     close = get_close_matches(wrong.lower().lstrip("-"), names, n=1)
     if close and names[close[0]] != wrong:
         return f"; did you mean `{names[close[0]]}`?"
-    return f"; it belongs in a [[{_TABLES}]] table" if wrong in (_GLOB, _RUN) else "; docs/settings.md lists the keys"
+    return f"; it belongs in a [[{_TABLES}]] table" if wrong in (_GLOB, _RUN) else "; docs/commands.md lists the keys"

@@ -6,7 +6,7 @@ A first try:
   runbridge sync ./output --to mlflow
   runbridge run --folder ./output --to mlflow -- python train.py
 
-`runbridge sync --help` explains the options. Each can also stand in a file runbridge.toml in the current directory.
+`runbridge sync --help` explains the options. Most can also stand in a file runbridge.toml in the current directory.
 
 Exit status: 0 all is well; 1 a run failed or differs; 2 wrong usage, or no run found.
 """

@@ -64,7 +64,7 @@ class PathTable(NamedTuple):
 
     glob: str
     folder: str
-    """The settings file's. Below it, the glob sees only the path from there on."""
+    """The options file's. Below it, the glob sees only the path from there on."""
     values: Mapping[str, Any]
     """Valid ones, without those that a flag gives."""
     links: tuple[tuple[str, str], ...] = ()
@@ -110,7 +110,7 @@ class Options(BaseModel):
 
     tables: tuple[PathTable, ...] = ()
     warnings: tuple[str, ...] = ()
-    """About the settings file."""
+    """About the options file."""
     spelt_out: tuple[str, ...] = ()
     """The experiment and the project, where the call itself names them."""
 
@@ -307,7 +307,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, command: Command, paths: object, **given: Any) -> Options:
-        """From the options as a person gives them, without a settings file. None stands for the default."""
+        """From the options as a person gives them, without an options file. None stands for the default."""
         given = {name: value for name, value in given.items() if value is not None}
         try:
             options = cls.model_validate({"command": command, "paths": paths, **given})

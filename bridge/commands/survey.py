@@ -117,7 +117,7 @@ class Survey:
         if looked_everywhere and not saw_run and options.command != "status":  # there, all runs may be orphans
             raise NoRunError(secrets.text(self._why_no_run(report)), report)
         unused = [f"`{table.glob}`" for table in options.tables if not _is_used(table, found.roots)]
-        if unused and not options.own_root_only:  # no warning, since one settings file may serve many trees
+        if unused and not options.own_root_only:  # no warning, since one options file may serve many trees
             report.directions.append(redacted_text(f"No run here matches these [[path]] globs: {listed(unused)}"))
         for path, cause in found.missing.items():
             report.runs.append(redact(Run(name=posixpath.basename(path), path=path, error=f"{path}: {cause}"), secrets))

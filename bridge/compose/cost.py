@@ -1,4 +1,9 @@
-"""What a training cost: the time in which it ran, on how many devices, and how much of that was in vain."""
+"""What a training cost: the time in which it ran, on how many devices, and how much of that was in vain.
+
+It needs times in the files, or a runtime of a training that was never resumed. Unless a file has the start, the time
+before an attempt's first row is not counted. A silence of over an hour is a wait if it is also a hundred times what its
+steps would take.
+"""
 
 from __future__ import annotations
 

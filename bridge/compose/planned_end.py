@@ -1,4 +1,8 @@
-"""Whether a training has stopped short of the length that its settings give, and whether it meant to."""
+"""Whether a training has stopped short of the length that its settings give, and whether it meant to.
+
+It meant to if it printed an early stop, wrote its results, or has used up its `patience`. Without such a setting, it
+did if a held-out score had stopped improving, and the log has been silent for ten minutes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Adds a console log to the training that better files have. There it gives only what they lack."""
+"""Adds a console log to the training that better files have. There it gives only what they lack.
+
+- A key that only the log has is added if the other files share no curve with it, have far fewer points, or are only
+  saved states that use the log's names.
+- While the job runs, the log adds no points to an event file or a table, which may still catch up with exact values.
+- A framework's log whose losses contradict the other files is a run of its own. So is any other log in which two
+  measures have the names and the number of rows that those files have, but other values.
+"""
 
 from __future__ import annotations
 

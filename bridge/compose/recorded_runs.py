@@ -73,7 +73,7 @@ class RecordedRun:
         if self._root.explain:
             gave = counted(count(run.metrics.values()), "point"), counted(len(run.params), "param")
             run.files = {run.path: f"{listed.tracker}: {', '.join(gave)}"}
-            run.joined_because = {run.path: "it is the tracker's record of the run"}
+            run.joined_because = {run.path: "it is the same training as a tracker has stored it"}
         return redact(run, secrets)
 
     def _add_files(self, secrets: Secrets) -> None:

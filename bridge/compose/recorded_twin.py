@@ -117,7 +117,9 @@ def _add_points(run: Run, theirs: Series, mine: Series, found: Comparison, track
     placed, match = found.on_their_steps(mine), found.matches.get(mine.key)
     if match and not found.can_place(mine):
         if (more := len(mine) - len(theirs)) > 0:
-            run.warnings.append(f"left out {more:,} recorded point(s) of {mine.key}: their steps cannot be told")
+            run.warnings.append(
+                f"left out {more:,} of the other tracker's point(s) of {mine.key}: their steps cannot be told"
+            )
     elif match or (found.has_a_rule_for(mine) and not np.isin(placed.steps, theirs.steps).any()):
         placed = placed.but(precision=match.precision) if match else placed
         run.metrics[theirs.key] = _completed(theirs, placed, run.abandoned.get(theirs.key))

@@ -1,4 +1,28 @@
-"""One function for each rule in docs/exactly-once.md. `matching.py` and `resolve.py` weigh them."""
+"""Whether a folder's run is one on the tracker. `matching.py` and `resolve.py` weigh these rules.
+
+A history is the training curves, without epochs, final scores and the machine's load. The learning rate can tell two
+runs apart, but cannot show that they are one. Two histories agree if they share a point, share a value wherever both
+have a key at a step (at the coarser one's precision), and their first point does not have two wall times. Gaps do not
+count against that, nor do points after the last checkpoint that a resume trained over, nor a last number that was cut
+short. They also agree if all measured values that were sent are in the files under another key or step.
+
+A folder continues the run that was sent from it if their histories agree. Provided that no setting differs, it also
+does:
+
+- if one has no history, and they have a setting, the number of arrays or the syncing machine in common;
+- if the run has only a first learning rate or a score, which is still in the files;
+- if the history on disk lies wholly later, they share a key, and they share a setting, the steps follow on, or the same
+  machine sent the run;
+- if SLURM has emptied the log, the job id is the same, and the history on disk begins later.
+
+A folder continues a run that was sent from another if that one no longer holds it or cannot be seen, and no setting
+differs. Curves must then agree at two steps, or at one with its wall time. One row needs two values, and the name or a
+setting in common. Without a history, the params, hardware and arrays must be equal. Moved folders are matched one to
+one: existing runs before deleted ones, and then by the most similar path.
+
+A folder is a copy of a run whose own folder still has it if their first points have one wall time, they agree at two
+steps, and no setting differs. Any other folder is a new run.
+"""
 
 from __future__ import annotations
 

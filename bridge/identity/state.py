@@ -1,4 +1,12 @@
-"""What runbridge stores on a tracker's run in order to know it again. docs/stored-formats.md describes it."""
+"""What runbridge stores on a tracker's run in order to know it again.
+
+Format 2 lacks EDITS_TAG. Format 1 has only STATE_TAG, of up to 5,000 characters, with a count for each key and a digest
+for each file. Both are read as they are, and become format 3 with the run's next change. They have no checksum, so a
+point that equals no row of the files is taken back only if the run has just as many points as its state says.
+
+In format 3 neither tag has over 1,000 characters. Where one would, the sample and the oldest locations and settings
+give way.
+"""
 
 from __future__ import annotations
 

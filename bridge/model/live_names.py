@@ -1,4 +1,10 @@
-"""How a framework's own logger names the params that runbridge has under dotted names."""
+"""How a framework's own logger names the params that runbridge has under dotted names.
+
+The Trainer's logger also sends the defaults that `config.json` leaves out, and those that Transformers 4 and 5 share
+are added. A run without runbridge's callback still lacks what no file has: `_name_or_path` unless a file names the base
+model, the further defaults of Transformers 4, and the base model's settings beside a LoRA adapter. Where the model and
+the arguments have a setting of one name, the model's keeps its prefix.
+"""
 
 from __future__ import annotations
 

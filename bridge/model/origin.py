@@ -1,6 +1,9 @@
 """What a run's id derives from, on a tracker that lets the sender choose it.
 
 W&B cannot list deleted runs, and only refuses their ids. So for one that no ledger knows, the same id keeps it away.
+
+An id is 20 hex digits of a SHA-256 over the root's path, the first points, the settings and a counter. For a run of
+another tracker without an output folder, it is over that tracker, its id there, its W&B project and a counter.
 """
 
 from __future__ import annotations

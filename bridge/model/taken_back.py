@@ -1,4 +1,9 @@
-"""The file in which a run keeps the points that were taken back. docs/stored-formats.md describes it."""
+"""The file in which a run keeps the points that were taken back.
+
+It is an object with `format` (1) and a list `taken_back`. Each entry has a `reason`, the time at which it was `found`,
+the metric's `key`, and the `steps`, `values` and `times` of its points. `reading` is a digest of the history that
+showed them as wrong. Where a mend is due, the last entries name points that are still on the run.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Tells a checkpoint's weights from its optimizer's state, and counts the parameters."""
+"""Tells a checkpoint's weights from its optimizer's state, and counts the parameters.
+
+It goes by names, so an unusual buffer counts as a weight. A moving average does not. There is no count if the weights
+are packed or an adapter's, are spread over several items, or if an output layer may be the embedding under a second
+name.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The contract suites, for any package with an adapter or a sink. Needs pytest; docs/plugins.md shows their use."""
+"""The contract suites, for any package with an adapter or a sink. Needs pytest; docs/extending.md shows their use."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What every sink must make true. There is a test for each row of the tables in docs/exactly-once.md."""
+"""What every sink must make true. There is a test for each row of the tables in docs/guarantees.md."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
 import pytest
 from runbridge_example.sink import FolderSink
 
-from bridge import Destination
-from bridge.testing import SinkContract
+from runbridge import Destination
+from runbridge.testing import SinkContract
 
 
 class TestFolderSink(SinkContract):

@@ -1,4 +1,4 @@
-"""One training is logged live and synced. Each difference that is asserted here is listed in docs/whole-run.md."""
+"""One training is logged live and synced, and each difference between the two is asserted."""
 
 import sys
 

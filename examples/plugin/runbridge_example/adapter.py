@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from bridge import Adapter, Claim, Facts, File, FormatError, Series
+from runbridge import Adapter, Claim, Facts, File, FormatError, Series
 
 
 class StepLog(Adapter):

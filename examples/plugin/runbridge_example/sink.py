@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from bridge import Destination, Limits, NewRun, RemoteRun, Series, Sink, Update
+from runbridge import Destination, Limits, NewRun, RemoteRun, Series, Sink, Update
 
 
 class FolderSink(Sink):
