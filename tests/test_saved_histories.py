@@ -213,3 +213,22 @@ def test_a_benchmarks_settings_and_figures_are_no_run(tmp_path):
 def test_an_ini_files_comments_and_repeated_keys(tmp_path):
     write(tmp_path / "config.ini", "[train]\nlr = 0.1  ; at first\nlr = 0.2\nbatch_size = 4  # each\n")
     assert read_one(write(tmp_path / "log.csv", LOG).parent).params == {"train.lr": 0.2, "train.batch_size": 4}
+
+
+@pytest.mark.parametrize("line_break", ["\r\n", "\r"])
+def test_yaml_with_other_line_breaks(tmp_path, line_break):
+    write(tmp_path / "history.yaml", line_break.join(["loss:", "- 0.9", "- 0.5", "- 0.3", ""]))
+    assert read_one(tmp_path).metrics["loss"].values.tolist() == [0.9, 0.5, 0.3]
+
+
+def test_a_damaged_document_that_is_named_like_a_log_is_a_warning(tmp_path):
+    write(tmp_path / "history.json", '{"columns": ["epoch", "loss"], "data": [[0, 0.9], [1, 0.5], [2, 0.3]],}')
+    age(tmp_path)
+    with pytest.raises(bridge.UsageError, match=r"history\.json: not valid JSON"):
+        bridge.read(tmp_path)
+
+
+def test_a_searchs_table_below_a_title_and_with_a_spreadsheets_error(tmp_path):
+    header = "mean_fit_time,param_C,mean_test_score,rank_test_score"
+    write(tmp_path / "cv_results.csv", f"My search,,,\n,,,\n{header}\n#DIV/0!,1,0.7,2\n0.2,10,0.8,1\n")
+    assert [run.params for run in bridge.read(tmp_path)] == [{"C": 1}, {"C": 10}]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from bridge.parsing.text import with_unix_breaks
 
 BLANK = frozenset({"", "-", "--", "na", "n/a", "#n/a", "null", "none", "\\n"})
 TITLE_LINES = 20
+_COMMENT = re.compile(r"```|#(?!N/A$|[A-Z/0]+[!?]$)")  # but not a spreadsheet's `#DIV/0!`
 _DELIMITERS = ",;\t|"
 _LINES_THAT_SHOW_A_TABLE = 1000
 
@@ -94,7 +96,7 @@ class Splitter:
                 self.unclosed.append(before + at + 1)
             cells, used = record or (text.split(header.delimiter), 1)
             cells, at = [cell.strip() for cell in cells], at + used
-            if not any(cells) or cells[0].startswith(("#", "```")):
+            if not any(cells) or _COMMENT.match(cells[0]):
                 continue
             if not cells[0][:1].isdigit() and _is_header(cells, header):
                 self._names = _told_apart(_names(cells))

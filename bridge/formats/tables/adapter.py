@@ -32,6 +32,7 @@ from bridge.parsing.text import UNDECODABLE, decode, garbled_keys_warning, is_bi
 _PRINTED_METRIC = re.compile(r"(loss|reward|acc\w*)\W{1,4}-?\d+\.\d", re.IGNORECASE)
 _LIST_OF_LOSSES = re.compile(r'loss(?:es)?(?:_history|_list)?"\s*:\s*\[\s*-?\d+\.\d[^\]]*,', re.IGNORECASE)
 _A_LOSS_IN_A_ROW = re.compile(r'(?:loss|acc)\w*": ?\d+\.\d', re.IGNORECASE)
+_A_KEY_OF_A_LOSS = re.compile(r'loss\w*"', re.IGNORECASE)
 _NESTED_KEY = re.compile(r'"([^"\\\n]{1,60})"\s*:\s*[\[{]')
 _A_FOLDERS_LOG = re.compile(r"(metrics|results?|progress|history|logs?|logging)\.\w+")
 _TABLES_BY_FILE_NAME = [
@@ -217,11 +218,13 @@ def _refusal_by_looks(file: File, head: str) -> Refusal | None:
     """None for a file that does not look like a log at all."""
     if file.included:
         return Refusal("matches --include, but has no rows of numbers", lost=True)
-    if _LIST_OF_LOSSES.search(head):
+    is_a_json_log = file.suffix == ".json" and hints.has(file.stem, hints.LOGS) and _A_KEY_OF_A_LOSS.search(head)
+    if _LIST_OF_LOSSES.search(head) or (is_a_json_log and _is_one_document(file, head)):
         try:
             jsons.load(file)
         except FormatError as error:
             return Refusal(str(error), lost=not file.fresh)
+    if _LIST_OF_LOSSES.search(head):
         return Refusal("it has lists of losses, but nothing shows that they are by step or epoch", lost=True)
     if file.suffix not in _TABLE_SUFFIXES:
         printed = file.suffix != ".json" and _PRINTED_METRIC.search(head)

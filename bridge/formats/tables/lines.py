@@ -38,8 +38,14 @@ def header_in(text: str) -> Header | None:
     def has_a_counter(names: list[str]) -> bool:
         return len(names) > 1 and any(map(is_counter, names))
 
-    return find_header(text, is_counter, has_a_counter) or find_header(
-        text.partition("\n")[0], is_counter, names_measures
+    def is_surely_a_header(names: list[str]) -> bool:
+        """Below a title, it must not be a sentence."""
+        return len(names) > 1 and all(map(str.isidentifier, names)) and names_measures(names)
+
+    return (
+        find_header(text, is_counter, has_a_counter)
+        or find_header(text.partition("\n")[0], is_counter, names_measures)
+        or find_header(text, is_counter, is_surely_a_header)
     )
 
 

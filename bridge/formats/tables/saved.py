@@ -15,11 +15,11 @@ from bridge.model import Facts
 from bridge.parsing import hints, limits, saved
 from bridge.parsing.cells import NUMBER_TYPES
 from bridge.parsing.files import File
-from bridge.parsing.text import decode, is_binary
+from bridge.parsing.text import decode, is_binary, with_unix_breaks
 
 _A_KEY_OF_A_HISTORY = re.compile(rb"(?i)loss|accura|reward|[_\W]acc|epoch|mean_test_")
 _LIST_IN_YAML = re.compile(
-    rb"(?im)(?:loss|acc|reward)\w*: *(?:\[ *|\n *- )-?\d+\.\d|^ *- +\w+: .*\n(?: .*\n){0,9}? .*loss\w*: \d"
+    r"(?im)(?:loss|acc|reward)\w*: *(?:\[ *|\n *- )-?\d+\.\d|^ *- +\w+: .*\n(?: .*\n){0,9}? .*loss\w*: \d"
 )
 _PRINTED_DICT = re.compile(r"\s*(\[\s*)?\{'")
 _BARE_NUMBERS = re.compile(r"(?:#.*\n)*[\s\[(]*(?:tensor\(|np\.float\d\d\()?[-+.\d]+(?:e[-+]?\d+)?[\s,;\])]")
@@ -110,9 +110,9 @@ def _is_worth_loading(file: File) -> bool:
         )
     if file.suffix == ".xlsx":
         return is_named_as_a_log or file.size < _SEARCHED_BYTES // 8
+    text = with_unix_breaks(decode(head))
     if file.suffix in (".yaml", ".yml"):
-        return bool(_LIST_IN_YAML.search(head))
-    text = decode(head)
+        return bool(_LIST_IN_YAML.search(text))
     return bool((is_named and _BARE_NUMBERS.match(text)) or (_PRINTED_DICT.match(text) and _has_a_key(file)))
 
 
