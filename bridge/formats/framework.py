@@ -36,7 +36,7 @@ class Table:
     first_epoch: int | None = None
     """Where the step may start again with each epoch: what the epochs count from."""
     steps_yield: bool = False
-    """Its steps count from a start of their own, so those of another record with its values go first."""
+    """Its steps count from a start of their own, so those of another log with the same values are preferred."""
     process: str | None = None
     """A column that changes with each start of the job."""
     ignored: frozenset[str] = frozenset()

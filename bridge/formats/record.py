@@ -37,6 +37,8 @@ from bridge.parsing.resuming import fed
 
 FILE_NAME = "runbridge.json"
 VERSION = 2
+RANK = 4
+"""The `Facts.rank` of a record, whether a callback or `runbridge run` wrote it."""
 _RECORDS = (FILE_NAME, "runbridge-[0-9]*.json")
 _INLINE_FIELDS = {"rows", "abandoned", "system", "not_numbers"}
 _CONVERTED_FIELDS = {"format", "abandoned", "params", "derived_params", "system", "search", "continues", "step"}
@@ -81,7 +83,7 @@ class TrainingRecord(BaseModel):
     parts: list[Part] = []
     next_sample: int = 0
     lost_rows: int = 0
-    """How many the disk did not take."""
+    """How many rows could not be written."""
     rows: list[LoggedRow] = []
     abandoned: list[LoggedRow] = []
     system: list[LoggedRow] = []
@@ -170,7 +172,7 @@ class Record(Adapter):
         }
         return Facts(
             format="runbridge",
-            rank=4,
+            rank=RANK,
             step=max(record.step, parts[-1].last_step or 0),
             live_names=_live_names(record),
             edits=Edits(drop=tuple(record.drop), rename=record.rename),

@@ -51,10 +51,9 @@ def framework_of(file: File, settings: Document) -> SettingsFile | None:
     return next((one for one in frameworks.SETTINGS if one.fits(file, settings)), None)
 
 
-# Settings and final scores under any name. They only add to a run, so only files near one are opened.
-
-
 class Sidecars(Adapter):
+    """Settings and final scores under any name. They only add to a run, so only files near one are opened."""
+
     patterns = tuple(f"*{suffix}" for suffix in documents.SUFFIXES)
     needs_a_run = True
 

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from bridge.adapters import Claim, Refusal, Role
 from bridge.errors import CutShortError, FormatError
 from bridge.formats import record_rows
-from bridge.formats.record import TrainingRecord
+from bridge.formats.record import RANK, TrainingRecord
 from bridge.model import Exit, Facts, Series
 from bridge.model.edits import Edits
 from bridge.model.job import JOB_TAG, Start
@@ -31,7 +31,6 @@ from bridge.parsing.resuming import fed
 from bridge.parsing.text import decode
 
 VERSION = 1
-_AS_A_CALLBACKS = 4
 _FOR_EACH_TRAINING = ("name", "params", "derived_params", "tags", "hardware", "destination", "group")
 
 
@@ -45,7 +44,7 @@ class CommandRecord(TrainingRecord):
     """With two, the order of the lines of stdout among those of stderr is not exact."""
     samples_the_machine: bool = True
     console_bytes: int | None = None
-    """Once it has ended."""
+    """The size of the console's file, once the command has ended."""
 
 
 def record_of(document: Any) -> CommandRecord:
@@ -119,7 +118,7 @@ class Recorded(NamedTuple):
         samples = (one.take((since < one.times) & (one.times <= until)) for one in self.samples)
         return Facts(
             format="command",
-            rank=_AS_A_CALLBACKS,
+            rank=RANK,
             started=since,
             system=[one.but(step_key=SAMPLE_KEY) for one in samples if len(one)],
             edits=Edits(drop=tuple(record.drop), rename=record.rename),

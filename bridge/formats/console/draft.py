@@ -71,7 +71,7 @@ class Draft:
         """The labels and outlines of rows that were dropped. More like them need not be parsed."""
         self.rows = 0
         self.last_step: int | None = None
-        """Evaluations do not count."""
+        """That of its furthest training row. Evaluations do not count."""
         self.stride = 1
         """The steps between its last two training rows."""
         self.planned_step: int | None = None

@@ -1,4 +1,4 @@
-"""Takes a printed line apart: its numbers, and what the words beside each say of it. `shapes.py` asks the numbers."""
+"""Takes a printed line apart: its numbers, and what the words beside each say of it. `meanings.py` judges values."""
 
 from __future__ import annotations
 
@@ -198,7 +198,7 @@ def _cut(spans: list[slice], text: str) -> list[str]:
 
 
 def _digits_of_a_name(found: re.Match[str]) -> str:
-    """Those of a logger's prefix would make each line another."""
+    """Only those near the first number are kept. A logger's prefix would make each line a miss in `_words`' cache."""
     return found[0] if len(found.string) - found.end() < 20 else "0"
 
 
@@ -224,7 +224,7 @@ def _words(
         if has_total and name.lower() in hints.SPLITS:  # `val 6/54`
             name, rest = "", f"{rest} {name}"
         if not name and kind is not Kind.BAR:
-            name, kind = _by_its_place(gaps[at], has_total, unit, fields, at == 0)
+            name, kind = _by_its_place(gaps[at], has_total, unit, fields)
         is_timed = kind in (Kind.VALUE, Kind.UNNAMED) and re.fullmatch(f"{_DURATION}|h|m", unit)
         fields.append(Field(name, Kind.DURATION if is_timed else kind, mark, has_total))
         prose.append(_plain_words(rest))
@@ -288,7 +288,7 @@ def _kind_of(name: str, mark: str, rest: str) -> tuple[str, str, Kind]:
     return (name, rest, Kind.VALUE) if name and is_a_name else ("", f"{rest} {name}", Kind.UNNAMED)
 
 
-def _by_its_place(gap: str, has_total: bool, unit: str, before: list[Field], is_first: bool) -> tuple[str, Kind]:
+def _by_its_place(gap: str, has_total: bool, unit: str, before: list[Field]) -> tuple[str, Kind]:
     last = before[-1] if before else None
     if last and last.kind is Kind.VALUE and last.has_total and unit == "%" and gap.strip() == "(":
         return last.name, Kind.VALUE  # `Accuracy: 9865/10000 (99%)`
@@ -297,7 +297,7 @@ def _by_its_place(gap: str, has_total: bool, unit: str, before: list[Field], is_
         if not name or int(position[:-1]) < _MOST_LISTED:  # the next of a list
             return f"{name or last.name}[{int(position[:-1]) + 1 if name else 1}]", Kind.VALUE
     follows_one = last and last.kind is Kind.BRACKETED and re.fullmatch(r", *", gap)
-    is_set_off = has_total or follows_one or re.search(r"[\[(#] *$", gap) or (is_first and not gap.strip("| \t"))
+    is_set_off = has_total or follows_one or re.search(r"[\[(#] *$", gap) or (not before and not gap.strip("| \t"))
     return "", Kind.BRACKETED if is_set_off and not unit else Kind.UNNAMED
 
 

@@ -1,4 +1,4 @@
-"""Rows of no known framework: gives each line that `shapes.py` has found its step, and hands it to its job."""
+"""Rows of no known framework: takes the lines that `shapes.py` has found, and gives each its step and its job."""
 
 from __future__ import annotations
 
@@ -111,9 +111,8 @@ class General(Grammar):
         wanted = first.wording, first.tag, first.totals, at_epoch is None or first.values[at_epoch]
         for step, (text, outline, time) in zip(map(str, steps), following, strict=False):
             wording, tag, _, cells, totals = parse(text, outline)
-            if (wording, tag, totals, at_epoch is None or cells[at_epoch]) != wanted or cells[at_step].lstrip(
-                "0"
-            ) != step:
+            found = wording, tag, totals, at_epoch is None or cells[at_epoch]
+            if found != wanted or cells[at_step].lstrip("0") != step:
                 return
             yield text, time, cells
 

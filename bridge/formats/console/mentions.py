@@ -171,10 +171,9 @@ class Machines(Grammar):
             job.facts.notes.append("NCCL joined the nodes by plain sockets, which is slow")
 
 
-# What any job may mention in passing: where it writes to.
-
-
 class Mentions(Grammar):
+    """The paths that a job says it writes to."""
+
     @rule(
         ("dir", "folder", "_path", "save", "saving", "writ", "logged", "logging to"),
         rf"(?:{_OUTPUT_SETTING}|{_WRITING})[\"'`]?({_PATH})",

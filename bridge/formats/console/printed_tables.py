@@ -35,10 +35,8 @@ class PrintedTables:
 
     def named(self, lines: list[str], outlines: list[bytes], distinct: Collection[bytes]) -> list[str] | None:
         """A block's lines, with names in the rows of its tables. None where it has none."""
-        before, self._last_lines = (
-            self._last_lines,
-            (self._last_lines + lines[-_LINES_TO_THE_HEADER:])[-_LINES_TO_THE_HEADER:],
-        )
+        before = self._last_lines
+        self._last_lines = (before + lines[-_LINES_TO_THE_HEADER:])[-_LINES_TO_THE_HEADER:]
         with_numbers = {one for one in distinct if len(one) < _LONGEST_LINE and _BARE_NUMBER.search(one)}
         if not with_numbers and not self._box:
             return None

@@ -35,7 +35,7 @@ class Track:
         self._columns = [array("d") for _ in keys]
         """A column that has been constant so far, such as a batch size, stores its value only once."""
         self._times = array("d")
-        """It may end at the last row that has one."""
+        """It ends at the last row that has a time, so it may be shorter than `steps`."""
         # Timings differ between ranks that have the same loss.
         self._compared_column = next((at for at, key in enumerate(keys) if hints.is_loss(key)), 0)
         self._label, self._other_ranks = label, set[str]()

@@ -35,7 +35,7 @@ class Transcript:
         """A rule for rows has taken the current line."""
         self.has_taken_a_row = False
         self.newly_begun: Draft | None = None
-        """The job that has just got its first row. The reader resets both."""
+        """The job that has just got its first row. The reader resets this and `has_taken_a_row`."""
         self.listeners: dict[str, Listener] = {}
         """By label."""
         self.secrets = Secrets()

@@ -1,4 +1,4 @@
-"""One file for each framework, holding all that runbridge knows of it."""
+"""What runbridge knows of each framework. The `Framework`s are listed here; an `Adapter` is an entry point."""
 
 from bridge.formats.frameworks import (
     accelerate,

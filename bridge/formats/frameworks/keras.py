@@ -1,4 +1,4 @@
-"""Keras: what `CSVLogger` writes, and `History.history` saved as JSON or CSV, and what it prints.
+"""Keras: what `CSVLogger` writes, `History.history` saved as JSON or CSV, and what it prints.
 
 Its files count epochs from 0, and its console from 1.
 """
@@ -102,12 +102,4 @@ def _fits(file: File, columns: list[str]) -> bool:
     return "loss" in columns and "val_loss" in columns
 
 
-FRAMEWORK = Framework(
-    table=Table(
-        "keras",
-        _fits,
-        steps_yield=True,
-        chart=_charted,
-    ),
-    console=KerasLog,
-)
+FRAMEWORK = Framework(table=Table("keras", _fits, steps_yield=True, chart=_charted), console=KerasLog)

@@ -78,7 +78,7 @@ def _with_arguments(facts: Facts) -> None:
 
 
 def _in_its_run(file: File) -> Claim:
-    """It begins a new file every so many steps."""
+    """MaxText begins a new file every so many steps."""
     return Claim(file.path, within=(file.folder.parent if file.folder.name == "metrics" else file.folder).path)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bridge.formats.framework import Framework, Table
+from bridge.formats.tables.trainings import as_param
 from bridge.model import Facts
 from bridge.parsing import limits
 from bridge.parsing.columns import to_columns
@@ -22,7 +23,7 @@ def _trials(file: File, rows: Frame) -> list[Facts]:
     trials = []
     for number, row in enumerate(rows.as_rows()):
         params = {
-            key.removeprefix(_PARAM): int(value) if isinstance(value, float) and value.is_integer() else value
+            key.removeprefix(_PARAM): as_param(value)
             for key, value in row.items()
             if key.startswith(_PARAM) and isinstance(value, str | int | float)
         }

@@ -47,14 +47,7 @@ class Monitor(Adapter):
         rows = written.where(~np.isnan(written.wholes("l")))
         if len(rows) < len(written):
             table.warnings.append(f"left out {len(written) - len(rows)} episode(s) without a length")
-        started, environment = number(about.get("t_start")), _environment_of(file)
-        prefix = (
-            f"env_{environment}/"
-            if environment[:1].isdigit()
-            else f"{environment}/"
-            if hints.split_in(environment)
-            else ""
-        )
+        started, prefix = number(about.get("t_start")), _key_prefix(_environment_of(file))
         names = {"r": "episode_reward", "l": "episode_length"}
         named = rows.renamed(lambda key: None if key == "t" else prefix + names.get(key, key))
         steps = np.cumsum(rows.wholes("l").astype(np.int64))
@@ -98,6 +91,12 @@ def _is_no_step(name: str) -> bool:
 def _environment_of(file: File) -> str:
     """The number of the environment, or a name."""
     return file.name[: -len(_MONITOR)].strip("._-")
+
+
+def _key_prefix(environment: str) -> str:
+    if environment[:1].isdigit():
+        return f"env_{environment}/"
+    return f"{environment}/" if hints.split_in(environment) else ""
 
 
 class Evaluations(Adapter):

@@ -6,7 +6,6 @@ import contextlib
 import fnmatch
 import posixpath
 import re
-from collections.abc import Callable
 
 from bridge.adapters import Adapter, Claim, Refusal
 from bridge.errors import FormatError
@@ -26,7 +25,6 @@ from bridge.parsing.cells import Row
 from bridge.parsing.files import File
 from bridge.parsing.frames import Frame
 from bridge.parsing.stated_times import shift_to_true_time
-from bridge.parsing.table_lines import Header
 from bridge.parsing.text import UNDECODABLE, decode, garbled_keys_warning, is_binary
 
 _PRINTED_METRIC = re.compile(r"(loss|reward|acc\w*)\W{1,4}-?\d+\.\d", re.IGNORECASE)
@@ -40,7 +38,6 @@ _TABLES_BY_FILE_NAME = [
 ]
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _BLANK_BYTES = 8
-HeaderFinder = Callable[[str], Header | None]
 
 
 class Logs(Adapter):

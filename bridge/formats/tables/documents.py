@@ -89,10 +89,9 @@ def read_log(file: File, document: Any, is_known_to_be_one: bool = False) -> Fac
         trial = path[0] if path and path[0] in trials else None
         rows = _prefixed(rows, path[1:] if trial else path)
         trainings[trial].append(read_trainings(Frame.of(rows), table_of(file, columns_of(rows))))
-    *earlier, last = (one for trial, parts in trainings.items() for one in _merged(parts, trial))
-    last.earlier = earlier
+    last = of_several([one for trial, parts in trainings.items() for one in _merged(parts, trial)])
     if isinstance(document, dict):
-        for facts in (*earlier, last):
+        for facts in (*last.earlier, last):
             own = document.get((facts.trial or "").partition(", ")[0])
             facts.params = recorded_settings(document) | (recorded_settings(own) if isinstance(own, dict) else {})
             facts.rank = -1

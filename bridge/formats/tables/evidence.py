@@ -286,4 +286,4 @@ class Evidence:
         if not all(isinstance(cell, str) and re.match(r"[^\W\d]", cell) for cell in cells):
             return False
         shapes = {re.sub(r"[\d.e+-]+", "", str(cell)) for cell in cells}
-        return (len(shapes) > len(cells) / 2 > 0 and len(shapes) > 1) or names_a_training(column)
+        return len(shapes) > len(cells) / 2 or names_a_training(column)

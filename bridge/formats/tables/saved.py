@@ -121,7 +121,7 @@ def _has_a_key(file: File) -> bool:
 
 
 def _bare_columns(file: File, document: Any) -> dict[str, list[Any]] | None:
-    """For numbers without names. Several columns are numbered, but for a first that counts."""
+    """For numbers without names. Several columns are numbered, and a first one that rises is the step."""
     key = _key_in_the_name(file)
     if key is None or not isinstance(document, list) or not document:
         return None

@@ -18,7 +18,6 @@ _STEP_COLUMNS = (
     *("training_iteration", "step", "steps", "_step", "train_step", "iteration", "iter", "epoch", "epochs"),
 )
 _OF_A_TOTAL = re.compile(r"\[?(\d{1,15}) ?/ ?\d{1,15}\]?")
-_EPOCH_RANK = 2
 _END_OF_EPOCH = -1
 _NOT_MEASUREMENTS = hints.TRIALS | {"time", "timestamp", "lr", "index", "process"}
 
@@ -65,8 +64,8 @@ def main_rows(rows: list[Row]) -> list[Row]:
 
 
 def epoch_column(columns: list[str]) -> str | None:
-    """Or else that of an episode, whose steps may begin again too."""
-    coarse = [name for name in columns if hints.counter_rank(name) == _EPOCH_RANK]
+    """The column of the epoch, or else that of the episode, with which steps may begin again too."""
+    coarse = [name for name in columns if hints.counter_rank(name) == hints.COARSEST]
     return next((name for word in ("epoch", "episode") for name in coarse if word in hints.words(name)), None)
 
 
@@ -83,7 +82,7 @@ def step_columns(rows: list[Row], columns: list[str]) -> list[str]:
     others.sort(key=lambda name: (hints.counter_rank(name), not hints.counts_training(name)))
     counters, epoch = common + others, epoch_column(columns)
     # A finer counter goes before the epoch where an epoch has several rows.
-    if others and counters[0] == epoch and hints.counter_rank(others[0]) != _EPOCH_RANK:
+    if others and counters[0] == epoch and hints.counter_rank(others[0]) != hints.COARSEST:
         epochs = numbers_in(sample, counters[0])
         if len(set(epochs)) < len(epochs) or "batch" in hints.words(others[0]):
             counters = [others[0], *(name for name in counters if name != others[0])]

@@ -48,7 +48,7 @@ def read_trainings(rows: Frame, table: Table) -> Facts:
     rows, steps, trials = _arranged(rows, table, time_column)
     found = []
     for values, own in by_trial(rows, trials).items():
-        given = {name: _as_param(value) for name, value in zip(trials, values, strict=True) if value is not None}
+        given = {name: as_param(value) for name, value in zip(trials, values, strict=True) if value is not None}
         parts = _split_into_trainings(own, steps, table)
         settings = [{}] * len(parts) if table.steps else _differing_settings(parts)
         for part, differing in zip(parts, settings, strict=True):
@@ -85,7 +85,8 @@ def _arranged(rows: Frame, table: Table, time_column: str | None) -> tuple[Frame
     return rows, [] if has_fractions and epoch_column(steps) else steps, trials
 
 
-def _as_param(value: Any) -> Any:
+def as_param(value: Any) -> Any:
+    """3 for a cell that was read as 3.0."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -182,7 +183,7 @@ def _differing_settings(parts: list[Frame]) -> list[dict[str, Any]]:
         if all(key in one for one in constants) and not hints.is_measure(key) and not is_counter(key)
     ]
     differing = [key for key in keys if len({one[key] for one in constants}) > 1]
-    return [{key: _as_param(one[key]) for key in differing} for one in constants]
+    return [{key: as_param(one[key]) for key in differing} for one in constants]
 
 
 def _facts(rows: Frame, steps: list[str], time_column: str | None, table: Table) -> Facts:

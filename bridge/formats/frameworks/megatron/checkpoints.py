@@ -31,7 +31,7 @@ _FIRST_RANK = re.compile(r"mp_rank_00(_000){0,2}")
 _SHARDED_OBJECT = re.compile(r".*/shard_[\d.]+_[\d.]+")
 _RNG_STATE = re.compile(r"rng_state/shard_[\d.]+_(\d{1,6})\.(\d{1,6})")
 _BELOW_THE_EVENT_FILES = -2
-"""Those have an enum's name where a pickle has its number."""
+"""Event files have an enum's name where a pickle has its number."""
 
 Objects = Mapping[str, Mapping[str, Any]]
 
