@@ -1,4 +1,4 @@
-"""One adapter per format. Knows no tracker."""
+"""The Adapter protocol, and the installed adapters. The built-in ones are in `formats/`."""
 
 from bridge.adapters.base import Adapter, Claim, Refusal, Role
 

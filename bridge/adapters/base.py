@@ -27,7 +27,7 @@ class Role(str, Enum):
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Where a file belongs."""
+    """Where a file belongs, such as `Claim(root=file.folder.path)`."""
 
     root: str
     """The run's folder; for a file that is a run of its own, the file."""
@@ -35,13 +35,14 @@ class Claim:
     checkpoint: str | None = None
     """The folder of the checkpoint that the file is part of."""
     step: int | None = None
+    """That checkpoint's step."""
     within: str | None = None
     """A folder above `root` that holds the whole run. Every other file that is claimed for `root` goes there too."""
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """Why a file that looks like part of a run is turned down. Another adapter may still claim it."""
+    """Why a file that looks like this format is turned down. Unless another adapter claims it, it is ignored."""
 
     reason: str
     lost: bool = False
@@ -51,16 +52,22 @@ class Refusal:
 
 
 class Adapter(Protocol):
-    """Reads one format. Subclass it and register the class under the entry point `runbridge.adapters`."""
+    """Reads one format. Subclass it and register the class under the entry point `runbridge.adapters`.
+
+    It says which run a file belongs to, and what the file holds. runbridge merges files, handles resumes and redacts.
+    A simple adapter needs only `patterns`, `claim` and `read`.
+    """
 
     patterns: tuple[str, ...]
-    """Globs for the names of the files to be asked about."""
+    """Globs for the names of the files to be asked about, such as `("*.steplog",)`."""
     needs_a_run: bool = False
-    """`recognise` is asked only about files that no other adapter takes, and that lie near a run."""
+    """Only `recognise` is asked, and only about files near a run that no other adapter takes."""
     is_last_resort: bool = False
     """`recognise` is asked only after every other adapter's."""
+    reads_any_name: bool = False
+    """`recognise` is also asked about files whose names fit no adapter's patterns."""
     reads_beginnings: bool = False
-    """`read` also takes the beginning of a file, and is given one for a cheap look."""
+    """`read` may be given just the beginning of a file, for a cheap look at which run it belongs to."""
     names_predecessors: bool = False
     """`read` may give `Facts.continues`, so a file is read before its run's root is settled."""
 
@@ -73,7 +80,14 @@ class Adapter(Protocol):
         return None
 
     def read(self, file: File) -> Facts:
-        """Raises FormatError for a damaged file, and lets an OSError pass."""
+        """What the file holds. Use `file.read()` or `file.open()`, and not its path, since it may be remote.
+
+        Raise FormatError with the cause for a damaged file, or CutShortError for one that ends too early. runbridge
+        adds the file's name. Let an OSError pass.
+
+        While `file.may_grow`, hold back a last row without a line break, and set `Facts.growing`. It may end in the
+        middle of a number, and taking that back may cost the run its id. Later, read it and set `Facts.open_step`.
+        """
         ...
 
     def covers(self, newer: File, older: File) -> bool:

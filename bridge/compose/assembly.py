@@ -84,7 +84,7 @@ def failed_reading(root: Root, error: str, secrets: Secrets | None = None) -> Re
 
 
 def _add_findings(run: Run, entries: list[Entry], secrets: Secrets) -> None:
-    """They follow from all of its records together. A recorded run's own tags stay as they are."""
+    """They follow from all of its files together. A recorded run's own tags stay as they are."""
     if found := divergence_of(run, entries):
         run.divergence = replace(found, checkpoint=found.checkpoint and secrets.text(found.checkpoint))
     for key in run.metrics.keys() - run.history.keys():
@@ -139,7 +139,7 @@ def _complete(draft: Draft, sources: Sources, secrets: Secrets, files: RunFiles 
     add_figures(run, ranked)
     add_performance(run, ranked, draft.printed.history if draft.printed else {})
     add_restarts(run, ranked, draft.training.restarts)
-    add_surroundings(run, root, draft.sources)
+    _add_surroundings(run, root, draft.sources)
     run.ancestor = ancestor_of(run, root, next((facts.parent for facts in ranked if facts.parent), None))
     oldest_first = sorted(draft.sources, key=lambda source: source.facts.started or 0)
     add_media(run, [source.facts.attachments for source in oldest_first], secrets)
@@ -184,10 +184,8 @@ def _report_unused_files(reading: Reading, drafts: list[Draft], sources: Sources
             reading.passed_over.append(file)
 
 
-# Adds a run's system metrics, its group, and the present path of its best checkpoint.
-
-
-def add_surroundings(run: Run, root: Root, sources: list[Source]) -> None:
+def _add_surroundings(run: Run, root: Root, sources: list[Source]) -> None:
+    """Adds its system metrics, its group, and the present path of its best checkpoint."""
     samples = by_key(_counted_on([source.facts.system for source in sources if source.facts.system]))
     run.metrics = {key: distinct(series) for key, series in samples.items()} | run.metrics
     if given := next(filter(None, (source.facts.group for source in sources)), None):

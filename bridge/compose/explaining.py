@@ -79,7 +79,7 @@ def unused_files(sources: Sources, used: set[str], reasons: dict[str, str]) -> I
             yield Ignored(path, "the run uses a newer copy"), True
 
 
-# Keeps the list of what was ignored short enough to read.
+# The list of what was ignored.
 
 
 def folded(ignored: Iterable[Ignored], secrets: Secrets) -> list[Ignored]:

@@ -29,7 +29,7 @@ _MOST_CAUSES = 20
 
 def add_figures(run: Run, ranked: list[Facts]) -> None:
     """Runs after the run's id is settled, since the id must not depend on what is worked out here."""
-    ranked = without_whole_copies(_with_one_layout(ranked, run))
+    ranked = _without_whole_copies(_with_one_layout(ranked, run))
     given, sharding = sizes_in(run.params), joined_sharding(ranked)
     if sharding is None and given.keys() & {"tensor_parallel", "pipeline_parallel"}:
         sharding = Sharding(devices=run.hardware.world_size)
@@ -96,7 +96,7 @@ def _has_several_models(sharding: Sharding, ranked: list[Facts]) -> bool:
     return len(items) > 1 and len(with_weights) > 1
 
 
-# Joins what several files say about a model's layout into one Sharding.
+# What several files say about a model's layout, as one Sharding.
 
 
 def first_known(parts: list[M]) -> M:
@@ -139,7 +139,7 @@ def _is_on_the_same_devices(saved: Sharding, live: Sharding) -> bool:
     return saved.devices in (None, live.devices) and (not saved.mesh or splitting[0] == splitting[1])
 
 
-def without_whole_copies(ranked: list[Facts]) -> list[Facts]:
+def _without_whole_copies(ranked: list[Facts]) -> list[Facts]:
     """Weights that were gathered into one file, beside the pieces that the devices held, would count twice."""
     layouts = [facts.sharding for facts in ranked if facts.sharding]
     placed = {_own_name(array) for layout in layouts for array in layout.arrays if array.splits is not None}
@@ -176,8 +176,8 @@ def joined_sharding(ranked: list[Facts]) -> Sharding | None:
     for item, arrays in sorted(items.items()):
         label = item.rpartition("/")[2] if one_folder else item.replace("/", ".")
         prefix = f"{label}." if len(items) > 1 else ""
-        for name, records in sorted(arrays.items()):
-            whole.arrays.append(first_known(records))
+        for name, copies in sorted(arrays.items()):
+            whole.arrays.append(first_known(copies))
             whole.arrays[-1].name = prefix + name
     if len(items) > 1:
         whole.recorded_bytes = None  # one item's total

@@ -36,11 +36,11 @@ def fill(run: Run, training: Training[Source], extra: list[Source], checkpoints:
     ranked = [source.facts for source in used]
 
     run.metrics = {key: distinct(series) for key, series in training.history.items()}
-    run.abandoned = not_in_run(training.abandoned, run)
-    run.provenance.set_aside = not_in_run(training.set_aside, run)
+    run.abandoned = _not_in_run(training.abandoned, run)
+    run.provenance.set_aside = _not_in_run(training.set_aside, run)
     run.notes += abandoned_notes(run.abandoned)
     run.saved_step = max((facts.step for facts in ranked if facts.snapshot and facts.step is not None), default=None)
-    add_scores(run, [source for source in extra + own if source.facts.scores], run.saved_step or 0)
+    _add_scores(run, [source for source in extra + own if source.facts.scores], run.saved_step or 0)
     if best := next((facts.best for facts in ranked if facts.best), None):
         run.metrics.setdefault(best.key, best)
 
@@ -120,11 +120,11 @@ def makes_run(sources: list[Source]) -> bool:
     return any(facts.makes_run for facts in not_settings) or (has_scores and has_settings)
 
 
-def not_in_run(history: list[Series], run: Run) -> dict[str, Series]:
+def _not_in_run(history: list[Series], run: Run) -> dict[str, Series]:
     return by_key(distinct(one.take(~held(one, run.metrics.get(key)))) for key, one in by_key(history).items())
 
 
-# Places final results, which have no step, in a run's history.
+# Scores: final results, which have no step, in a run's history.
 
 
 def _is_logged(score: Series, series: Series | None) -> bool:
@@ -153,7 +153,7 @@ def _is_rounded(score: Series, series: Series) -> bool:
     return bool(rounding(score.values, series.values[-1:]) or rounding(series.values[-1:], score.values))
 
 
-def add_scores(run: Run, sources: list[Source], end: int) -> None:
+def _add_scores(run: Run, sources: list[Source], end: int) -> None:
     """A score that the history lacks becomes a point at the last step."""
     end = max(end, last_step(run.metrics.values()) or 0)
     # The smallest files go first: one that gathers the others is updated key by key, and may mix trainings.

@@ -71,7 +71,7 @@ class Shares:
         return orphan or self.preference(training, entry) is not None
 
 
-# Finds the files in a run's folder that may be from another training, and so are left out.
+# Files in a run's folder that may be from another training, and so are left out.
 
 
 def leftovers(sources: list[Source], training: Training[Source], run: Run) -> dict[str, str]:

@@ -29,11 +29,11 @@ class Joined:
     """What became of a root's printed trainings."""
 
     jobs: dict[Training[Source], list[Source]] = field(default_factory=dict)
-    """For each better record, the jobs that describe it, the latest first."""
+    """For each training that better files have, the jobs that describe it, the latest first."""
     as_printed: dict[Training[Source], Training[Source]] = field(default_factory=dict)
-    """For each better record, the printed training. It may have been synced before there was a better one."""
+    """For each of those, the printed training. It may have been synced before the better files were there."""
     only_printed: list[Training[Source]] = field(default_factory=list)
-    """Those that no better file records."""
+    """Those that no better file has."""
 
 
 def join(printed: list[Training[Source]], better: list[Training[Source]], are_one: bool) -> Joined:
@@ -95,7 +95,7 @@ def _grows_by_checkpoint(source: Source) -> bool:
 
 def _lacking(log: Training[Source], training: Training[Source], found: Comparison) -> list[Series]:
     theirs, abandoned = training.history, by_key(training.abandoned)
-    # The log's other keys may be the record's curves in other units. They are added only where that is unlikely.
+    # The log's other keys may be the same curves in other units. They are added only where that is unlikely.
     is_richer = max(map(len, log.history.values()), default=0) > 2 * max(map(len, theirs.values()))
     has_same_names = any(key == match.key for key, match in found.matches.items())
     adds_keys = not found.shared or is_richer or (has_same_names and all(one.facts.snapshot for one in training.pieces))

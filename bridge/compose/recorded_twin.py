@@ -73,10 +73,8 @@ def _join(run: Run, recorded: Run, comparison: Comparison, root: Root) -> None:
         moments = [recorded.started, recorded.ended, *([] if run.times_estimated else [run.started, run.ended])]
         run.dating.attempts = recorded.dating.attempts + ([] if run.times_estimated else run.dating.attempts)
         run.started, run.ended, run.times_estimated = min(moments), max(moments), False
-    run.modified, run.unsettled.growing = (
-        max(run.modified, recorded.modified),
-        run.unsettled.growing or recorded.unsettled.growing,
-    )
+    run.modified = max(run.modified, recorded.modified)
+    run.unsettled.growing |= recorded.unsettled.growing
     run.formats = sorted({*run.formats, *recorded.formats})
     run.warnings += recorded.warnings
     run.notes += [note for note in recorded.notes if note not in run.notes]

@@ -100,8 +100,7 @@ class Sources:
         """Every file with a history, but for snapshots that a later one holds, and uncommitted checkpoints."""
         found: list[Source] = []
         snapshots: list[Entry] = []
-        entries = (entry for entry in self.root.entries if entry.claim.role is Role.HISTORY)
-        for entry in sorted(entries, key=lambda entry: (-recency(entry), entry.file.path)):
+        for entry in sorted(self.root.histories, key=lambda entry: (-recency(entry), entry.file.path)):
             if newer := next((newer for newer in snapshots[-_RECENT_SNAPSHOTS:] if _covers(newer, entry)), None):
                 self.covered[newer.file.path].append(entry)
             elif source := self.read(entry):
@@ -113,7 +112,7 @@ class Sources:
 
     def jobs(self) -> list[Source]:
         """The jobs in the console logs. One log may hold several."""
-        logs = (self.read(entry) for entry in self.root.entries if entry.claim.role is Role.CONSOLE)
+        logs = map(self.read, self.root.consoles)
         numbered = (pair for log in logs if log for pair in enumerate(_with_earlier(log)))
         return [job for number, job in numbered if job.entry.jobs is None or number in job.entry.jobs]
 

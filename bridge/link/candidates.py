@@ -1,4 +1,4 @@
-"""Finds, among many records, the few that may have another's values, without comparing it with each."""
+"""Finds, among many histories, the few that may have another's values, without comparing it with each."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NEAREST_VALUES, _MOST_VOTES, _MOST_TRIED = 50, 30, 20
 
 
 def _first_in_order(curve: Series) -> Series:
-    """One record may count its calls where another has epochs."""
+    """One history may count its calls where another has epochs."""
     first = curve.take(slice(TELLING_POINTS))
     return first.but(steps=np.arange(len(first)))
 

@@ -1,4 +1,4 @@
-"""Finds the curves that two records share, though their keys, steps and rounding may differ."""
+"""Finds the curves that two histories share, though their keys, steps and rounding may differ."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Match(NamedTuple):
 
 
 class Comparison:
-    """`mine` is the record to be placed, such as a console log. `theirs` is the one whose keys and steps count."""
+    """`mine` is the history to be placed, such as a console log. `theirs` is the one whose keys and steps count."""
 
     def __init__(self, mine: History, theirs: History, aliases: Mapping[str, str] | None = None) -> None:
         """`aliases` are other names of my keys."""
@@ -80,7 +80,7 @@ class Comparison:
         return sorted(self.theirs.values(), key=distance)[:_MOST_TRIED]
 
     def _axis_of(self, series: Series) -> _Axis | None:
-        """One record may count from 1 and the other from 0, or epochs where the other counts batches."""
+        """One history may count from 1 and the other from 0, or epochs where the other counts batches."""
         for other in self._candidates(series):
             is_in_order = _are_in_order(series, other)
             if is_in_order and (rule := _step_rule(series.steps, other.steps)):

@@ -17,7 +17,7 @@ _FEWEST_DECIMALS = 2
 
 
 def is_schedule(key: str) -> bool:
-    """Different trainings often have the same learning rates, so those do not show that two records are of one."""
+    """Different trainings often have the same learning rates, so those do not show that two logs are of one."""
     return bool(_SCHEDULE.search(key))
 
 

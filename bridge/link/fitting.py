@@ -1,4 +1,4 @@
-"""Makes the records of one root comparable: finds a table's rounding, its true steps, and keys that only look alike."""
+"""Makes the pieces of one root comparable: finds a table's rounding, its true steps, and keys that only look alike."""
 
 from __future__ import annotations
 

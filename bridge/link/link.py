@@ -1,4 +1,4 @@
-"""Links a root's pieces into trainings, from the closest relations to the loosest: ranks, resumes, other records."""
+"""Links a root's pieces into trainings, from the closest relations to the loosest: ranks, resumes, other logs."""
 
 from __future__ import annotations
 
@@ -190,25 +190,25 @@ def _side_by_side(streams: Iterable[list[Training[P]]]) -> list[Training[P]]:
     return joined
 
 
-# The records of one training.
+# The histories of one training, in several files.
 
 
 def _merged(
-    records: Sequence[Training[P]], trainings: list[Training[P]], kinds: tuple[type[Relation], ...]
+    joining: Sequence[Training[P]], trainings: list[Training[P]], kinds: tuple[type[Relation], ...]
 ) -> list[Training[P]]:
-    """Adds each record to the training with the first of these kinds of relation: the strongest, then the latest."""
-    for record in records:
-        related = [(one, _relation(one, record)) for one in trainings]
+    """Adds each one to the training with the first of these kinds of relation: the strongest, then the latest."""
+    for other in joining:
+        related = [(one, _relation(one, other)) for one in trainings]
         by_kind = ([pair for pair in related if isinstance(pair[1], kind)] for kind in kinds)
         if not (candidates := next(filter(None, by_kind), [])):
-            trainings.append(record)
+            trainings.append(other)
             continue
         home, relation = max(candidates, key=lambda pair: (pair[1].strength, pair[0].age_order))
         if isinstance(relation, Copy) and relation.until is not None:
-            record.abandon(dict.fromkeys(record.history, relation.until))
-        record.history = in_names_of(home.history, record.history)
-        _note(home, record, relation)
-        home.merge(record)
+            other.abandon(dict.fromkeys(other.history, relation.until))
+        other.history = in_names_of(home.history, other.history)
+        _note(home, other, relation)
+        home.merge(other)
     return trainings
 
 

@@ -1,6 +1,6 @@
-"""How two records are related. `RULES` is the one table that decides it: the first rule with an answer holds.
+"""How two histories are related. `RULES` is the one table that decides it: the first rule with an answer holds.
 
-The words of each answer are those that `inspect --explain` shows. They speak of the later record as "it".
+The words of each answer are those that `inspect --explain` shows. They speak of the later history as "it".
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from bridge.support.properties import cached_property
 
 
 class Nearness(IntEnum):
-    """How close two records lie. The further apart, the more evidence it takes to join them."""
+    """How close two histories lie. The further apart, the more evidence it takes to join them."""
 
     ONE_STREAM = 1
     """In one file, or in files that their format says are one log."""
@@ -49,18 +49,18 @@ class Relation:
 
 @dataclass(frozen=True)
 class Copy(Relation):
-    """Both record the same steps of one training."""
+    """Both hold the same steps of one training."""
 
     until: int | None = None
-    """From this step on, the later record has points that a resume trained over."""
+    """From this step on, the later history has points that a resume trained over."""
 
 
 class Resume(Relation):
-    """The later record goes on from the earlier."""
+    """The later history goes on from the earlier."""
 
 
 class Beside(Relation):
-    """They record different things of one training."""
+    """They hold different things of one training."""
 
 
 class Rank(Relation):
@@ -276,7 +276,7 @@ def _are_named_alike(earlier: str, later: str) -> bool:
     return re.sub(r"\d+", "", earlier) == re.sub(r"\d+", "", later) or earlier.startswith(later[: later.rfind("/") + 1])
 
 
-# Records whose keys and steps are the training's own.
+# Histories whose keys and steps are the training's own.
 
 
 def are_two_streams_of_a_format(pair: Pair) -> Relation | None:
@@ -329,7 +329,7 @@ def _is_trained_on(key: str) -> bool:
     return hints.has_objective(key) and hints.split_in(key) in (None, hints.TRAIN)
 
 
-# A console log or a recorded run, beside a more trusted record.
+# A console log or a recorded run, beside a more trusted history.
 
 
 def has_its_measurements(pair: Pair) -> Relation | None:

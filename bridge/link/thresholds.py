@@ -1,4 +1,4 @@
-"""The numbers that decide whether two records are of one training, each with its reason."""
+"""The numbers that decide whether two histories are of one training, each with its reason."""
 
 # When two curves have the same values.
 

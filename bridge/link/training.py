@@ -113,7 +113,7 @@ class Training(Generic[P]):
         self.history, self._copies = by_key([*self.history.values(), *later.history.values()]), []
 
     def merge(self, other: Training[P]) -> None:
-        """Adds another record of the same training."""
+        """Adds another history of the same training."""
         self._copies = [*(self._copies or [self.history]), other.history]
         self._take_over(other)
         self.restarts = max(self.restarts, other.restarts, key=len)

@@ -32,7 +32,7 @@ class Attachment:
     """What it was logged under. For a file, the path below the run's folder."""
     size: int
     md5: str
-    """Of the content. For a histogram, `size` and `md5` may be those of the record that it is made from."""
+    """Of the content. For a histogram, `size` and `md5` may be those of the event that it is made from."""
     read: Callable[[], bytes] = field(compare=False, repr=False)
     """Raises OSError, or FormatError where the file has changed meanwhile."""
     step: int = 0

@@ -44,7 +44,7 @@ class Ancestor:
     path: str
     step: int | None = None
     recorded_key: str | None = None
-    """Set where a tracker's record names it by its id."""
+    """Set where a recorded run names it by its id."""
     is_on_disk: bool = False
     """Otherwise the path may be of another machine, or relative."""
 

@@ -16,6 +16,7 @@ from bridge.model.run import Origin, Run
 from bridge.model.settings import canonical
 from bridge.support.digests import digest, short
 
+# Stored ids depend on these, so they are not shared with `settings.py`, whose patterns may change.
 _CIRCUMSTANCE = re.compile(
     r"(^|[._/])(dirs?|dirpath|paths?|folder|root|host|hostname|node_ip|port|pid|rank|resume|resume_\w+"
     r"|overwrite_output_dir|ignore_data_skip|run_name|ckpt|\w*_version)$",

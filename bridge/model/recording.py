@@ -46,11 +46,11 @@ class Recording:
     copied_from: tuple[str, str] | None = None
     """Set if runbridge itself made this run from a folder: that folder's location, and the run's key there."""
     original: tuple[str, str] | None = None
-    """Set if runbridge itself copied this run from a tracker's record: that tracker, and the run's id there."""
+    """Set if runbridge itself copied this run from another tracker: that tracker, and the run's id there."""
     is_alone: bool = True
     """False once the run has been joined with the training's output folder."""
     more: list[Recording] = field(default_factory=list)
-    """The training's other records: on a second tracker, or where each restart was given a new id."""
+    """The training's other recorded runs: on a second tracker, or where each restart was given a new id."""
     is_named: bool = True
     program: str | None = None
     notes: str | None = None
@@ -58,7 +58,7 @@ class Recording:
     parent: Parent | None = None
     data_sets: list[DataSet] = field(default_factory=list)
     other_keys: dict[str, str] = field(default_factory=dict)
-    """What a curve is called in the other of the training's two records."""
+    """A curve's key in the output folder, by its key on the tracker. Once the two are joined, the other way round."""
     on_own_steps: dict[str, Series] = field(default_factory=dict)
     """The curves as the tracker has them, where the output folder counts the steps otherwise."""
     row_counter: str | None = None

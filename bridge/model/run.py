@@ -48,10 +48,12 @@ class Hardware(BaseModel):
 
 
 class Facts(BaseModel):
-    """What an adapter found in one file. Only `format` is required."""
+    """What an adapter found in one file. Only `format` is required; a simple log needs just `series` and `params`."""
 
     format: str
+    """The format's name, as `inspect` shows it."""
     series: list[Series] = []
+    """The curves."""
     abandoned: list[Series] = []
     """Points that a restart within this file trained over."""
     scores: list[Series] = []
@@ -61,7 +63,7 @@ class Facts(BaseModel):
     system: list[Series] = []
     """Samples of the machine's load, under `system/`. Their steps count the samples."""
     attachments: Attachments = []
-    """Images, histograms and tables, each with the step at which it was logged."""
+    """Images, histograms and tables, each with its step. Their content is read only when it is sent."""
 
     snapshot: bool = False
     """The file holds the whole history up to a checkpoint. Otherwise it is a piece of a log."""
@@ -78,7 +80,7 @@ class Facts(BaseModel):
     part: str | None = None
     """What the file is about, such as `val`. It is put before any key that another of the run's files also has."""
     trial: str | None = None
-    """A label such as `fold=1`. Records with different labels are never one run."""
+    """A label such as `fold=1`. Pieces with different labels are never one run."""
     group: str | None = None
     """The group that the training asked for."""
     search: str | None = None
@@ -86,22 +88,25 @@ class Facts(BaseModel):
     earlier: list[Facts] = []
     """Other trainings that the file holds before this one, the oldest first."""
     steps_counted: bool = False
-    """The file lacks global steps, so these were worked out, and yield to those of another record."""
+    """The file lacks global steps, so these were worked out, and yield to those of another file."""
 
     job: Job | None = None
-    """Set for a console log. `earlier` then holds the jobs before this one."""
+    """What a file with the role CONSOLE knows of the job. `earlier` then holds the jobs before this one."""
     command: Facts | None = None
     """For a job in the console of `runbridge run`: what that recorded of it."""
     gauges: dict[str, Gauge] = {}
-    """The series that give a `performance.*` tag, by key."""
+    """The curves that measure speed or memory, by key. Each gives a `performance.*` tag."""
 
     params: dict[str, Param] = {}
+    """The training's settings, as they were given."""
     derived_params: dict[str, Param] = {}
     """Arguments as the training resolved them, used where no file has them as they were given."""
     tags: dict[str, Tag] = {}
     hardware: Hardware = Hardware()
     software: dict[str, str] = {}
+    """Versions, by package. Each gives a `software.*` tag."""
     sharding: Sharding | None = None
+    """The model's arrays, and how they were laid out over devices."""
     item: str = ""
     """Which of a checkpoint's several trees the arrays belong to."""
     saved_with_model: bool = False
@@ -112,6 +117,7 @@ class Facts(BaseModel):
     """Where files contradict each other, the higher rank wins."""
 
     name: str | None = None
+    """The run's name. Without one, it is named after its path."""
     step: int | None = None
     """How far the training had come, where that is beyond the last point."""
     finished: bool | None = None
@@ -120,10 +126,13 @@ class Facts(BaseModel):
     """Why the training stopped short. It holds until the history goes beyond `step`, or beyond this file's time."""
     started: float | None = None
     ended: float | None = None
+    """Like `started`, in seconds since the epoch."""
     runtime: float | None = None
+    """How many seconds the framework says that it ran, since its last start."""
     attempts: list[Span] = []
+    """For a file that holds several starts of a training: when each ran."""
     restarts: list[str] = []
-    """For a file that holds several starts of a training: when each ran, and why each but the last ended."""
+    """Why each of those starts but the last ended."""
     dated_steps: list[tuple[int, float]] = []
     """Some steps with the times that the file states, where those are not exact enough to be the points' own."""
     parent: str | None = None
@@ -146,10 +155,12 @@ class Facts(BaseModel):
     destination: dict[str, str] = {}
     """The `experiment` and `project` that the training asked for."""
     live_names: Annotated[LiveNames | None, SkipValidation, Field(exclude=True, repr=False)] = None
+    """How that logger names the params, for `--names live`."""
     edits: Annotated[Edits, SkipValidation, Field(exclude=True, repr=False)] = NO_EDITS
     """The drops and renames that the training asked for."""
 
     warnings: list[str] = []
+    """What is wrong with the file. runbridge adds its name."""
     notes: list[str] = []
     """Things left out by rule, which are no fault."""
     open_step: int | None = None
@@ -197,7 +208,7 @@ class Dating(BaseModel):
     runtime: float | None = None
     """Where times are estimated: how long the framework says that it ran, since its last start."""
     dated_steps: list[tuple[int, float]] = []
-    """Where times are estimated: the steps of checkpoints, with their files' dates."""
+    """Where times are estimated: steps with the times that a log states, or else with their checkpoints' dates."""
     stated: list[tuple[int, float]] = []
     """Some steps with their times, which its points lack: those that were trained over, and `Facts.dated_steps`."""
     attempts: list[Span] = []
@@ -210,7 +221,7 @@ class Unsettled(BaseModel):
     """What of a run's files may read otherwise in a minute."""
 
     growing: bool = False
-    """Something was half-written or denied."""
+    """They must be read again even if they look unchanged, as when one was half-written or a job is live."""
     half_written: list[str] = []
     """Warnings about what was half-written, which a sync that another will follow leaves out."""
     open_step: int | None = None
@@ -221,7 +232,7 @@ class Provenance(BaseModel):
     """Where a run's points came from, for a sync that must tell which of its earlier ones are wrong."""
 
     set_aside: dict[str, Series] = {}
-    """Rows that are not the run's under their own key and step: a later rank's, or a printed copy of a better record.
+    """Rows that are not the run's under their own key and step: a later rank's, or a printed copy of a better log.
 
     A sync may have sent them before the other files were there.
     """

@@ -157,7 +157,7 @@ class Claimer:
         return [name for name in fitting if self._traits[name].needs_a_run == needs_a_run]
 
     def _by_name(self, file: File, asked: list[str], is_worth_caching: bool) -> Entry | Refusal | None:
-        """The cache spares no work here, but the import of the adapters."""
+        """A claim by name is cheap. It is cached only so that the adapters need not be imported."""
         names_around = _listings_digest(file.folder) if self._cache and is_worth_caching else None
         return self._first_answer(file, asked, "claim", "name", names_around)
 
@@ -214,7 +214,7 @@ def _names_a_path(known: list[Any], file: File) -> bool:
     return any(isinstance(one, str) and (file.folder.path in one or one.startswith(file.path[:2])) for one in known)
 
 
-# Recognises a data set by how many files it has, so that they need not all be opened.
+# Data sets are known by how many files they have, so that those need not all be opened.
 
 
 def is_sample(file: File) -> bool:

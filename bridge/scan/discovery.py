@@ -145,7 +145,9 @@ class _Search:
                     leave_out(file)
                 elif file.name.lower().endswith(file_names.PACKED):
                     is_promising = file_names.is_promising(file.name)
-                    self.found.ignored.append(Ignored(file.path, "it is packed twice; unpack the outer", is_promising))
+                    self.found.ignored.append(
+                        Ignored(file.path, "it is packed twice; unpack the outer archive", is_promising)
+                    )
                 elif self.claimer.wanted(file.name) or self.claimer.is_worth_a_look(file.name):
                     self.claim(file)
         except FormatError as error:

@@ -36,7 +36,7 @@ _MOST_TRIED = 20
 
 
 class _ByPoints:
-    """Which of some roots have a record's measurements."""
+    """Which of some roots have a sketch's measurements."""
 
     def __init__(self, roots: Iterable[Root], sketches_of: Callable[[Root], list[Sketch]]) -> None:
         seen = ((root, sketch) for root in roots for sketch in sketches_of(root))

@@ -34,7 +34,7 @@ _MOST_TRIED = 20
 
 
 def copies(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
-    """A table and an event file; two logs in one folder. Two folders with the same kind of record stay two runs."""
+    """A table and an event file; two logs in one folder. Two folders with the same kind of log stay two runs."""
     kinds = {root: kind for root in roots if (kind := _kinds(root))}
     seen = {root: sketches.of_each_training(root) for root in _worth_a_look(kinds)}
     curves = (((root, one), curve) for root in seen for one in seen[root] for curve in one.curves.values())
@@ -71,7 +71,7 @@ def _as_copies(left: Root, mine: list[Sketch], right: Root, theirs: list[Sketch]
 
 
 def _kinds(root: Root) -> Kinds:
-    """A training writes one record of each kind, so two roots with the same kind are two trainings or two splits."""
+    """A training writes one log of each kind, so two roots with the same kind are two trainings or two splits."""
     return frozenset(map(_kind, root.histories or root.consoles))
 
 
@@ -91,7 +91,7 @@ def _is_picked_from(left: Root, right: Root) -> bool:
 
 
 def _worth_a_look(kinds: dict[Root, Kinds]) -> list[Root]:
-    """Those near a root with another kind of record, or in one folder with another. A plain sweep has none."""
+    """Those near a root with another kind of log, or in one folder with another. A plain sweep has none."""
     around: dict[str, list[Root]] = defaultdict(list)
     for root in kinds:
         for folder in islice(upwards(root.folder), NEAR + 1):
@@ -130,11 +130,11 @@ def are_related(left: Root, right: Root) -> bool:
 
 
 def said_to_resume(roots: list[Root], sketches: Sketches) -> Iterator[Join]:
-    """A record that names the folder of the training's earlier part."""
+    """A file that names the folder of the training's earlier part."""
     histories = ((root, entry) for root in roots for entry in root.histories)
-    records = [(root, entry) for root, entry in histories if entry.traits.names_predecessors]
-    homes: dict[str | None, Root] = {digest(entry.file.folder.path): root for root, entry in records}
-    for later, entry in records if len(homes) > 1 else ():
+    naming = [(root, entry) for root, entry in histories if entry.traits.names_predecessors]
+    homes: dict[str | None, Root] = {digest(entry.file.folder.path): root for root, entry in naming}
+    for later, entry in naming if len(homes) > 1 else ():
         if earlier := homes.get(sketches.beginning(entry).continues):
             yield Join(earlier, later, "it names the folder of the training's earlier part")
 

@@ -114,7 +114,7 @@ def _trainings(group: list[Root]) -> list[list[Root]]:
 
 
 def _are_rivals(left: list[Root], right: list[Root]) -> bool:
-    """For the roots of two folders: each has a record or a job of the same kind, and they are not two splits."""
+    """For the roots of two folders: each has a history or a job of the same kind, and they are not two splits."""
     kinds = [
         {entry.adapter for root in roots for entry in root.entries if entry.claim.role in (Role.HISTORY, Role.JOB)}
         for roots in (left, right)

@@ -60,9 +60,6 @@ def recency(entry: Entry) -> float:
     return math.inf if entry.claim.step is None else entry.claim.step
 
 
-# The files that may make runs at one location.
-
-
 @dataclass
 class ChosenFiles:
     """What `--files` asks for, by the path below the run's folder."""

@@ -188,7 +188,7 @@ class Sketches:
 def as_training(
     sketches: Iterable[Sketch], path: str = "", trust: Trust = Trust.LOGGED, settings: Mapping[str, str] | None = None
 ) -> Training[Piece]:
-    """The sketches of one record's files, in the form that `relate` takes."""
+    """The sketches of one history's files, in the form that `relate` takes."""
     listed = list(sketches)
     curves = by_key(curve for sketch in listed for curve in sketch.curves.values())
     job = Job(id=next(filter(None, (sketch.job_id for sketch in listed)), None))
