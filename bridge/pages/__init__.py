@@ -1,1 +1,1 @@
-"""What is written to present a run: its description, its summary line, the sharding page and the table of arrays."""
+"""What is written to present runs: descriptions, summary lines, a group's ranking, and the sharding and diff pages."""

@@ -42,7 +42,7 @@ def most_telling_metrics(run: Run) -> list[Series]:
         is_objective = bool(hints.direction(key)) and hints.has(key, hints.OBJECTIVES)
         parts = len([word for word in hints.words(key) if word not in hints.SPLITS])
         is_a_part = not hints.direction(key) or parts > 2
-        # In reinforcement learning the loss says little.
+        # A reward comes before a loss, which says little in reinforcement learning.
         kind = (not is_objective, -hints.direction(key) * is_objective, not hints.is_measure(key))
         is_minor = not is_curve(key) or hints.has(key, _OF_THE_CLOCK)
         reasons_to_come_last = key.startswith(SYSTEM_PREFIX), series.summary, is_flat, is_minor, is_a_part
@@ -55,11 +55,11 @@ def scored_metrics(run: Run) -> list[Series]:
     """Those that runs can be compared by, the best for that first: on held-out data, where there is such a one."""
     scored = [one for one in most_telling_metrics(run) if hints.direction(one.key) and not one.summary]
     scored = [one for one in scored if not one.key.startswith(SYSTEM_PREFIX) and (run.divergence or best_of(one, run))]
-    return sorted(scored, key=lambda series: not hints.has(series.key, hints.EVALUATING))
+    return sorted(scored, key=lambda series: not hints.is_evaluation(series.key))
 
 
 def common_metrics(runs: Sequence[Run]) -> list[Series | None]:
-    """For each run, the one that it is compared by: if it has it, the one that most runs would choose."""
+    """The metric that each run is compared by: the first choice of most runs if it has that, or else its own."""
     own = [next(iter(scored_metrics(run)), None) for run in runs]
     common = next((key for key, _ in Counter(series.key for series in own if series).most_common(1)), "")
     return [run.metrics.get(common, series) for run, series in zip(runs, own, strict=True)]

@@ -76,7 +76,7 @@ def _result(run: Run) -> str:
         name = quoted(f"eval_{key}" if f"eval_{key}" in run.metrics else key) or "value"  # as the Trainer completes it
         return f"best {name} {best.values[-1]:.5g} at step {best.steps[-1]:,}" + (checkpoint and f", in {checkpoint}")
     result, main = "", next(iter(scored_metrics(run)), None)
-    if main and (run.divergence or hints.has(main.key, hints.EVALUATING)) and (found := best_of(main, run)):
+    if main and (run.divergence or hints.is_evaluation(main.key)) and (found := best_of(main, run)):
         word = "highest" if hints.direction(main.key) > 0 else "lowest"
         result = f"{word} {quoted(main.key)} {found.value:.5g} at step {found.step:,}"
     elif main and not run.divergence:

@@ -1,4 +1,4 @@
-"""What a file's name says before it is opened: that it cannot be a training's record, or that it may well be."""
+"""What a file's name says before it is opened: that it cannot hold a training's data, or that it may well."""
 
 from __future__ import annotations
 
@@ -33,6 +33,6 @@ def is_promising(name: str) -> bool:
 
 
 def start_number(name: str, beside: Container[str]) -> int | None:
-    """For a console that `runbridge run` wrote: which start in its folder it is of."""
+    """The N of a `console-N.log` that `runbridge run` wrote; None for any other file."""
     found = COMMAND_CONSOLE.fullmatch(name)
     return int(found["number"]) if found and name.removesuffix(".log") + COMMAND_RECORD in beside else None

@@ -166,7 +166,7 @@ class File:
     unpacked_name: str = ""
     """`train.log` for `train.log.gz`."""
     kept_facts: tuple[tuple[bool, bool], Any] | None = field(default=None, init=False, repr=False, compare=False)
-    """What was parsed of it for a sketch, until its run is read, after its `liveness` at the time."""
+    """Its `liveness` when it was parsed for a sketch, and the facts found then. Kept until its run is read."""
 
     @property
     def name(self) -> str:

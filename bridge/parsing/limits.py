@@ -3,9 +3,9 @@
 A file past a limit is refused with a message that names it, and the run's other files are still read. Of a single entry
 or step that is too large, only that one is left out.
 
-To be recognised, most files show HEAD_BYTES, and a table with a longer first line LINE_BYTES. A file that is named like
-a console log shows all. Another text that begins like a program's output, or has a printed loss in its first 4 MiB,
-shows CONSOLE_LOOK_BYTES and its last MiB.
+To recognise a file, runbridge reads its first HEAD_BYTES, or LINE_BYTES of a table with a longer first line. It reads
+all of a file that is named like a console log. Of another text that begins like a program's output, or has a printed
+loss in its first 4 MiB, it reads CONSOLE_LOOK_BYTES and the last MiB.
 """
 
 from typing import NamedTuple

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -67,7 +68,7 @@ def members_of(file: File) -> list[Member]:
 
 
 def _listing(file: File) -> list[Member] | FormatError:
-    """A refusal is worth remembering too."""
+    """Returns the error instead of raising it, so that it is cached too."""
     try:
         return list(_unpacked(file).members)
     except FormatError as error:
@@ -95,7 +96,7 @@ class _Unpacked:
         except (*DAMAGE, NotImplementedError, RuntimeError, UnicodeError, OverflowError) as error:
             raise CutShortError(f"it is cut short, damaged or locked ({type(error).__name__})") from None
         except (OSError, ValueError) as error:
-            if isinstance(error, FormatError) or getattr(error, "errno", None) not in (None, 22):
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):  # the disk's fault, not the file's
                 raise
             raise FormatError("it is damaged") from None
 
@@ -176,7 +177,7 @@ _keeping = threading.Lock()
 
 
 def _unpacked(archive: File) -> _Unpacked:
-    """The latest few are kept, as each member is opened several times. A forked process must not share their place."""
+    """The latest few are kept, as each member is opened several times. Per process, as a fork shares file offsets."""
     key = os.getpid(), archive.path, archive.stamp
     with _keeping:
         _kept[key] = _kept.pop(key) if key in _kept else _Unpacked(archive)

@@ -3,7 +3,7 @@
 A parser is fed blocks that begin at fixed places, and is cached as it is after the last whole block. So it is fed the
 very same blocks with a cache as without one.
 
-So a parser holds no closure, and what needs the end of the file, such as judging a last line, happens afterwards.
+As it is pickled, a parser holds no closure. What needs the end of the file, such as judging a last line, happens later.
 """
 
 from __future__ import annotations
@@ -141,7 +141,8 @@ class _Sampled:
 def while_unchanged(file: File, parse: Callable[[File], T]) -> T:
     """Caches what `parse` makes of a file that is written once.
 
-    The key is only the file's stamp, which is no secret. So `parse` must open no other file, and give no settings.
+    The key is only this file's stamp, so `parse` must open no other file. Anyone can work that key out, so `parse` must
+    return no settings, which may hold secrets.
     """
     cache, name, key = file.parsed_cache, f"{parse.__name__} {file.path}", hashlib.sha256(file.stamp.encode()).digest()
     if not cache or file.size < _LEAST_WORTH_KEEPING_BYTES:

@@ -19,7 +19,7 @@ from bridge.parsing.table_lines import BLANK, Grid, Header, Line, Splitter
 from bridge.parsing.text import END_PADDING, with_unix_breaks
 
 _NO_STEP = -1
-"""Flags for a line that has content beyond the last name."""
+"""For a line whose first cell is no whole number."""
 
 
 class OtherDecimalMark(Exception):
@@ -45,7 +45,7 @@ class TableReader:
         """A column is named by its place in the line."""
         self._headers = {tuple(header.names): 0}
         """Numbers the different headers, in the order in which they appear."""
-        # These five have an entry for each line.
+        # These five have an entry for each line. A line overflows if it has content beyond the last name.
         self._line_numbers, self._header_above, self._steps = array("q"), array("q"), array("q")
         self._widths, self._overflows = array("q"), array("b")
         self._shapes = Counter[tuple[int, int]]()

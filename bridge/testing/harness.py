@@ -82,7 +82,7 @@ class Harness:
         return sorted(zip(series.steps.tolist(), series.values.tolist(), strict=True)) if series else []
 
     def taken_back(self, run_id: str | None, key: str = "loss") -> list[tuple[int, float]]:
-        """The points in the run's file of those."""
+        """The points that the run's `runbridge/taken-back.json` lists."""
         entries = json.loads(self.sink.read_file(self.run(run_id), FILE_NAME) or "{}").get("taken_back", [])
         ours = (entry for entry in entries if entry["key"] == self.name(key))
         return sorted(point for entry in ours for point in zip(entry["steps"], entry["values"], strict=True))

@@ -1,4 +1,4 @@
-"""Writes TensorBoard's records by hand, so that a contract test needs no TensorBoard."""
+"""Writes TensorBoard's records byte by byte, so that a contract test needs no TensorBoard."""
 
 from __future__ import annotations
 

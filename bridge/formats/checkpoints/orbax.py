@@ -92,10 +92,10 @@ def _checkpoint_of(item: Folder) -> Folder:
 def _claim_in(checkpoint: Folder, role: Role) -> Claim:
     step = step_in(checkpoint.name)
     # Only a manager writes these items, and it names a step `<step_prefix>_<step>`.
-    prefix, _, number = checkpoint.name.rpartition("_")
+    prefix, _, ending = checkpoint.name.rpartition("_")
     is_a_trial = hints.has(prefix, hints.TRIALS) or hints.is_hyperparameter(prefix)
     if step is None and prefix and not is_a_trial and not _MANAGERS_ITEMS.isdisjoint(checkpoint.names):
-        step = step_in(number)
+        step = step_in(ending)
     if step is None:
         return in_unnumbered_checkpoint(checkpoint, role)
     return Claim(above_checkpoints(checkpoint.parent).path, role, checkpoint.path, step)

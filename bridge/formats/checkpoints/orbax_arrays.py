@@ -120,7 +120,7 @@ def read_tree(file: File) -> Facts:
     facts = Facts(format=FORMAT, makes_run=bool(tree))
     keys = [f"{name}/{'zarr.json' if document.get('use_zarr3') else '.zarray'}" for name in names]
     try:
-        headers = read(file.folder, keys)
+        headers = _stored_values(file.folder, keys)
         arrays = [_array(name, header) for name, header in zip(names, headers, strict=True)]
     except FormatError as error:
         facts.warnings.append(f"the arrays' shapes and sizes are unknown: {error}")
@@ -148,11 +148,8 @@ def _array(name: str, header: bytes | None) -> Array:
     return sized_array(name, shape, dtype)
 
 
-# Reads small values, such as an array's header, from the store of an Orbax item: plain files, or OCDBT.
-
-
-def read(item: Folder, keys: list[str]) -> list[bytes | None]:
-    """None for a key that the store lacks."""
+def _stored_values(item: Folder, keys: list[str]) -> list[bytes | None]:
+    """Small values, such as an array's header, from plain files or OCDBT. None for a key that the store lacks."""
     if _MANIFEST not in item.names:
         return [_plain_file(item, key) for key in keys]
     by_process = any(name.startswith("ocdbt.") for name in item.names)

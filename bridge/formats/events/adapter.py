@@ -60,12 +60,12 @@ def _refusal(file: File) -> Refusal | None:
     return next(filter(None, (one.refuse(file) for one in frameworks.EVENTS)), None)
 
 
-def _facts(file: File, events: Events, placing: Placing) -> Facts:
-    # As in TensorBoard's own view of Keras' folders, their names go before any tag.
-    prefixes_once = placing != placing_by_name(file.folder)
+def _facts(file: File, events: Events, place: Placing) -> Facts:
+    # Keras' `train` and `validation` go before every tag, as in TensorBoard. Any other prefix is not repeated.
+    prefixes_once = place != placing_by_name(file.folder)
 
     def placed(tag: str) -> str:
-        return ("" if prefixes_once and tag.startswith(placing.prefix) else placing.prefix) + tag + placing.suffix
+        return ("" if prefixes_once and tag.startswith(place.prefix) else place.prefix) + tag + place.suffix
 
     def named(series: Series) -> Series:
         return series.but(key=placed(series.key), chart_key=placed(series.key), step_key="global_step")
@@ -73,7 +73,7 @@ def _facts(file: File, events: Events, placing: Placing) -> Facts:
     facts = Facts(format=FORMAT, series=list(map(named, events.scalars)), abandoned=list(map(named, events.purged)))
     events = replace(events)  # a copy, as its settings and texts are replaced below
     text_tags = set(events.texts)
-    taken = take_settings(events)
+    taken = _take_settings(events)
     if framework := next((one for one in frameworks.EVENTS if one.fits(file, events)), None):
         facts = framework.adapt(facts, events)
     in_params = text_tags - events.texts.keys()  # a framework takes out the texts that it has read
@@ -82,7 +82,7 @@ def _facts(file: File, events: Events, placing: Placing) -> Facts:
     facts.attachments = [replace(one, key=placed(one.key)) for tag, one in events.media if tag not in in_params]
     if events.hparams and HPARAMS not in file.folder.names:
         facts.derived_params = events.hparams | facts.derived_params
-    facts.stream, facts.session = file.folder.path, placing.session.path
+    facts.stream, facts.session = file.folder.path, place.session.path
     facts.restarts_at, facts.started = events.restarts_at, events.started
     facts.makes_run = bool(facts.series or facts.params or events.hparams)
     facts.warnings += events.warnings
@@ -105,11 +105,8 @@ def _with_relations(facts: Facts, file: File) -> Facts:
     return facts
 
 
-# Finds a training's arguments among an event file's text summaries.
-
-
-def take_settings(events: Events) -> set[str]:
-    """Fills in `events.settings`, and returns the tags that went into them.
+def _take_settings(events: Events) -> set[str]:
+    """Fills in `events.settings` from the text summaries, and returns the tags that went into them.
 
     Settings are a table or a dump under one tag, or one line under each argument's own tag. A text that changes during
     the training is a model's output, and no setting.

@@ -20,7 +20,7 @@ from bridge.parsing.files import File, Span
 from bridge.support.digests import digest, md5_of
 
 Files = dict[str, File]
-"""Files by their path below some folder. Paths in records are only looked up here, so they cannot lead outside it."""
+"""Files by their path below some folder. A path that a store names is only looked up here, so it cannot escape."""
 _IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8", b"GIF8")
 
 
@@ -94,7 +94,7 @@ class Contents:
     failed: dict[str, str] = field(default_factory=dict)
     """For each store that cannot be read, the cause."""
     covers: list[str] = field(default_factory=list)
-    """For a `LiveStore`: the paths below which these are all the runs."""
+    """For a `LiveStore`: the paths that were listed in full, so that no other run lies below them."""
 
 
 class LiveStore(ABC):

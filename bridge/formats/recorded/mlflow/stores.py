@@ -40,7 +40,7 @@ def list_runs(
 
 
 def add_linked(runs: Mapping[str, ListedRun], contents: Contents) -> None:
-    """`runs` are by the ids that their children name them by."""
+    """Links the runs to their parents, and adds them. The keys of `runs` are the ids that PARENT_TAG holds."""
     for run in runs.values():
         _link(run, runs)
     contents.runs += [run for run in runs.values() if not run.is_a_group]

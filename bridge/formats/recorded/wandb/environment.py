@@ -14,6 +14,7 @@ from bridge.model import Hardware, Param, Run, Series, Tag
 from bridge.model.points import by_key
 from bridge.model.redaction import redacted_params
 from bridge.model.run import SAMPLE_KEY, SYSTEM_PREFIX
+from bridge.parsing.inert import fields_of
 
 _SLURM_KEYS = ("job_id", "job_name", "job_partition", "array_job_id", "array_task_id")
 _BYTES_IN_A_MEGABYTE = 1e6
@@ -33,10 +34,6 @@ _SAME_MEASURES = (
 _REPEATS_A_GPU = "gpu.process."
 
 
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def _text(value: Any) -> str | None:
     return (str(value) or None) if isinstance(value, str | int) else None
 
@@ -47,9 +44,9 @@ def _arguments(environment: dict[str, Any]) -> list[str]:
 
 
 def add_environment(run: Run, environment: dict[str, Any], software: dict[str, str]) -> None:
-    slurm, git = _mapping(environment.get("slurm")), _mapping(environment.get("git"))
+    slurm, git = fields_of(environment.get("slurm")), fields_of(environment.get("git"))
     gpus = environment.get("gpu_nvidia") or environment.get("gpu_devices")
-    gpu = _mapping(gpus[0]) if isinstance(gpus, list) and gpus else {}
+    gpu = fields_of(gpus[0]) if isinstance(gpus, list) and gpus else {}
     run.hardware = Hardware(
         gpu_name=_text(environment.get("gpu")),
         gpu_count=positive(environment.get("gpu_count")),
@@ -79,7 +76,7 @@ def add_environment(run: Run, environment: dict[str, Any], software: dict[str, s
 def launch_settings(environment: dict[str, Any]) -> dict[str, Param]:
     """The arguments and Slurm's variables, as they were given."""
     return {"args": _arguments(environment)} | {
-        key: str(one) for key, one in _mapping(environment.get("slurm")).items()
+        key: str(one) for key, one in fields_of(environment.get("slurm")).items()
     }
 
 

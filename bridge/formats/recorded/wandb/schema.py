@@ -1,4 +1,4 @@
-"""The few fields of W&B's records that matter here. Their numbers have stayed the same since 0.10."""
+"""The few fields of W&B's records that matter here. Their numbers have stayed the same since wandb 0.10."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MESSAGES = {
         17: "Run run",
         18: "Exit exit",
         23: "bytes preempting",
-        26: "bytes environment",  # 0.16.5 and 0.16.6 have something else under this number
+        26: "bytes environment",  # wandb 0.16.5 and 0.16.6 have something else under this number
     },
     "Item": {1: "bytes key", 2: "*bytes nested_key", 16: "bytes value_json"},
     "HistoryItem": {

@@ -1,4 +1,4 @@
-"""The files beside a log. Before 0.10 they are all there is, and up to 0.20 they alone have the environment."""
+"""The files beside a log. Before wandb 0.10 they are all there is; up to 0.20 they alone have the environment."""
 
 from __future__ import annotations
 

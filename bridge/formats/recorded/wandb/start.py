@@ -92,7 +92,7 @@ class Start:
     """What the SDK keeps as the run's files."""
     id: str
     fields: dict[str, Any] = field(default_factory=dict)
-    """project, name, notes, tags, group, job_type and sweep."""
+    """project, name, notes, tags, group, job_type, sweep and fork."""
     config: dict[str, Any] = field(default_factory=dict)
     rows: Rows = field(default_factory=Rows)
     stats: Rows = field(default_factory=Rows)
