@@ -86,7 +86,7 @@ def _torch_arrays(module: Any) -> Iterator[Placed]:
 
 
 def _flattened(name: str, wrapper: Any) -> Placed:
-    """The first FSDP makes one padded vector of a module's parameters, and gives each rank a slice."""
+    """FSDP1 makes one padded vector of a module's parameters, and gives each rank a slice."""
     flat, ranks = wrapper._flat_param, sys.modules["torch"].distributed.get_world_size()
     length, held = sum(math.prod(shape) for shape in flat._shapes), math.prod(flat._sharded_size)
     pieces = min(-(-length // max(held, 1)), wrapper.world_size)

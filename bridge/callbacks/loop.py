@@ -50,7 +50,7 @@ def record(
 
 
 def _local_folder(folder: str) -> Path:
-    """A bucket cannot be appended to."""
+    """A file in a bucket cannot be appended to, so a URL gets a local folder in its place."""
     if not is_url(folder):
         return Path(folder).resolve()
     local = Path("runbridge-records", *names_in_path(folder.partition("://")[2].rpartition("@")[2])).resolve()
@@ -82,7 +82,7 @@ class LoopRecorder(Recorder):
 
     @harmless
     def _enter(self) -> None:
-        self._rank, self._pid = 0, os.getpid()
+        self._rank, self._pid = 0, os.getpid()  # so that `log` does not try again if the next line fails
         self._rank, processes = rank_and_world_size()
         self._watch_exit()
         if self._rank == 0:

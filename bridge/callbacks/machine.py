@@ -62,7 +62,7 @@ def hardware_holding(arrays: Sequence[Any], processes: int) -> Hardware:
 
 
 def gpus_in_sight() -> Hardware:
-    """For a command, of which it is not known what it uses."""
+    """For `runbridge run`, which cannot know which of them the command uses."""
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         try:

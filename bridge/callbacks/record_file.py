@@ -44,9 +44,9 @@ def logged_row(step: int, values: Mapping[str, Any], moment: float | None) -> Lo
     return LoggedRow(step=step, time=moment, values=_numbers_among(_named_leaves(values)))
 
 
-def record_in(folder: Path, name: str = FILE_NAME) -> TrainingRecord | None:
+def record_in(folder: Path) -> TrainingRecord | None:
     with contextlib.suppress(FormatError, OSError):
-        return load_record(Folder(folder.as_posix()).file(name))
+        return load_record(Folder(folder.as_posix()).file(FILE_NAME))
     return None
 
 
@@ -154,7 +154,7 @@ class RecordFile:
 
     @property
     def is_in_a_forked_child(self) -> bool:
-        """Such a process may add rows. All else is its parent's to say."""
+        """Such a process may add rows. Only its parent writes `runbridge.json`, and syncs."""
         return os.getpid() != self._pid
 
     def log(self, step: int, values: Mapping[str, Any]) -> None:
@@ -169,7 +169,7 @@ class RecordFile:
                 self._rows.append(record_rows.not_numbers_line(sorted(others)))
 
     def add_sample(self, values: Mapping[str, float]) -> None:
-        """Runs in the sampler's thread, so it also takes the last rows of a training that hangs to the disk."""
+        """Also flushes the rows. It runs in the sampler's thread, so they reach the disk even if training hangs."""
         if values:
             self._rows.append(record_rows.sample_line(self.record.next_sample, time.time(), values))
             self.record.next_sample += 1

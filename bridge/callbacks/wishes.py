@@ -23,7 +23,7 @@ class Wishes:
         self._config_file = config.file_for(given)[0]  # a training may change its directory before it begins
 
     def configured(self, folder: Path) -> Options:
-        """The own options, completed by those of the options file.
+        """The given options, completed by those of the options file.
 
         Where that cannot be obeyed, the training is only recorded: the file may exclude what a sync would send.
         """
@@ -39,7 +39,7 @@ class Wishes:
         return options if options.to or "to" in self.given.model_fields_set else options.updated({"to": ("mlflow",)})
 
     def add_to(self, record: TrainingRecord, configured: Options) -> None:
-        """But for the tags and the chosen destination, which are to win over what is added later."""
+        """Leaves out the tags and the chosen destination. The caller adds those last, so that they win."""
         record.params |= self.given.params
         record.name, record.group = self.given.name or record.name, self.given.group
         record.drop, record.rename = list(configured.drop), dict(configured.rename)

@@ -8,7 +8,7 @@ __all__ = ["Choice", "Tracker", "tracker_at"]
 
 
 def tracker_at(path: str, choice: Choice) -> Tracker | None:
-    """None for any other PATH. The imports wait, since few commands need them."""
+    """None for a path that names no tracker. The imports wait, since few commands need them."""
     if path.startswith(("mlflow+http://", "mlflow+https://")):
         from bridge.live.mlflow_server import MlflowServer
 

@@ -1,4 +1,4 @@
-"""What the trackers have in common as sources: patience, a memory of what was loaded, and files that come on demand."""
+"""What the trackers have in common as sources: retries, a cache of what was loaded, and files that come on demand."""
 
 from __future__ import annotations
 

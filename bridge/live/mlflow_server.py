@@ -29,8 +29,10 @@ from bridge.model.recording import DataSet
 from bridge.model.redaction import redacted_text
 from bridge.parsing import jsons, limits
 from bridge.sinks.mlflow import rest
-from bridge.sinks.mlflow.api import Api
+from bridge.sinks.mlflow.api import Api, as_dict
+from bridge.sinks.mlflow.batching import batches
 from bridge.sinks.mlflow.failures import InternalError, NotFoundError, RefusedError
+from bridge.sinks.mlflow.lineage import MODEL_TAG
 from bridge.sinks.pace import Pace
 from bridge.support.digests import digest
 from bridge.support.words import counted
@@ -43,11 +45,6 @@ _PAGE, _PAGE_POINTS, _EXPERIMENTS_AT_ONCE = 1000, 25_000, 200
 _TIMEOUT_SECONDS = 120
 _LINK = re.compile(r"/experiments/(?P<experiment>\d+)(?:/runs/(?P<run>\w+))?")
 _VARIABLES = "RUNBRIDGE_SOURCE_TOKEN, or RUNBRIDGE_SOURCE_USERNAME and RUNBRIDGE_SOURCE_PASSWORD"
-_OWN_MODEL_TAG = "runbridge.model"
-
-
-def _pairs(listed: list[Json]) -> dict[str, str]:
-    return {pair["key"]: pair.get("value", "") for pair in listed}
 
 
 class MlflowServer(Tracker):
@@ -77,7 +74,8 @@ class MlflowServer(Tracker):
                 method, self._url + path, timeout=_TIMEOUT_SECONDS, stream=bool(consume), **options
             )
         except requests.exceptions.SSLError as error:
-            raise TerminalError(f"its TLS failed; REQUESTS_CA_BUNDLE names whom to trust ({error})") from None
+            advice = "if its certificate is not trusted, set REQUESTS_CA_BUNDLE to its issuer's"
+            raise TerminalError(f"the TLS connection failed; {advice} ({error})") from None
         except requests.RequestException as error:
             raise rest.unreachable(str(error)) from None
         if response.status_code == 401:
@@ -98,11 +96,11 @@ class MlflowServer(Tracker):
     def contents(self) -> Contents:
         run_ids = self._query.get("run") or list(filter(None, [self._link and self._link["run"]]))
         found = [self.call("GET", "runs/get", run_id=run_id)["run"] for run_id in run_ids]
-        numbers = [run["info"]["experiment_id"] for run in found] or [self._link["experiment"]] if self._link else []
-        experiments = self._experiments(numbers or [run["info"]["experiment_id"] for run in found])
+        numbers = [run["info"]["experiment_id"] for run in found] or ([self._link["experiment"]] if self._link else [])
+        experiments = self._experiments(numbers)
         found = found or self._runs_in(list(experiments))
         contents, runs = Contents(), list[ListedRun]()
-        tags = {run["info"]["run_id"]: _pairs(run.get("data", {}).get("tags", [])) for run in found}
+        tags = {run["info"]["run_id"]: as_dict(run.get("data", {}).get("tags", [])) for run in found}
         current = [run for run in found if not is_replaced_or_unfinished(tags[run["info"]["run_id"]])]
         for run in (run for run in current if run["info"].get("lifecycle_stage") != "deleted"):
             run_id, experiment = run["info"]["run_id"], experiments[run["info"]["experiment_id"]]
@@ -119,12 +117,12 @@ class MlflowServer(Tracker):
         for name in () if numbers else self._query.get("experiment", ()):
             found.append(self.call("GET", "experiments/get-by-name", experiment_name=name)["experiment"])
         found = found or list(self.pages("POST", "experiments/search", "experiments", max_results=_PAGE))
-        return {one["experiment_id"]: Experiment(one["name"], _pairs(one.get("tags", []))) for one in found}
+        return {one["experiment_id"]: Experiment(one["name"], as_dict(one.get("tags", []))) for one in found}
 
     def _runs_in(self, numbers: list[str]) -> list[Json]:
         """The oldest first, and with the deleted ones, so that few runs slip from one page to another meanwhile."""
         query: Json = {"run_view_type": "ALL", "order_by": ["attributes.start_time ASC"], "max_results": _PAGE}
-        parts = (numbers[at : at + _EXPERIMENTS_AT_ONCE] for at in range(0, len(numbers), _EXPERIMENTS_AT_ONCE))
+        parts = batches(numbers, _EXPERIMENTS_AT_ONCE)
         runs = (
             run for part in parts for run in self.pages("POST", "runs/search", "runs", experiment_ids=part, **query)
         )
@@ -175,7 +173,7 @@ class _Run(ListedRun):
         """The server does not show a point that is added at an earlier step, nor a file that is written anew in its
         old size. So all is loaded again whenever this changes.
         """
-        info, tags = self.listed["info"], _pairs(self.listed.get("data", {}).get("tags", []))
+        info, tags = self.listed["info"], as_dict(self.listed.get("data", {}).get("tags", []))
         state = jsons.beginning(tags.get(STATE_TAG, ""))
         is_running = info.get("status") == "RUNNING" and not isinstance(state, dict)
         return self.on_the_server, is_running or (info.get("status"), info.get("end_time"), state)
@@ -204,7 +202,7 @@ class _Run(ListedRun):
         info, data = self.listed["info"], self.listed.get("data", {})
         started, ended = (int(info[name]) if name in info else None for name in ("start_time", "end_time"))
         stored = Stored(info.get("run_name", ""), info.get("user_id", ""), info.get("status", ""), "", started, ended)
-        stored.params, stored.tags = _pairs(data.get("params", [])), _pairs(data.get("tags", []))
+        stored.params, stored.tags = as_dict(data.get("params", [])), as_dict(data.get("tags", []))
         stored.data_sets = sorted(map(_data_set, self.listed.get("inputs", {}).get("dataset_inputs", [])))
         store, is_a_copy = self._store(), STATE_TAG in stored.tags
         latest = {
@@ -259,7 +257,7 @@ class _Run(ListedRun):
         for output in self.listed.get("outputs", {}).get("model_outputs", []):
             model = f"logged-models/{output['model_id']}"
             info = self._ask_of_files(model).get("model", {}).get("info")
-            if info and _OWN_MODEL_TAG not in _pairs(info.get("tags", [])):
+            if info and MODEL_TAG not in as_dict(info.get("tags", [])):
                 listing = partial(self._ask_of_files, f"{model}/artifacts/directories", "artifact_directory_path")
                 add(
                     f"models/{info['name']}/",
@@ -293,7 +291,7 @@ class _Run(ListedRun):
 
 @contextlib.contextmanager
 def _as_the_stores_fault() -> Iterator[None]:
-    """A server that cannot reach its bucket says so each time, and still has its runs."""
+    """A server that cannot reach its bucket fails each time, and still has its runs. So that is no outage."""
     try:
         yield
     except (InternalError, RefusedError) as error:
@@ -313,5 +311,5 @@ def _has(rows: Rows, point: Json) -> bool:
 
 
 def _data_set(given: Json) -> DataSet:
-    fields, context = given["dataset"], _pairs(given.get("tags", [])).get("mlflow.data.context", "")
+    fields, context = given["dataset"], as_dict(given.get("tags", [])).get("mlflow.data.context", "")
     return DataSet(fields["name"], fields["digest"], fields.get("source_type", ""), fields.get("source", ""), context)

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 # A run that has `crashed` has only fallen silent, and may come back.
 _EXIT_CODES = {"finished": 0, "failed": 1, "killed": -15}
-# In the config's `_wandb`, a record's fields go by their numbers.
+# In the config's `_wandb`, W&B's fields go by their protobuf numbers.
 _NAME, _GLOB, _AXIS, _AXIS_NUMBER = "1", "2", "4", "5"
 _VERSIONS = {"5": "wandb", "6": "transformers"}
 
@@ -98,7 +98,7 @@ class _Run(Listed):
         # A run that was uploaded later was created after its rows.
         created = _seconds(listed.created)
         start.started = created if created and created <= min(start.rows.times(), default=created) else None
-        # Both may yet change, and the service gives the load only as a sample.
+        # Not for a run that goes on: its summary may change, and W&B gives its machine's load only as a sample.
         if start.exit_code is not None or listed.state == "crashed":
             for key, value in listed.summary.items():
                 start.summarise(key, value)

@@ -52,7 +52,7 @@ def described(entity: str, project: str, run_id: str | None = None) -> list[Desc
 
 def _run(api: Any, path: RunPath) -> Any:
     if (run := fetch(api, path)) is None:
-        raise TerminalError("there is no such run")
+        raise TerminalError("there is no such run, or this login cannot see it")
     return run
 
 

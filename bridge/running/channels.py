@@ -58,10 +58,10 @@ class Channel:
         return self._keepers_end
 
     def pass_on(self) -> bytes:
-        """What it had. Empty at its end, and once the reader has gone."""
+        """Forwards one read, and returns it. Empty at the end of the output, and once its reader has gone."""
         try:
             data = os.read(self._keepers_end, _PIPE_BYTES)
-        except OSError:  # a terminal ends with one
+        except OSError:  # a pseudo-terminal signals its end with EIO
             data = b""
         self.follow_the_modes()
         rest = memoryview(data)
@@ -108,7 +108,7 @@ class Relay:
         self._thread.join()
 
     def _run(self) -> None:
-        left = 2 * _PIPE_BYTES  # after its end, more than that is a straggler's
+        left = 2 * _PIPE_BYTES  # once the command has ended, any more is from a process that it left running
         try:
             while self._open and left > 0 and (ready := _readable(*self._open, self._ended)) != [self._ended]:
                 chunks = self._pass_on()

@@ -21,7 +21,7 @@ _MOST_WAITING_CHUNKS = 200
 _LONGEST_HELD_BYTES = 1 << 20
 _RANKS_APART_SECONDS = 120
 _CUT = b"\b"
-"""A reader takes a line that ends so for one whose last number may lack digits."""
+"""Ends a line that was cut off, so that a reader knows that its last number may lack digits."""
 
 
 class ConsoleFile:

@@ -104,6 +104,6 @@ def _start(words: Sequence[str], environment: Mapping[str, str], channels: list[
 
 
 def _die_along() -> None:
-    """SIGKILL cannot be passed on, so the kernel is asked to."""
+    """SIGKILL cannot be passed on, so the kernel is asked to kill the command when this process dies."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -35,8 +35,9 @@ from bridge.support.words import cause_of
 _log = logging.getLogger("runbridge")
 _FIRST_SAMPLE_SECONDS, _CLOCKS_APART_SECONDS = 1, 300
 _NO_RUN_YET = 2
+"""The exit status of a sync that finds no run."""
 _BY_A_SHELL = 128
-"""A shell reports a signal as a status that is so much higher."""
+"""A shell reports death by a signal as this plus the signal's number."""
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 

@@ -93,7 +93,7 @@ class Signals:
         return self._last_stop[0] if self._last_stop and is_recent else None
 
     def wait_for(self, keeper: Connection) -> None:
-        """Until it has synced. After a further order to stop, it does that alone."""
+        """Until the keeper has synced. A further order to stop ends the wait, and the keeper goes on alone."""
         while keeper.fileno() not in select.select([keeper.fileno(), self._arrived], [], [])[0]:
             if any(number in ORDERS_TO_STOP for number in self._next()):
                 return

@@ -1,4 +1,4 @@
-"""The Sink protocol."""
+"""The Sink protocol. A *collection* is what a tracker keeps runs in: an experiment or a project."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ DEFAULT_COLLECTION = "runbridge"
 OWN_TAG_CHARS = 1000
 """No tag that runbridge needs in order to know a run again is longer."""
 OWN_FILES = ("files/", "sharding/", "params.json", "runbridge/")
-"""How the names of the files begin that a sync gives a run."""
+"""The name of each file that a sync gives a run begins with one of these."""
 Lack = Literal["missing", "incomplete", "changed"]
 
 
@@ -29,12 +29,15 @@ class Destination:
     project: str | None = None
     entity: str | None = None
     without_login: bool = False
-    """The environment's login is for another server than `tracking_uri`, which a file that nobody named gave."""
+    """Do not send the environment's login: it is for another server than the one that an options file gave."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    """What a tracker can hold. Shared code plans by these and never asks which tracker it has."""
+    """What a tracker can hold. A sink gets only what these declare, and None is no limit.
+
+    Shared code plans by these and never asks which tracker it has.
+    """
 
     param_chars: int | None = None
     tag_chars: int | None = None
@@ -62,20 +65,21 @@ class Limits:
     knows_failed: bool = False
     """Otherwise a run that has failed is sent as `killed`."""
     attachments: frozenset[Kind] = frozenset()
-    """The kinds that it takes. A sink that takes any has `lacking_attachments`."""
+    """The kinds that it gets in `Update.attachments`. A sink that takes any has `lacking_attachments`."""
     empty_files: bool = True
     """Whether it can hold a file of no bytes."""
     groups: Literal["parent", "label"] | None = None
-    """Whether the runs of a group name a parent run by its id, or share a label."""
+    """Whether `Update.group` is a parent run's id or a label. The sink gives it back as `RemoteRun.group`."""
     removes_points: bool = False
     """It has `take_back`, so a run is mended in place."""
     replaces_runs: bool = False
-    """It has `carry_over` and `retire`, and `read_points` gives times and step keys.
+    """It has `carry_over` and `retire`, and `read_points` gives times and step keys. `why_irreplaceable` may object.
 
-    Unless it removes points, a run is then mended by replacing it. With neither, wrong points get a warning.
+    `resend` needs this. Unless the sink removes points, a run is also mended by replacing it with a new one.
+    With neither, wrong points get a warning.
     """
     keeps_ledger: bool = False
-    """It has `file_names`, and cannot list deleted runs. So one run in each collection says which were sent."""
+    """It has `file_names`, and cannot list deleted runs. So a ledger in each collection says which were sent."""
 
 
 @dataclass
@@ -95,6 +99,7 @@ class RemoteRun:
     handle: Any = None
     """For the sink's own use."""
     description: str | None = None
+    """A sink that stores `Update.description` gives it back here."""
     group: str | None = None
     """The parent's id, or the label."""
 
@@ -111,7 +116,7 @@ class NewRun:
     user: str | None = None
     status: Status = "running"
     points: int = 0
-    """With `status`, a preview of the first Update."""
+    """How many the first Update will bring. `status` is that Update's too."""
     group: str | None = None
     """The first Update has it too."""
     job_type: str | None = None
@@ -152,15 +157,17 @@ class Update:
     name: str | None = None
     """Set to rename the run."""
     attachments: list[Attachment] = field(default_factory=list)
-    """They are in memory, but for a large file, which has a `local_path`. Many come in several updates."""
+    """`Attachment.content()` gives a large file as a path, and any other as bytes. Many come in several updates."""
     repairs: frozenset[str] = frozenset()
-    """The ids of those that the tracker has, but incomplete or changed."""
+    """The ids of the attachments that the tracker has, but incomplete or changed."""
     description: str | None = None
-    """In Markdown. Like the next two, it is None where it is to stay as it is."""
+    """In Markdown; a sink may ignore it. Like the next two, it is None where it is to stay as it is."""
     group: str | None = None
+    """A parent run's id or a label, as `Limits.groups` says."""
     lineage: Lineage | None = None
+    """A sink may ignore it."""
     labels: list[str] | None = None
-    """A recorded run's tags without values. A tag has them too."""
+    """Tags without values, such as W&B's, of a run that another tracker had. One of `tags` lists them too."""
 
 
 @dataclass(frozen=True)
@@ -178,12 +185,18 @@ class Handover:
 class Sink(Protocol):
     """One tracker's API. Subclass it and register the class under the entry point `runbridge.sinks`.
 
-    The class is called with a Destination, which should be quick. Methods are called from several threads, though
-    for one run at a time. They raise TransientError or TerminalError, and leave retrying to the caller,
-    but for a request that a rate limit has turned away.
+    A sink only stores and reads: runbridge decides what to send. The class is called with a Destination, which should
+    be quick. Methods are called from several threads, though for one run at a time.
+
+    Each sink needs `find_runs`, `get_run`, `read_points`, `read_file`, `create`, `append`, `set_tags` and `delete`.
+    A method that raises NotImplementedError here is called only where `limits` declare it. The rest are optional.
+
+    Do not retry a write, unless a rate limit has turned it away. Raise TransientError where asking again may help,
+    TerminalError where it will not, and FileStoreError where only the place for files is unusable.
     """
 
     name: str
+    """The kind of tracker, such as `mlflow`."""
     address: str
     """Tells this tracker from others of its kind. It is shown, so it holds no secret."""
     limits: Limits
@@ -214,21 +227,29 @@ class Sink(Protocol):
     def find_runs(
         self, collection: str, location: str | None = None, params: Sequence[str] = ()
     ) -> Iterable[RemoteRun]:
-        """Every run, deleted ones too where the tracker can; or those whose LOCATION_TAG is `location`."""
+        """The collection's runs, deleted ones too where the tracker lists them. Each has its values of `params`.
+
+        With `location`, only those whose tag `runbridge.location` (LOCATION_TAG) has that value.
+        """
         ...
 
     def get_run(self, collection: str, run_id: str) -> RemoteRun | None:
-        """The run with all its fields."""
+        """The run with all its fields. None where there is no such run."""
         ...
 
     def read_points(self, run: RemoteRun, step_keys: Mapping[str, str]) -> dict[str, Series]:
-        """Every stored point of those metrics, repeats included. Times are needed only to mend."""
+        """Every stored point of the metrics in `step_keys`, repeats included. Times are needed only to mend."""
         ...
 
-    def read_file(self, run: RemoteRun, name: str) -> bytes | None: ...
+    def read_file(self, run: RemoteRun, name: str) -> bytes | None:
+        """None where the run has no such file. May raise FileStoreError."""
+        ...
 
     def lacking_attachments(self, run: RemoteRun, attachments: Sequence[Attachment], thorough: bool) -> dict[str, Lack]:
-        """By id. An image that is listed counts as whole, unless `thorough`. May raise FileStoreError."""
+        """The ids of those that are missing, incomplete or changed. May raise FileStoreError.
+
+        An image that is listed counts as whole, unless `thorough`.
+        """
         raise NotImplementedError
 
     def find_elsewhere(self, collection: str, params: Sequence[str]) -> Iterable[RemoteRun]:
@@ -240,6 +261,7 @@ class Sink(Protocol):
         return []
 
     def file_names(self, run: RemoteRun) -> list[str]:
+        """Of all the run's files, as `read_file` takes them."""
         raise NotImplementedError
 
     def take_back(self, run: RemoteRun, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
@@ -271,13 +293,13 @@ class Sink(Protocol):
         return nullcontext()
 
     def create(self, collection: str, new: NewRun) -> RemoteRun:
-        """Creates the collection too, where it is missing."""
+        """Makes a run, and stores `new.tags` in the same call. Creates the collection too, where it is missing."""
         ...
 
     def append(self, run: RemoteRun, update: Update, progress: Callable[[int], None]) -> None:
         """Returns only once the tracker holds all of it. Tells `progress` how many more points have arrived.
 
-        Like `read_file`, it raises FileStoreError where only the place for files is unusable.
+        Where only the place for files is unusable, it stores all the rest first, and then raises FileStoreError.
         """
         ...
 

@@ -1,8 +1,8 @@
 """A local store of things that are slow to work out again. A sync works without it.
 
-It has which files belong to which run; which folders were in sync, with short digests of their secrets; what `--quiet`
-has said; and the identity of each run that went to W&B. The last two cannot be worked out again, and so stay beyond the
-size limit.
+Entries with a stamp can be worked out again: which files belong to which run, and which folders were in sync, with
+short digests of their secrets. Those without one cannot, and so stay beyond the size limit: what `--quiet` has said,
+what `status` shows of the last sync, where new runs went, and the identity of each run that went to W&B.
 """
 
 from __future__ import annotations

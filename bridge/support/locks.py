@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bridge.errors import TerminalError
-from bridge.support.words import duration_text
+from bridge.support.words import cause_of, duration_text
 
 WAIT_SECONDS = 3600
 
@@ -41,7 +41,7 @@ def locked(
         else:
             raise TerminalError(f"another sync has held {path} for {duration_text(most_seconds)}")
     except (OSError, NotImplementedError) as error:
-        raise TerminalError(f"cannot write {path} ({getattr(error, 'strerror', None) or error})") from None
+        raise TerminalError(f"cannot write {path} ({cause_of(error)})") from None
     try:
         yield
     finally:

@@ -18,7 +18,7 @@ from bridge.sinks.mlflow import library, schema
 
 HOST = "127.0.0.1"
 _LOCAL_NAME = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
-"""A web page elsewhere could otherwise reach it under a name of its own."""
+"""The only Host headers that are served. A web page elsewhere could otherwise reach it by DNS rebinding."""
 _SEARCH = re.compile(
     r"/graphql|/(ajax-)?api/[\d.]+/mlflow/[\w/-]+/(search|search-datasets|get-latest-versions|presigned-download-url)"
 )

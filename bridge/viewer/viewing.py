@@ -36,7 +36,7 @@ def view(options: Options, terminal: Terminal) -> None:
     if not installed("mlflow"):
         raise UsageError(f"this needs MLflow's UI, from the extra `ui`. To install it: {uris.install_command()}")
     uri = uris.sqlite_uri(_home_of(options) / "mlflow.db")
-    # A settings file may have the last two for its cron job.
+    # An options file may have the last two for its cron job.
     own = {"tracking_uri": uri, "watch": True, "interval": _INTERVAL_SECONDS, "dry_run": False, "shard": (0, 1)}
     own["drop"] = FIGURE_GLOBS  # MLflow would put a bar chart of each above the curves
     with contextlib.closing(Child(server.environment(uri))) as child:
@@ -51,17 +51,18 @@ def view(options: Options, terminal: Terminal) -> None:
                 report.directions = [f"See the charts: {link}", "They follow the folder until you press Ctrl-C."]
                 _open_in_a_browser(link)
             for run in report:
-                run.url = None  # it has the usual port
+                run.url = None  # it names MLflow's default port, and not this server's
             terminal.watched(report)
             began, report = time.monotonic(), next(passes)
             if not any(run.action in ("created", "updated") for run in report):
-                time.sleep(
-                    max(time.monotonic() - began - _INTERVAL_SECONDS, 0)
-                )  # a large tree takes half a core at most
+                # Resting as long as the pass took keeps a large tree to half a core.
+                time.sleep(max(time.monotonic() - began - _INTERVAL_SECONDS, 0))
 
 
 def _home_of(options: Options) -> Path:
-    """One for each choice of runs and keys, since a tracker remembers those. And for each MLflow, with its tables."""
+    """The database's folder. Each choice of runs and keys has its own, since a tracker remembers those, and so has
+    each version of MLflow, since the schemas differ.
+    """
     choice = (
         options.exclude,
         options.pattern,

@@ -27,6 +27,11 @@ def parsed(reply: bytes) -> dict[str, Any]:
         raise TerminalError("the reply is not MLflow's; is this a tracking server, or a login page?") from None
 
 
+def as_dict(pairs: Iterable[dict[str, Any]]) -> dict[str, str]:
+    """Tags or params, which a reply lists with `key` and `value`."""
+    return {pair["key"]: pair.get("value", "") for pair in pairs}
+
+
 class Api:
     def __init__(
         self, send: Callable[..., bytes], has_login: bool, pace: Pace, seconds_between_searches: Callable[[], float]

@@ -61,7 +61,7 @@ class DatabaseStore(ClientStore):
         schema.store_class()  # loading MLflow is slow, so it is done now, while files are being read
         from mlflow.store.db.utils import create_sqlalchemy_engine
 
-        self._engine: sql.engine.Engine = create_sqlalchemy_engine(uri)  # with the user's settings, such as for SSL
+        self._engine: sql.engine.Engine = create_sqlalchemy_engine(uri)  # honours MLflow's variables, as for SSL
         self._exists = False
         if self.exists():
             _ = self.client

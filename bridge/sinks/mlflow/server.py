@@ -16,7 +16,7 @@ from bridge.model import Series
 from bridge.model.recording import DataSet
 from bridge.sinks.base import RemoteRun
 from bridge.sinks.mlflow import artifacts, rest, server_files
-from bridge.sinks.mlflow.api import Api
+from bridge.sinks.mlflow.api import Api, as_dict
 from bridge.sinks.mlflow.batching import Batch, Point, batches, points_of
 from bridge.sinks.mlflow.client import ClientStore, Progress
 from bridge.sinks.mlflow.failures import NotFoundError, RefusedError
@@ -44,7 +44,7 @@ def _pairs(mapping: Mapping[str, str]) -> list[dict[str, str]]:
 
 def _remote(run: dict[str, Any]) -> RemoteRun:
     data = run.get("data", {})
-    tags, params = ({pair["key"]: pair.get("value", "") for pair in data.get(part, [])} for part in ("tags", "params"))
+    tags, params = as_dict(data.get("tags", [])), as_dict(data.get("params", []))
     latest_steps = {point["key"]: int(point.get("step", 0)) for point in data.get("metrics", [])}
     values = {point["key"]: float(point.get("value", 0)) for point in data.get("metrics", [])}
     return remote_run(run["info"], tags, params, values, latest_steps)
@@ -173,7 +173,7 @@ class ServerStore(ClientStore):
 
     def tags_of_model(self, model_id: str) -> dict[str, str]:
         info = self._api.call("GET", f"logged-models/{model_id}")["model"]["info"]
-        return {pair["key"]: pair.get("value", "") for pair in info.get("tags", [])}
+        return as_dict(info.get("tags", []))
 
     def delete_model(self, model_id: str) -> None:
         self._api.call("DELETE", f"logged-models/{model_id}", model_id=model_id)

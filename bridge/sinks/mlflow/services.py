@@ -35,7 +35,7 @@ class Service:
     """Of params and tags together."""
     colons_in_keys: bool = True
     experiment_folder: str = ""
-    """Where experiments are paths: the folder for one that is named without."""
+    """Where experiments are paths: the folder for one whose name has no leading `/`."""
     seconds_between_searches: float = 0
 
     def with_limits(self, **limits: int | bool | str | None) -> Service:

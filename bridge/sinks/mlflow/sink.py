@@ -326,7 +326,7 @@ class MlflowSink(Sink):
         return news
 
     def delete_collection(self, collection: str) -> None:
-        """For the check of an account, which has made it."""
+        """For `bridge.testing.account`, to remove the experiment that it has made."""
         if experiment := self._experiment(collection):
             self._store.delete_experiment(experiment.id)
 
@@ -360,7 +360,7 @@ def _store_for(uri: str, has_login: bool) -> ClientStore:
 
 
 def _databricks_home(uri: str, has_login: bool, is_certain: bool) -> str:
-    """`is_certain` is False for a server that may be any."""
+    """The user's own folder, or empty. `is_certain` is False where the server is not known to be Databricks."""
     from bridge.sinks.mlflow import api, rest
 
     try:

@@ -18,7 +18,7 @@ _SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(\?.*)?")
 _LOCAL_UI = "http://127.0.0.1:5000"
 
 
-def tracking_uri(given: str | None = None) -> str:
+def tracking_uri(given: str | None) -> str:
     """With MLflow's own default, and a database's path made absolute."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
     match = _SQLITE.fullmatch(uri)

@@ -231,7 +231,7 @@ class WandbSink(Sink):
         self._call(queries.delete, self._path(run))
 
     def delete_collection(self, collection: str) -> None:
-        """For the check of an account, which has made it."""
+        """For `bridge.testing.account`, to remove the project that it has made."""
         self._call(queries.delete_project, *self._place(collection))
 
     def directions(self, collection: str) -> list[str]:
