@@ -74,5 +74,5 @@ def retract(path: Paths, to: Trackers | None = None, **options: Unpack[UndoKeywo
 def _options(command: Command, path: Paths, given: Mapping[str, Any]) -> Options:
     options = config.configured(config.from_python(command, path, given), is_a_terminal=False)
     if command != "inspect" and given["to"] is not None and not options.to:
-        raise UsageError("name a tracker")
+        raise UsageError('`to` is empty; name a tracker, such as "mlflow" or "wandb"')
     return options if options.to else options.updated({"to": ("mlflow",)})

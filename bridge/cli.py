@@ -39,6 +39,7 @@ _OWN_OPTIONS = {
     ),
     "ui": ("port", *_CHOOSING, "files", "no_media", "group", "names", "since", "stale_after", "verbose"),
 }
+"""The options of the commands that act as `sync` or `inspect`, and so are in no `Flag.only`."""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, epilog=OVERVIEW)
@@ -72,8 +73,8 @@ def _subcommand(name: str) -> click.Command:
         typed = {option: value for option, value in given.items() if value not in (False, ())}
         return act(name, paths, typed, environment)
 
-    settings = {"allow_interspersed_args": name != "run"}
-    return click.Command(name, settings, call, list(_parameters(name)), SUMMARIES[name], EXAMPLES[name])
+    context = {"allow_interspersed_args": name != "run"}
+    return click.Command(name, context, call, list(_parameters(name)), SUMMARIES[name], EXAMPLES[name])
 
 
 for _name in SUMMARIES:

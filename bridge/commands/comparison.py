@@ -71,7 +71,7 @@ class Comparison:
         return _OWN_COLUMNS.get(key, lambda run: _fields_of(run).get(key))
 
     def total(self) -> str:
-        """Of the runs whose files bear it out."""
+        """The sums of the durations, device hours and lost time, over the runs whose files give them."""
         hours, lost = ([number(run.tags.get(tag)) for run in self.runs] for tag in (DEVICE_HOURS_TAG, LOST_TAG))
         known, seconds = [one for one in hours if one], sum(filter(None, (run.duration for run in self.runs)))
         for_some = f" in {len(known):,} of them" * (len(known) < len(self.runs))
@@ -153,7 +153,7 @@ def _check_known(option: str, key: str, known: set[str], kinds: str) -> None:
 
 
 def _badness(series: Series, run: Run) -> float | None:
-    """Without a better and a worse, the last value. A run that has diverged comes last."""
+    """A sort key: the best first, or by the last value where a metric has no best. A diverged run comes last."""
     best = best_of(series, run)
     return None if run.divergence else -hints.direction(series.key) * best.value if best else float(series.values[-1])
 

@@ -188,14 +188,15 @@ def _parquet_points(file: IO[bytes]) -> Iterator[AddPoints]:
     )
 
     def add(label: str, curves: list[Series]) -> None:
+        if not curves:
+            return
         steps, times, values = _numbers(curves)
         keys = np.repeat(np.arange(len(curves), dtype=np.int32), [len(series) for series in curves])
         texts = (np.zeros_like(keys), [label]), (keys, [series.key for series in curves])
-        columns = [pyarrow.DictionaryArray.from_arrays(*column) for column in texts if curves]
-        if curves:
-            writer.write_table(
-                pyarrow.table([*columns, steps, pyarrow.array(times, mask=np.isnan(times)), values], schema=schema)
-            )
+        columns = [pyarrow.DictionaryArray.from_arrays(*column) for column in texts]
+        writer.write_table(
+            pyarrow.table([*columns, steps, pyarrow.array(times, mask=np.isnan(times)), values], schema=schema)
+        )
 
     with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=_POINTS[:2]) as writer:
         yield add

@@ -33,7 +33,7 @@ class Flag:
     """None hides it."""
     metavar: str | None = None
     only: tuple[str, ...] = (*_TRACKER, *_INSPECT)
-    """The commands that take it. `cli.py` lists the options of those that act as another."""
+    """The commands that take it. For `run`, `ui`, `diff` and `export`, `cli.py` has the lists."""
     spelling: str | None = None
     """On the command line, where that is not its name."""
     python: bool = True
@@ -201,7 +201,7 @@ class Options(BaseModel):
     own_root_only: bool = _terminal(False, None, only=_SYNC, in_files=False)
     """Leaves out the runs in folders below PATH, as a callback must."""
     without_login: bool = _terminal(False, None, only=_TRACKER, in_files=False)
-    """`Destination.without_login`."""
+    """Set where an options file that nobody named has another server than MLFLOW_TRACKING_URI. It gets no login."""
     overruled: Texts = _terminal((), None, only=_SYNC, in_files=False)
     """The file's options that a callback was given too, and hands on in another way. `tags.team` names one tag."""
     folder: Path | None = _terminal(None, "Keep the console and the record here.", "DIR", (), in_files=False)

@@ -11,6 +11,8 @@ from pydantic import BaseModel, Field
 from bridge.model import Ignored, Run, Status
 
 Action = Literal["created", "updated", "unchanged", "skipped", "retracted", "failed"]
+CHANGES = ("created", "updated")
+"""The actions of a sync that has something to send."""
 
 
 class Result(BaseModel):
@@ -141,13 +143,13 @@ class Standing(BaseModel):
     @classmethod
     def of(cls, report: Report[SyncResult]) -> Standing:
         """From a pass that has written nothing."""
-        pending = [run for run in report if run.action in ("created", "updated") or run.is_due]
+        pending = [run for run in report if run.action in CHANGES or run.is_due]
         earlier = {(one.path, one.to): one for one in report.failures}
         failing = []
         for run in report:
             before = earlier.get((run.path, run.to))
             # A failure to write does not show in a pass that only reads. It stands until the run has arrived.
-            if error := run.error or (before and run.action in ("created", "updated") and before.error):
+            if error := run.error or (before and run.action in CHANGES and before.error):
                 failing.append(
                     Failure(
                         name=run.name, path=run.path, to=run.to, error=error, since=before.since if before else None

@@ -28,7 +28,7 @@ _METRIC_HEADINGS = ("metric", "points", "last", "best", "at step")
 _FEW_PARAMS = 5
 
 
-def sparkline(series: Series, bars: str = _BARS, width: int = _SPARK_WIDTH) -> str:
+def _sparkline(series: Series, bars: str, width: int) -> str:
     if len(series) < 2:
         return ""
     parts = np.array_split(series.values, min(width, len(series)))
@@ -113,7 +113,7 @@ def _metrics(run: Run, bars: str, width: int) -> Table:
     }
     taken = sum(max(len(heading), *(cell.cell_len for cell in cells)) + 2 for heading, cells in columns.items())
     room = min(max(width - taken, _LEAST_SPARK_WIDTH), _SPARK_WIDTH)
-    curves = [Text(sparkline(series, bars, room)) for series in shown]
+    curves = [Text(_sparkline(series, bars, room)) for series in shown]
 
     table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
     for heading in columns:

@@ -71,9 +71,8 @@ class Survey:
                 for_tracker,
                 options.explain,
                 destinations,
-                True,
-                self.parsed_cache,
-                self._trackers,
+                parsed_cache=self.parsed_cache,
+                live=self._trackers,
             )
         except BaseException:
             self.close()
@@ -81,7 +80,7 @@ class Survey:
         self.names = RecordedNames()
         if not self.found.roots:
             self.close()
-            self.report(Secrets(), saw_run=False)
+            self.report(Secrets(), saw_run=False)  # raises NoRunError, except for `status`
         (part, parts), now = options.shard, time.time()
         ours = [root for root in self.found.roots if parts == 1 or int(digest(root.relative), 16) % parts == part]
         ours = [root for root in ours if not (options.own_root_only and root.relative)]
@@ -100,7 +99,7 @@ class Survey:
     def report(
         self, secrets: Secrets, saw_run: bool, ignored: Iterable[Ignored] = (), passed_over: Iterable[Ignored] = ()
     ) -> Report[Run]:
-        """Of all that concerns no single run, with a failed Run for each missing PATH. Raises where there is no run.
+        """All that concerns no single run, with a failed Run for each missing PATH. Raises where there is no run.
 
         `secrets` are those of all the runs.
         """

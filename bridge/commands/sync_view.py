@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.style import Style
 from rich.text import Text
 
-from bridge.commands.results import Failure, Orphan, Report, Standing, SyncResult
+from bridge.commands.results import CHANGES, Failure, Orphan, Report, Standing, SyncResult
 from bridge.commands.widgets import plain
 from bridge.model.findings import DIVERGED
 from bridge.support.words import counted
@@ -21,10 +21,9 @@ _ACTION_STYLES = {
     "retracted": "magenta",
     "failed": "red",
 }
-_CHANGES = ("created", "updated")
 _MOST_UNCHANGED = 20
 _MOST_LINKS = 3
-"""Of more runs, each name is a link, in a terminal that has those."""
+"""Up to so many changed runs get a line with their URL. Each name is a link too, in a terminal that has those."""
 _WIDEST_COLUMN = 44
 
 
@@ -32,13 +31,13 @@ def sync_view(report: Report[SyncResult], dry_run: bool) -> Iterator[list[Text]]
     """Yields the cells of each line."""
     actions = Counter[str](run.action for run in report)
     names_tracker = len({run.to for run in report}) > 1
-    prints_links = sum(actions[action] for action in _CHANGES) <= _MOST_LINKS
+    prints_links = sum(actions[action] for action in CHANGES) <= _MOST_LINKS
     shown = [run for run in report if run.action != "unchanged" or actions["unchanged"] <= _MOST_UNCHANGED]
     for run, cells in zip(shown, _aligned([_cells(run, names_tracker, dry_run) for run in shown]), strict=True):
         yield cells
         for remark in run.remarks:
             yield [Text(" " * len(cells[0])), plain(remark)]
-        if prints_links and run.url and run.action in _CHANGES:
+        if prints_links and run.url and run.action in CHANGES:
             yield [Text(" " * len(cells[0])), plain(run.url, "dim")]
     done = ", ".join(f"{actions[action]:,} {action}" for action in _ACTION_STYLES if actions[action]) or "No runs"
     points = counted(sum(run.points_sent for run in report), "point")

@@ -19,7 +19,7 @@ from bridge.commands.comparison import Comparison
 from bridge.commands.difference_view import difference_view
 from bridge.commands.options import Options
 from bridge.commands.progress_bar import progress_bar
-from bridge.commands.results import Progress, Report, Standing, SyncResult, VerifyResult
+from bridge.commands.results import CHANGES, Progress, Report, Standing, SyncResult, VerifyResult
 from bridge.commands.run_view import run_view
 from bridge.commands.streams import LossyStream, debug_log_to
 from bridge.commands.sync_view import status_view, sync_view
@@ -162,7 +162,7 @@ class Terminal:
             return {f"{run.path} {text}" for text in (run.error, *run.warnings) if text}
 
         self._said = {*warnings, *(remark for run in report for remark in remarks(run))}
-        runs = [run for run in report if first or run.action in ("created", "updated") or remarks(run) - before]
+        runs = [run for run in report if first or run.action in CHANGES or remarks(run) - before]
         news, warnings = replace(report, runs=runs), [warning for warning in warnings if warning not in before]
         if runs:
             self._list_results(news)

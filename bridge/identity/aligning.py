@@ -29,9 +29,9 @@ def aligned(disk: DiskRun, tracker: TrackerRun) -> DiskRun:
     if _agree(recording.on_own_steps, stored):
         return _with_curves(disk, dict(recording.on_own_steps))
     mine = max((disk.measured[key] for key in stored), key=len)
-    is_from_this_record = state.locations[-1] in disk.recorded_keys
-    if is_from_this_record and same_in_order(stored[mine.key], mine).all():
-        return disk  # the record's own steps have changed, so those on the tracker are to be mended
+    is_from_this_recording = state.locations[-1] in disk.recorded_keys
+    if is_from_this_recording and same_in_order(stored[mine.key], mine).all():
+        return disk  # the recording's own steps have changed, so those on the tracker are to be mended
     shifts = _shifts(mine, stored[mine.key])
     is_later = not disk.run.times_estimated and disk.run.started > (state.ended or np.inf)
     if not shifts and is_later and mine.step_key == recording.row_counter and disk.first_step == 0:

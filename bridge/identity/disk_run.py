@@ -33,10 +33,10 @@ class DiskRun:
     def __init__(self, run: Run, root: Root) -> None:
         self.run, self.root = run, root
         self.recorded = [one.key for one in run.recording.every] if run.recording else []
-        """The keys of the records that trackers left of this run."""
+        """The keys of the recordings that trackers left of this run."""
         earlier_key = run.recording.earlier_key if run.recording else None
         self.recorded_keys = self.recorded + ([earlier_key] if earlier_key else [])
-        """With the one that it may have been sent under before its project was known."""
+        """`recorded`, and the key that the run may have been sent under before its project was known."""
         self.is_only_recorded = bool(run.recording and run.recording.is_alone)
         self.location = self.recorded[0] if self.is_only_recorded else location_of(root.path)
         self.losses: list[str] = []
@@ -63,7 +63,7 @@ class DiskRun:
 
     @cached_property
     def sampled_key_of(self) -> dict[str, str]:
-        """Like `key_of`, and also by the names that the training's other record has for the keys."""
+        """Like `key_of`, and also by the names that `other_key` gives."""
         return {short(self.other_key(key)): key for key in self.run.metrics} | self.key_of
 
     @cached_property
@@ -94,7 +94,7 @@ class DiskRun:
 
     @cached_property
     def first_values(self) -> np.ndarray:
-        """Of `every_curve`."""
+        """The first value of each of `every_curve`."""
         return comparable(np.array([series.values[0] for series in self.every_curve]))
 
     def curves_beginning_with(self, value: float, precision: Precision) -> list[Series]:
@@ -203,7 +203,7 @@ class DiskRun:
         return hashed.hexdigest()[:16]
 
     def other_key(self, key: str) -> str:
-        """What a tracker's own record of the training calls that curve, or its output folder does."""
+        """That curve's name in the training's other source: a tracker's recording, or the output folder."""
         others = self.run.recording.other_keys if self.run.recording else {}
         return others.get(key, self.run.metrics[key].chart_key)
 

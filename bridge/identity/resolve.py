@@ -314,7 +314,7 @@ class _Folder:
         return Continues(run) if only_settings_differ else ReadOtherwise(run)
 
     def other_halves(self, disk: DiskRun) -> list[TrackerRun]:
-        """Runs that were sent from the output folder or the record alone, before the two were seen to be one."""
+        """Runs that were sent from the output folder or the recording alone, before the two were seen to be one."""
         halves = [*self.by_recorded_id[disk][1:], *(run for run in self.spare if self.merit(disk, run))]
         return [run for run in dict.fromkeys(halves) if rules.can_be_superseded(run)]
 
@@ -330,7 +330,7 @@ class _Folder:
             run
             for run in self.own
             if run not in staying and rules.was_sent_from_this_machine(run) and rules.was_created_before(created, run)
-            if not run.state.recorded  # its tracker's record outlasts the folder
+            if not run.state.recorded  # its tracker's recording outlasts the folder
         ]
         pieces = self.spare if self.pairs.get(disk) in self.parts else self.parts
         spare = filter(rules.can_be_superseded, self.spare)

@@ -52,7 +52,7 @@ _SAME_TRAINING_SECONDS = 60
 _MOST_ROWS_BETWEEN = 3
 
 
-# What the state alone shows, at no request.
+# What the state alone shows, without a request to the tracker.
 
 
 def _starts_apart(disk: DiskRun, state: State) -> list[float]:
@@ -370,7 +370,7 @@ def has_another_recorded_id(disk: DiskRun, tracker: TrackerRun) -> bool:
 
 
 def ran_at_another_time(disk: DiskRun, tracker: TrackerRun) -> bool:
-    """A tracker's record and an output folder share no format, so only their spans can be compared."""
+    """A tracker's recording and an output folder share no format, so only their spans can be compared."""
     state, run = tracker.state, disk.run
     if not (disk.recorded or state.recorded) or run.times_estimated or state.ended is None or not state.anchor:
         return False

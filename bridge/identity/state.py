@@ -103,7 +103,7 @@ class State(BaseModel):
     """How many points its further entries name. They are still on the run."""
     version: str = ""
     readers: list[str] = []
-    """The release that last read the files, and digests of the readers so far, the current one last."""
+    """The version that last read the files, and digests of the readers so far, the current one last."""
 
     first_step: int | None = None
     last_step: int | None = None
@@ -248,7 +248,7 @@ class Reader(Enum):
         return cls.LATER if theirs > mine or (theirs == mine and reader_digest() in state.readers) else cls.EARLIER
 
 
-def with_this_reader(state: State) -> None:
+def note_this_reader(state: State) -> None:
     others = [one for one in state.readers if one != reader_digest()]
     state.version, state.readers = own_version(), [*others, reader_digest()][-_MOST_READERS:]
 

@@ -92,7 +92,7 @@ class TrackerRun:
         return self._edited[disk]
 
     def _with_its_charts(self, metrics: Mapping[str, Series]) -> dict[str, object]:
-        """Charts keep the names that an earlier release gave them: `system/cpu`, or a table's `epoch/loss`."""
+        """Charts keep the names that an earlier version gave them: `system/cpu`, or a table's `epoch/loss`."""
         stored = self.run.metric_keys if self.sink.limits.chart_names and not self.foreign else frozenset()
         plain = [one for key, one in metrics.items() if one.chart_key == key and one.step_key == "epoch"]
         kept = {
@@ -118,7 +118,7 @@ class TrackerRun:
         if disk.recorded:  # as on W&B itself, `epoch` may be a curve and another curve's step
             axes -= {name for key, name in wanted.items() if metrics[key].step_key != name}
         if disk.recorded or (self.stored_state and self.stored_state.recorded):
-            wanted |= self._names_from_the_other_record(disk, wanted)
+            wanted |= self._names_from_the_other_source(disk, wanted)
         chosen = {key: name for key, series in metrics.items() if (name := disk.run.edits.new_name(series))}
         chosen = {key: name for key, name in chosen.items() if name != wanted[key]}
         respelt = self._names_in_an_earlier_spelling(wanted | chosen)
@@ -155,7 +155,7 @@ class TrackerRun:
             key: key for key, name in wanted.items() if key in stored and name not in stored and key not in names
         }
 
-    def _names_from_the_other_record(self, disk: DiskRun, wanted: dict[str, str]) -> dict[str, str]:
+    def _names_from_the_other_source(self, disk: DiskRun, wanted: dict[str, str]) -> dict[str, str]:
         """The run may have been sent from its tracker's store alone, or from its output folder alone."""
         stored, names = self.run.metric_keys, set(wanted.values())
         others = {key: disk.other_key(key) for key, name in wanted.items() if name not in stored}
@@ -236,9 +236,9 @@ class TrackerRun:
 
     def _names_beyond(self, known: Collection[str]) -> dict[str, str]:
         """The run's other metrics, whose steps have no known name. A history of rows has columns of its own too."""
-        is_a_column = self.sink.limits.chart_names
+        has_rows = self.sink.limits.chart_names
         others = (name for name in self.run.metric_keys if name not in known and not is_sortable_figure(name))
-        return {name: "" for name in others if not (is_a_column and name[:1] == "_")}
+        return {name: "" for name in others if not (has_rows and name[:1] == "_")}
 
     def every_curve(self, disk: DiskRun) -> dict[str, Series]:
         """All the points that the tracker holds, under its own names."""
@@ -280,7 +280,7 @@ class TrackerRun:
         )
 
     def _unhashed(self, value: float, disk: DiskRun, key: str, step: int) -> float:
-        """A ledger has only a value's digest. If the files have no such value, any other stands for it."""
+        """A ledger has only a value's digest. Where no value of the files has it, an impossible one stands in."""
         if self.state.hashed_settings is None:
             return value
         curves = filter(None, (disk.identifying[key], disk.run.abandoned.get(key)))

@@ -40,9 +40,9 @@ def is_spelt_out(wanted: Destination, options: Options, sink: Sink) -> bool:
 
 
 def _own_collection(disk: DiskRun, wanted: Destination, connection: Connection, cache: Cache) -> str:
-    """Where nobody has named one, a recorded run's own."""
+    """Where nobody has named a collection: the one that the run had on its own tracker, else the default."""
     sink, recording = connection.sink, disk.run.recording
-    # An output folder alone does not show that it was once sent together with its tracker's record.
+    # An output folder alone does not show that it was once sent together with its tracker's recording.
     key = digest("collection", sink.name, sink.address, disk.key(0), length=32)
     recordings = sorted(recording.every if recording else (), key=lambda one: one.tracker != sink.name)
     own = [

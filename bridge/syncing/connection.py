@@ -59,7 +59,7 @@ class Connection:
         self._listings: dict[str, Listing | str] = {}
         """For each collection, its listing or why there is none."""
         self._glimpses: dict[str, Listing] | None = None
-        """For each collection that has runs of runbridge's, a listing of those alone. Nothing is written by it."""
+        """For each collection that has runs of runbridge's, a listing of those alone. It is only searched."""
         self._in_use: dict[str, None] = {}
         self._groups: dict[str, Groups] = {}
         self._written: dict[str, RemoteRun] = {}

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from bridge.commands.options import Options
-from bridge.commands.results import Progress, Report, SyncResult, VerifyResult
+from bridge.commands.results import CHANGES, Progress, Report, SyncResult, VerifyResult
 from bridge.commands.survey import NoRunError, Survey, applied, destination_of, named_destination
 from bridge.compose.assembly import Reading
 from bridge.compose.explaining import folded
@@ -27,7 +27,7 @@ from bridge.model.own_tags import SUPERSEDED_TAG
 from bridge.model.redaction import Secrets, redacted_text
 from bridge.scan.roots import Root
 from bridge.scan.walk import resolved
-from bridge.sinks import RemoteRun, Sink
+from bridge.sinks import Destination, RemoteRun, Sink
 from bridge.sinks.registry import load_sinks
 from bridge.support.cache import Cache
 from bridge.support.words import counted
@@ -58,7 +58,7 @@ def one_pass(options: Options, progress: Progress | None = None) -> Report[Any]:
 def watch(options: Options, progress: Progress | None = None) -> Iterator[Report[SyncResult]]:
     """Each pass starts afresh, so an outage is over when the tracker is back, and nothing piles up.
 
-    `progress` is told only of the first.
+    `progress` is told only of the first pass.
     """
     while True:
         try:
@@ -110,6 +110,7 @@ class _Pass:
         self.options, self.sinks, self.progress = options, sinks, progress
         self.writes = options.command not in ("verify", "status") and not options.dry_run
         self.new_reader_may_mend = True if options.yes or options.command != "sync" else None
+        """None until the whole tree has shown how many runs a change of reader would mend."""
         self.stop, self.began = threading.Event(), time.time()
         self.moves: dict[Connection, moves.Moves] = {}
         self.saw_run = False
@@ -218,18 +219,21 @@ class _Pass:
                 job.settled.runs.append((Brief.of(run), outcomes.get(id(run), unread)))
             # A folder may have runs in several collections, of which only one has waited.
             for (_, outcome), before in zip(job.settled.runs, earlier, strict=False):
-                if outcome.action == "unchanged" and before.action in ("created", "updated"):
+                if outcome.action == "unchanged" and before.action in CHANGES:
                     vars(outcome).update(vars(before))
             job.was_begun = True
         if not any(job.waiting or job.mends_by_a_new_reader for job in group):
             self.progress.folder_done()
+
+    def _destination(self, job: _Job, disk: DiskRun) -> Destination:
+        return destination_of(self.options, job.root, disk.run.own_logger.destination, job.secrets)
 
     def _by_collection(self, job: _Job, disks: list[DiskRun]) -> list[tuple[str, list[DiskRun]]]:
         """Also by location, so that a recorded run with no output in this folder is resolved on its own."""
         grouped = defaultdict(list)
         for disk in disks:
             job.connection.open()
-            wanted = destination_of(self.options, job.root, disk.run.own_logger.destination, job.secrets)
+            wanted = self._destination(job, disk)
             grouped[collection_for(disk, wanted, job.connection, self.cache), disk.location].append(disk)
         return [(collection, members) for (collection, _), members in grouped.items()]
 
@@ -245,7 +249,7 @@ class _Pass:
         try:
             for collection, members in self._by_collection(job, disks):
                 listing = connection.listing(collection)
-                wanted = destination_of(self.options, job.root, members[0].run.own_logger.destination, job.secrets)
+                wanted = self._destination(job, members[0])
                 # `resend` moves a run to the collection that it names.
                 wants_a_copy = is_spelt_out(wanted, options, connection.sink) and not request.resends
                 others = None if wants_a_copy else partial(connection.listings_that_may_have, besides=collection)
@@ -263,8 +267,7 @@ class _Pass:
         begun = {disk: outcome for folder in folders for disk, outcome in folder.begun.items()}
         outcomes = {disk: begun.get(disk, Outcome()) for disk in disks}
         for disk in begun:
-            wanted = destination_of(self.options, job.root, disk.run.own_logger.destination, job.secrets)
-            outcomes[disk].asked_for = connection.sink.collection(wanted)
+            outcomes[disk].asked_for = connection.sink.collection(self._destination(job, disk))
         for disk in outcomes.keys() - {disk for folder in folders for disk in folder.done}:
             outcomes[disk].action, outcomes[disk].error = "failed", failure
         return outcomes
@@ -360,7 +363,7 @@ class _Pass:
         for _, brief, outcome in rows:
             if outcome.needs_yes:
                 return f"{brief.name}: {outcome.news[0]}"
-        going = Counter(one for one, _, outcome in rows if outcome.action in ("created", "updated", "retracted"))
+        going = Counter(one for one, _, outcome in rows if outcome.action in (*CHANGES, "retracted"))
         most = max(going.values(), default=0)
         return f"this would {self.options.command} {counted(most, 'run')}" if most > MOST_RUNS_UNASKED else None
 

@@ -21,7 +21,7 @@ from bridge.support.properties import cached_property
 from bridge.syncing.overflow import Overflow, most_telling_first, room_for_params, room_for_tags
 from bridge.syncing.position import Position
 
-_TAGS_SINCE_RELEASE_1 = (
+_TAGS_AFTER_VERSION_0_1 = (
     *("parameters.", "performance.", "restarts", "sharding.bytes_weights", "sharding.bytes_optimizer"),
     *(f"sharding.{name}" for name in (*PARALLEL_SIZES, "data_shards", "bytes_per_device_at_most")),
 )
@@ -138,10 +138,10 @@ class FieldDiff:
 
     @cached_property
     def optional_tags(self) -> set[str]:
-        """Missing tags that release 1 did not have. They alone are no reason to write to a run that it sent."""
+        """Missing tags that version 0.1 did not have. They alone are no reason to write to a run that it sent."""
         if str(self.tracker.run.tags.get(FORMAT_TAG)) != "1":
             return set()
-        return {key for key in self.missing_tags if key.startswith(_TAGS_SINCE_RELEASE_1)} - self.given_tags
+        return {key for key in self.missing_tags if key.startswith(_TAGS_AFTER_VERSION_0_1)} - self.given_tags
 
     @cached_property
     def changed_tags(self) -> list[str]:

@@ -221,7 +221,7 @@ class FolderSync:
             outcome.notes = [f"it is a copy of {tracker.listed.tags.get(PATH_TAG) or 'another folder'}"]
         # A copy only adds points. Otherwise its name and tags would take turns with those of the run's own folder.
         if is_a_copy and not plan.points:
-            outcome.action = "unchanged" if outcome.action == "failed" else outcome.action
+            outcome.found_nothing_to_do()
             return
         self._announce(disk, diff, plan, outcome)
         try:
@@ -251,8 +251,8 @@ class FolderSync:
         outcome.notes = list(dict.fromkeys(outcome.notes + diff.notes()))
         if outcome.action != "created" and (plan.update or plan.marks):
             outcome.action = "updated" if diff.tracker.id else "created"
-        elif outcome.action == "failed":
-            outcome.action = "unchanged"
+        else:
+            outcome.found_nothing_to_do()
 
     def _count_points(self, points: int) -> None:
         self.on_points(points)

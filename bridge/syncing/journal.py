@@ -47,13 +47,13 @@ class Journal:
         return {error for error in errors if digest(error) in recent}
 
     def _failures(self, sink: Sink) -> dict[tuple[str, str], Failure]:
-        found = (Failure(**entry) for entry in self._cache.below(digest("failing", sink.name, sink.address)) if entry)
+        found = (Failure(**entry) for entry in self._cache.below(_prefix_of_failures(sink)) if entry)
         return {(one.path, one.name): one for one in found}
 
     def record(self, report: Report[Any]) -> None:
         """For a sync that has written."""
         for sink in self._sinks:
-            before, prefix = self._failures(sink), digest("failing", sink.name, sink.address)
+            before, prefix = self._failures(sink), _prefix_of_failures(sink)
             failing = {(run.path, run.name): run for run in report if run.to == sink.name and run.error}
             passing = {run.path for run in report if run.to == sink.name and not run.error}
             for place, run in failing.items():
@@ -63,12 +63,12 @@ class Journal:
             for place in (place for place in before if place[0] in passing and place not in failing):
                 self._cache.put(f"{prefix}/{digest(place)}", None)
             for top in self._tops:
-                self._cache.put(digest("synced", sink.name, sink.address, top), _as_time(self._now))
+                self._cache.put(_key_of_last_sync(sink, top), _as_time(self._now))
 
     def last_sync(self) -> str | None:
         """When all of the paths were last synced to all of the trackers, by themselves or with a folder above them."""
         times = [
-            max(self._cache.get(digest("synced", sink.name, sink.address, path)) or "" for path in upwards(top))
+            max(self._cache.get(_key_of_last_sync(sink, path)) or "" for path in upwards(top))
             for sink in self._sinks
             for top in self._tops
         ]
@@ -83,6 +83,14 @@ class Journal:
             for one in self._failures(sink).values()
             if not tops.isdisjoint(upwards(one.path))
         ]
+
+
+def _prefix_of_failures(sink: Sink) -> str:
+    return digest("failing", sink.name, sink.address)
+
+
+def _key_of_last_sync(sink: Sink, path: str) -> str:
+    return digest("synced", sink.name, sink.address, path)
 
 
 def _as_time(seconds: float) -> str:

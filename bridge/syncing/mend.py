@@ -10,7 +10,7 @@ import numpy as np
 
 from bridge.commands.options import Options
 from bridge.errors import FileStoreError
-from bridge.identity.state import Reader, State, with_this_reader
+from bridge.identity.state import Reader, State, note_this_reader
 from bridge.model import Series, taken_back
 from bridge.model.points import by_key, checksum, count, distinct, exactly_in, held, last_step, to_remove
 from bridge.model.taken_back import FILE_NAME, TakenBack, points_in
@@ -21,6 +21,7 @@ from bridge.support.words import counted, listed
 from bridge.syncing.diff import Diff
 from bridge.syncing.position import Position
 from bridge.syncing.review import MOVED, TWICE, Review, Wrong
+from bridge.syncing.states import highest
 
 MOST_RUNS_UNASKED = 10
 """A change of reader that would mend more runs than this waits for `--yes`. So do `resend` and `retract`."""
@@ -35,7 +36,7 @@ class Way(Enum):
 
 
 class Mend:
-    def __init__(self, diff: Diff, options: Options, thorough: bool, new_reader_may: bool = True) -> None:
+    def __init__(self, diff: Diff, options: Options, thorough: bool, new_reader_may: bool) -> None:
         """`thorough` reads the whole run back. Without `new_reader_may`, a change of reader mends nothing yet."""
         self._diff, self._tracker, self._state, self._options = diff, diff.tracker, diff.state, options
         self._thorough, self._new_reader_may = thorough, new_reader_may
@@ -77,6 +78,7 @@ class Mend:
 
     @cached_property
     def _reading(self) -> str:
+        """A digest of what the files hold, by which they know the points that they took back themselves."""
         disk = self._diff.disk
         return short(disk.history_digest(disk.counts), count(disk.run.abandoned.values()))
 
@@ -223,7 +225,7 @@ class Mend:
         if state is None or not may_write or self._waits_for_yes:
             return None
         has_changed = bool(self._found and self.points) or (bool(state.due) and self._has_read_curves)
-        content = taken_back.as_file(self._done + self._due) if has_changed else None
+        content = taken_back.as_file(self.entries) if has_changed else None
         return None if self._file_trouble or content in (None, taken_back.as_file(self._entries())) else content
 
     @property
@@ -238,11 +240,11 @@ class Mend:
     # What the state and the user are told.
 
     def record_in(self, after: State, update: Update | None) -> None:
-        """Call it again after `give_up`."""
+        """Notes in the final state what is taken back and what is still due. Call it again after `give_up`."""
         state, way = self._state, self.way
         after.own = self._own_after(update.series if update else [])
         if not (self._diff.says_less or self._waits_for_yes or self._tracker.reader is Reader.LATER):
-            with_this_reader(after)
+            note_this_reader(after)
         if state is None:
             return
         after.due = 0 if way is Way.IN_PLACE else self.points
@@ -250,10 +252,10 @@ class Mend:
             after.taken_back = len(self._done if after.due else self.entries)
         if self._due or state.taken_back or state.due:  # a point that is sent up to there may be one of those
             steps = last_step(series for series in self.going if self.review and series.key not in self.review.totals)
-            known = [step for step in (state.extras_until, after.extras_until, steps) if step is not None]
-            after.extras_until = max(known, default=None)
+            after.extras_until = highest(state.extras_until, after.extras_until, steps)
 
     def _own_after(self, sent: list[Series]) -> tuple[int, int] | None:
+        """`State.own`, once those points have arrived."""
         diff, review, own = self._diff, self.review, self._state.own if self._state else (0, 0)
         totals = {name for name, series in diff.by_tracker_name(diff.run.metrics).items() if series.summary}
 

@@ -27,7 +27,7 @@ def _mark_of(folder: str) -> str:
 
 
 def mark_of_folders_above(path: str) -> str:
-    """Of those on the same disk. One that is still the same later shows that the disk is mounted."""
+    """Digests of their inodes, for those on the same disk. One that still matches later shows the disk is mounted."""
     try:
         device = os.stat(path).st_dev
         above = islice(upwards(parent_of(path)), _FOLDERS_MARKED)

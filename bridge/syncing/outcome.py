@@ -14,6 +14,7 @@ from bridge.sinks import RemoteRun
 @dataclass
 class Outcome:
     action: Action = "failed"
+    """It stays `failed` until something else is known."""
     run_id: str | None = None
     url: str | None = None
     seal: str | None = None
@@ -46,11 +47,16 @@ class Outcome:
         self.run_id, self.url, self.seal, self.collection = run.id, run.url, seal_of(run), run.collection
 
     def redacted(self, secrets: Secrets) -> Outcome:
-        """A message may quote the tracker, which an earlier release may have sent a secret."""
+        """A message may quote the tracker, to which an earlier version may have sent a secret."""
         for messages in (self.warnings, self.news, self.losses, self.notes, self.remarks, self.differences):
             messages[:] = map(secrets.text, messages)
         self.error = self.error and secrets.text(self.error)
         return self
+
+    def found_nothing_to_do(self) -> None:
+        """What an earlier attempt of this sync has done still counts."""
+        if self.action == "failed":
+            self.action = "unchanged"
 
     def skip(self, why: str) -> None:
         self.action, self.points, self.warnings = "skipped", 0, [why]

@@ -23,7 +23,7 @@ class Sorted(NamedTuple):
     unknown: Mask
     """No row of the files is this point."""
     suspect: Mask
-    """Some of `unknown`."""
+    """Those of `unknown` that the files speak against."""
 
 
 def proven_own(points: Mapping[str, Sorted], state: State, totals: Collection[str], known: Collection[str]) -> _Masks:

@@ -78,8 +78,9 @@ class SentRuns:
 
     def hand_to_ledger(self, collection: str, listed: Container[str]) -> None:
         """Notes there what only the cache knows, as after an upgrade."""
-        book = self.ledgers.get(collection)
-        for entry in self._cache.below(self._prefix(collection), but=book.entries) if book else ():
+        if (book := self.ledgers.get(collection)) is None:
+            return
+        for entry in self._cache.below(self._prefix(collection), but=book.entries):
             run = RemoteRun(collection=collection, **entry)
-            if book and (state := state_of(run)):
+            if state := state_of(run):
                 book.note(run.id, ledger.entry_of(state, run.params, run.id in listed, RETRACTED_TAG in run.tags))

@@ -95,7 +95,7 @@ class Replacement:
         return TrackerRun(self._sink, self._read(run_id), whole=True)
 
     def _begun_for(self, old: RemoteRun) -> list[RemoteRun]:
-        """What a killed sync has begun is gone on with, but not what `resend` has: its options are not known."""
+        """A killed sync's copy is continued. A killed `resend`'s is deleted, as its options are not known."""
         begun = self._listing.unfinished_successors(old, search=True)
         copies = [run for run in begun if self._is_a_copy(run, old)][:1]
         for run in (run for run in begun if run not in copies):
@@ -119,13 +119,15 @@ class Replacement:
             "", name, started, tags, tags[PATH_TAG], self._disk.run.owner, status, state.points, run.group, job_type
         )
         for attempt in itertools.count():
-            try:  # where the sender chooses the id, two machines choose the same
-                created = sink.create(run.collection, replace(new, key=digest("successor", run.id, attempt, length=20)))
+            # Where the sender chooses the id, two machines choose the same.
+            key = digest("successor", run.id, attempt, length=20)
+            try:
+                created = sink.create(run.collection, replace(new, key=key))
                 break
             except KeyDeletedError:
                 continue
             except KeyTakenError:
-                return self._read(digest("successor", run.id, attempt, length=20))
+                return self._read(key)
         is_alone = sink.limits.key_is_id or sink.limits.lock_file
         if not is_alone and any(one.id != created.id for one in self._listing.unfinished_successors(run, search=True)):
             sink.delete(created)

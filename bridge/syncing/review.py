@@ -170,7 +170,7 @@ class Review:
                 yield MOVED, name, np.ones(len(stored), dtype=bool)
 
     def _is_no_coincidence(self, stored: Series, curve: Series, name: str, steps: _StepMap) -> bool:
-        """`name` is the curve's."""
+        """`name` is what the tracker calls `curve`."""
         if not self._is_read_anew and held(curve.take(slice(len(stored))), self.stored.get(name)).all():
             return False  # both were sent, as two metrics with the same values
         if np.array_equal(*steps):

@@ -61,12 +61,12 @@ def create(
     if not sink.limits.key_is_id and not sink.limits.lock_file:
         _yield_to_rival(listing, created, disk, known)
     listing.expect(disk.location, created.id)
-    # Sent ahead of the points, like any other record of a renamed key.
-    if records := {name: value for name, value in plan.marks.items() if not _is_needed_at_once(name)}:
+    # The tags that name renamed keys go ahead of the points, as in any other write.
+    if others := {name: value for name, value in plan.marks.items() if not _is_needed_at_once(name)}:
         if sink.limits.tags_are_params:
-            update.tags |= records
+            update.tags |= others
         else:
-            sink.set_tags(created, records)
+            sink.set_tags(created, others)
     return created
 
 

@@ -21,7 +21,7 @@ _CLOCK_SLACK_SECONDS = 86400
 def anchor_for(disk: DiskRun, state: State | None) -> Anchor:
     """The start is fixed when the run is created. Each growth adds knots, and moves none."""
     run, last = disk.run, disk.last_step or 0
-    latest = max(time.time(), run.ended) + _CLOCK_SLACK_SECONDS  # release 1 believed a file that was dated next year
+    latest = max(time.time(), run.ended) + _CLOCK_SLACK_SECONDS  # version 0.1 believed file dates in the future
     kept = [knot for knot in (state.anchor if state else []) if knot[1] < latest]
     knots = kept or [(min(0, disk.first_step or 0), round(run.started, 3))]
     if state and not state.pending:

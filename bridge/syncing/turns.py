@@ -30,7 +30,7 @@ def this_writer() -> str:
 
 
 def mark(sink: Sink, is_writing: bool) -> dict[str, str]:
-    """No two are equal, so that a whole write shows that came between two looks."""
+    """This machine's tag. No two values are equal, so even a write that began and ended between two looks shows."""
     value = f"{_WRITING}{time.time():.6f}" if is_writing else f"done {uuid.uuid4().hex[:8]}"
     return {} if sink.limits.lock_file else {WRITER_PREFIX + this_writer(): value}
 

@@ -57,7 +57,7 @@ class FolderRetract(_Undoing):
             return
         outcome.point_to(tracker.listed)
         if tracker.deleted and RETRACTED_TAG in tracker.listed.tags:
-            outcome.action = "unchanged" if outcome.action == "failed" else outcome.action
+            outcome.found_nothing_to_do()
             return
         if not tracker.deleted:
             self._only_on_the_tracker(self._examine(disk, tracker, thorough=True)[1], outcome)
@@ -155,13 +155,13 @@ def _edits_of_people(before: Diff, now: Diff, old: RemoteRun, new: RemoteRun, se
         others = (key for key in stored if key not in of_the_files and not run.edits.drops(key))
         return {key: stored[key] for key in others if not key.startswith(OWN_PREFIX.rstrip("."))}
 
-    fields = (old.name, old.description, old.group)  # a tracker may keep these as tags
+    fields = (old.description, old.group)  # a tracker may keep these as tags
     for key, value in of_people(old.tags).items():
         is_edited = key in now.fields.tags and key not in now.fields.given_tags
         if (
             (key not in new.tags or is_edited)
             and not is_among(short(key, value), state.tags)
-            and (is_edited or value not in fields[1:])
+            and (is_edited or value not in fields)
         ):
             update.tags[key] = value
     if not now.limits.tags_are_params:

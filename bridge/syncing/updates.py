@@ -81,7 +81,7 @@ def _was_renamed_where_recorded(diff: Diff, state: State) -> bool:
 
 
 def _has_better_name(run: Run, remote: RemoteRun, was_given: bool) -> bool:
-    """Release 1 masked some names as secrets. A name also changes when more of the folder's files or runs turn up."""
+    """Version 0.1 masked some names as secrets. A name also changes when more of the folder's files or runs turn up."""
     stored, sent_from = remote.name or "", str(remote.tags.get(PATH_TAG))
     has_grown = bool(stored) and (run.name.endswith(f"/{stored}") or run.name.startswith(f"{stored} ("))
     named_by_path = any(path.endswith(f"/{stored}") for path in (sent_from, posixpath.splitext(sent_from)[0]))
