@@ -10,7 +10,7 @@ from typing import Any
 
 from bridge.commands import config, survey
 from bridge.commands.options import Command, Options
-from bridge.commands.results import Report, Standing
+from bridge.commands.results import Report
 from bridge.commands.terminal import Terminal
 from bridge.errors import UsageError
 from bridge.model import Run
@@ -65,7 +65,7 @@ def _verify(options: Options, terminal: Terminal) -> int:
 
 
 def _status(options: Options, terminal: Terminal) -> int:
-    return terminal.standing(Standing.of(_one_pass(options, terminal)))
+    return terminal.standing(_one_pass(options, terminal))
 
 
 def _inspect(options: Options, terminal: Terminal) -> int:

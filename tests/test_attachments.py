@@ -332,3 +332,10 @@ def test_files_past_the_budget_are_named(folder, monkeypatch):
 def test_a_glob_stays_within_the_run(folder, glob):
     with pytest.raises(bridge.UsageError, match="--files takes"):
         bridge.read(folder, files=glob)
+
+
+@pytest.mark.parametrize("glob", ["plots", "plots/", "plots/*", "plots/**"])
+def test_each_way_to_name_a_folder_takes_its_files(tmp_path, glob):
+    write(Training(tmp_path).train(3).folder / "plots/a.txt", "text")
+    run = read_one(tmp_path, files=glob)
+    assert (len(attached(run, "file")), run.notes + run.warnings) == (1, [])

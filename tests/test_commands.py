@@ -13,7 +13,7 @@ from bridge.callbacks import machine
 from bridge.callbacks.surroundings import note_outputs
 from bridge.formats.console.command import CommandRecord
 from bridge.model.redaction import Secrets
-from bridge.parsing.assignments import options_in
+from bridge.parsing.assignments import arguments_in
 from bridge.running import console_file
 from bridge.running.keeper import Outcome
 from tests.helpers import SECRET, points, read_one, write, write_lines
@@ -232,7 +232,7 @@ def test_the_options_of_a_command_line():
         "--x",
         "--",
     ]
-    assert options_in(words) == {"lr": 0.001, "batch_size": 8, "amp": True, "shift": -1, "model.depth": 4, "x": True}
+    assert arguments_in(words) == {"lr": 0.001, "batch_size": 8, "amp": True, "shift": -1, "model.depth": 4, "x": True}
 
 
 @pytest.mark.parametrize(("visible", "count"), [(None, 4), ("2,3", 2), ("", None)])

@@ -276,3 +276,9 @@ def test_the_machines_curves_keep_out_of_wandbs_own_section(tracker, tmp_path):
         not tracker.sink.limits.chart_names,
     )
     tracker.assert_settled()
+
+
+def test_a_files_date_from_long_before_does_not_move_its_times(tmp_path):
+    rows = "".join(f"2025-03-01 10:0{epoch}:00,{epoch},{1 / epoch}\n" for epoch in range(1, 6))
+    os.utime(write(tmp_path / "train_log.csv", f"timestamp,epoch,loss\n{rows}"), (315532800, 315532800))
+    assert read_one(tmp_path).started == pytest.approx(1740823260, abs=120)

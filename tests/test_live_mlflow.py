@@ -271,3 +271,11 @@ def test_one_run_by_its_id_or_its_link(source, capsys):
 def test_a_wrong_path_names_the_cause(server, capsys, path, cause):
     done = call(capsys, "inspect", f"mlflow+{server}{path}".replace("//", f"//me:{SECRET}@"))
     assert (done.status, cause in done.err, SECRET in done.err) == (2, True, False)
+
+
+def test_a_run_that_was_replaced_twice_is_the_same_by_its_id(source):
+    first = source.start("a", {"runbridge.retired": "e"})
+    second = source.start("a", {"runbridge.retired": "e", "runbridge.replaces": first})
+    source.log(third := source.start("a", {"runbridge.replaces": second}), [1, 2])
+    paths = source.path, f"mlflow+{source.proxy.url}?run={third}"
+    assert [read_one(path).tags["recorded.id"] for path in paths] == [first, first]

@@ -361,3 +361,22 @@ def test_import_runbridge_gives_the_same_names():
         assert {name: getattr(ours, name) for name in ours.__all__} == {
             name: getattr(theirs, name) for name in theirs.__all__
         }
+
+
+def test_a_file_that_fails_at_each_second_look_fails_its_run_once(tmp_path, monkeypatch):
+    def fail(self, file):
+        raise OSError(5, "Input/output error")
+
+    write(tmp_path / "metrics.csv", LOG)
+    path = write(tmp_path / "results.json", {"accuracy": 0.9})
+    monkeypatch.setattr("bridge.formats.settings.Sidecars.recognise", fail)
+    assert bridge.read(tmp_path)[0].error == f"{path}: cannot be read (Input/output error)"
+
+
+def test_status_prints_warnings_and_can_be_strict(tmp_path, database, capsys):
+    write(tmp_path / "runs/a/metrics.csv", f"{LOG}3,0.1,7,7\n4,0.1\n")
+    words = tmp_path / "runs", "--to", "mlflow", "--tracking-uri", database
+    call(capsys, "sync", *words)
+    ran = call(capsys, "status", *words)
+    assert "more cells than the header" in ran.err
+    assert (ran.status, call(capsys, "status", *words, "--strict").status) == (0, 1)

@@ -7,6 +7,9 @@ import pytest
 
 import bridge
 from bridge import NewRun, Series, Update
+from bridge.formats.console.command import record_of
+from bridge.formats.record_rows import Rows
+from bridge.model import taken_back
 from bridge.testing import MemorySink
 from tests.helpers import FIXTURES, LIKE_MLFLOW, LIKE_WANDB, PROJECT, history, read_one, write
 
@@ -87,3 +90,16 @@ def test_a_record_of_format_2():
     )
     assert (len(run.abandoned["loss"]), run.metrics["system/cpu_utilization_percentage"].steps.tolist()) == (1, [0, 1])
     assert run.notes[-1] == "left out values that are not numbers, under note"
+
+
+def test_a_newer_format_asks_for_an_upgrade_even_if_it_does_not_fit():
+    with pytest.raises(bridge.FormatError, match="upgrade"):
+        record_of({"format": 2, "framework": "new"})
+    with pytest.raises(bridge.FileStoreError, match="upgrade"):
+        taken_back.from_file(b'{"format": 2}')
+
+
+@pytest.mark.parametrize("line", [b'{"step":2.5,"values":{"new":1}}', b'{"sample":"x","values":{}}'])
+def test_a_row_without_a_whole_step_costs_only_itself(line):
+    (rows := Rows()).feed(b'{"step":1,"values":{"loss":1}}\n' + line + b"\n")
+    assert ([one.key for one in rows.logged.series()], rows.last_sample, rows.damaged) == (["loss"], -1, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
@@ -144,10 +145,16 @@ class Standing(BaseModel):
     def of(cls, report: Report[SyncResult]) -> Standing:
         """From a pass that has written nothing."""
         pending = [run for run in report if run.action in CHANGES or run.is_due]
-        earlier = {(one.path, one.to): one for one in report.failures}
+        sharing = Counter((run.path, run.to) for run in report)
+
+        def place(one: Failure | SyncResult) -> tuple[str, str, str]:
+            """An unreadable run may have had another name, so that counts only where a path has several runs."""
+            return one.path, one.to, one.name if sharing[one.path, one.to] > 1 else ""
+
+        earlier = {place(one): one for one in report.failures}
         failing = []
         for run in report:
-            before = earlier.get((run.path, run.to))
+            before = earlier.get(place(run))
             # A failure to write does not show in a pass that only reads. It stands until the run has arrived.
             if error := run.error or (before and run.action in CHANGES and before.error):
                 failing.append(

@@ -76,11 +76,14 @@ class Terminal:
         lines += [line for run in report.runs for line in _capped(f"{run.name}: ", run.warnings, _MOST_WARNINGS)]
         return list(dict.fromkeys(lines))
 
+    def _warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            self._err.print(Text("warning: ", "yellow") + plain(warning), soft_wrap=True)
+
     def _conclude(self, report: Report[Any], warnings: list[str] | None = None, document: bool = True) -> int:
         """Returns the exit status."""
         options = self._options
-        for warning in self._warnings(report) if warnings is None else warnings:
-            self._err.print(Text("warning: ", "yellow") + plain(warning), soft_wrap=True)
+        self._warn(self._warnings(report) if warnings is None else warnings)
         # A tracker's failure is said once, however many runs it kept back.
         errors = Counter(run.error for run in report.runs if run.error and run.error not in report.said_today)
         for error, number in errors.items():
@@ -147,12 +150,14 @@ class Terminal:
         self._list_results(report)
         return self._conclude(report)
 
-    def standing(self, standing: Standing) -> int:
+    def standing(self, report: Report[SyncResult]) -> int:
+        standing = Standing.of(report)
+        self._warn(warnings := self._warnings(report))
         for line in status_view(standing):
             self._say(*line)
         if self._options.as_json:
             self._stdout.write(standing.model_dump_json(indent=2) + "\n")
-        return 0 if standing.ok else 1
+        return 0 if standing.ok and not (report.strict and warnings) else 1
 
     def watched(self, report: Report[SyncResult]) -> None:
         """Prints only what is news since the last pass."""

@@ -133,6 +133,8 @@ def _estimate(run: Run, training: Training[Source], used: list[Source], checkpoi
         was_written_later = (last_job and not last_job.is_last) or run.ended > stated[-1][1] + WIDEST_ZONES_SECONDS
         run.started = min(run.started, stated[0][1])
         run.ended = max(run.started, stated[-1][1]) if was_written_later else run.ended
+        if run.ended < stated[0][1] - WIDEST_ZONES_SECONDS:  # an archive may give its files any date
+            run.started, run.ended = stated[0][1], stated[-1][1]
         run.dating.stated, run.dating.dated_steps = stated, _rising(stated)
         run.dating.attempts = [(facts.dated_steps[0][1], facts.dated_steps[-1][1]) for facts in dated_logs]
         return

@@ -132,6 +132,8 @@ class DaskReader(Reader):
         self._has_no_cluster = False
 
     def _read(self, root: Root) -> Reading:
+        import asyncio
+
         if self._has_no_cluster or any(run.is_live for run in root.recorded):
             return super()._read(root)
         try:
@@ -139,7 +141,7 @@ class DaskReader(Reader):
             while polls_without_workers < _DASK_POLLS_WITHOUT_WORKERS:
                 if self._stop.is_set():
                     raise Stopped
-                with contextlib.suppress(TimeoutError):
+                with contextlib.suppress(TimeoutError, asyncio.TimeoutError):  # before Python 3.11, they differ
                     return future.result(_DASK_POLL_SECONDS)  # type: ignore[no-any-return]
                 polls_without_workers = 0 if self._client.nthreads() else polls_without_workers + 1
             self._has_no_cluster = True

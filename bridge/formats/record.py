@@ -125,10 +125,14 @@ def inline_lines(record: TrainingRecord) -> Iterator[bytes]:
     yield record_rows.not_numbers_line(record.not_numbers)
 
 
+def refuse_if_newer(document: object, known: int) -> None:
+    if isinstance(document, dict) and (whole(document.get("format")) or 0) > known:
+        raise FormatError(f"it has format {document['format']}, from a newer runbridge; upgrade to read it")
+
+
 def load_record(file: File) -> TrainingRecord:
     document = jsons.load_object(file, limits.LOG_BYTES)
-    if (whole(document.get("format")) or 0) > VERSION:
-        raise FormatError(f"it has format {document['format']}, from a newer runbridge; upgrade to read it")
+    refuse_if_newer(document, VERSION)
     try:
         return TrainingRecord.model_validate({"format": 1} | document)
     except ValidationError as error:

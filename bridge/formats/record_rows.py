@@ -54,6 +54,7 @@ class Curves:
 
     def add(self, step: int, time: float | None, values: Mapping[str, float]) -> None:
         """Raises TypeError or ValueError for a row that is none of ours, and then adds nothing of it."""
+        (step,) = array("q", [step])  # raises now, for one that is no whole number
         moment, numbers = math.nan if time is None else float(time), list(map(float, values.values()))
         for key, number in zip(values, numbers, strict=True):
             if key not in self._columns:

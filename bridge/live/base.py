@@ -75,6 +75,12 @@ def is_replaced_or_unfinished(tags: Mapping[str, Any]) -> bool:
     return RETIRED_TAG in tags or UNFINISHED_TAG in tags
 
 
+def add_predecessors(tags_by_id: dict[str, dict[str, Any]], tags_of: Callable[[str], dict[str, Any]]) -> None:
+    """For `first_id`, where runs were asked for by their ids and not listed."""
+    while missing := {tags[REPLACES_TAG] for tags in tags_by_id.values() if tags.get(REPLACES_TAG)} - tags_by_id.keys():
+        tags_by_id.update({run_id: tags_of(run_id) for run_id in missing})
+
+
 def first_id(run_id: str, tags_by_id: Mapping[str, Mapping[str, Any]]) -> str:
     """A run that has replaced others keeps the id of the first, so that their copy follows it."""
     for _ in tags_by_id:

@@ -21,7 +21,15 @@ from bridge.errors import TerminalError, UsageError
 from bridge.formats.recorded import Contents, Files, Loaded
 from bridge.formats.recorded.mlflow import stores
 from bridge.formats.recorded.mlflow.stored import LISTED_TAGS, TRACKER, Experiment, ListedRun, Stored
-from bridge.live.base import Choice, LaggingError, RunStore, Tracker, first_id, is_replaced_or_unfinished
+from bridge.live.base import (
+    Choice,
+    LaggingError,
+    RunStore,
+    Tracker,
+    add_predecessors,
+    first_id,
+    is_replaced_or_unfinished,
+)
 from bridge.model import Ignored
 from bridge.model.findings import is_sortable_figure
 from bridge.model.own_tags import STATE_TAG
@@ -65,6 +73,7 @@ class MlflowServer(Tracker):
         self.api = Api(self._send, False, self._pace, lambda: 0)
 
     def close(self) -> None:
+        self._pace.close()
         self.api.close()
         self._session.close()
 
@@ -101,6 +110,8 @@ class MlflowServer(Tracker):
         found = found or self._runs_in(list(experiments))
         contents, runs = Contents(), list[ListedRun]()
         tags = {run["info"]["run_id"]: as_dict(run.get("data", {}).get("tags", [])) for run in found}
+        if run_ids:
+            add_predecessors(tags, self._tags_of)
         current = [run for run in found if not is_replaced_or_unfinished(tags[run["info"]["run_id"]])]
         for run in (run for run in current if run["info"].get("lifecycle_stage") != "deleted"):
             run_id, experiment = run["info"]["run_id"], experiments[run["info"]["experiment_id"]]
@@ -111,6 +122,11 @@ class MlflowServer(Tracker):
         named = [f"{self.address}/{one.name}" for one in experiments.values()]
         contents.covers = [] if run_ids else named if self._query or self._link else [self.address]
         return contents
+
+    def _tags_of(self, run_id: str) -> dict[str, str]:
+        with contextlib.suppress(NotFoundError):
+            return as_dict(self.call("GET", "runs/get", run_id=run_id)["run"].get("data", {}).get("tags", []))
+        return {}
 
     def _experiments(self, numbers: list[str]) -> dict[str, Experiment]:
         found = [self.call("GET", "experiments/get", experiment_id=one)["experiment"] for one in set(numbers)]

@@ -18,7 +18,15 @@ from bridge.formats.recorded.wandb.run import TRACKER, run_of
 from bridge.formats.recorded.wandb.side_files import SUMMARY, read_side_files
 from bridge.formats.recorded.wandb.start import Rows, Start
 from bridge.live import wandb_queries
-from bridge.live.base import Choice, LaggingError, RunStore, Tracker, first_id, is_replaced_or_unfinished
+from bridge.live.base import (
+    Choice,
+    LaggingError,
+    RunStore,
+    Tracker,
+    add_predecessors,
+    first_id,
+    is_replaced_or_unfinished,
+)
 from bridge.live.wandb_queries import Described, Reached
 from bridge.model.own_tags import LEDGER_TAG, LOCATION_TAG
 from bridge.model.recording import ID_TAG, TRACKER_TAG
@@ -51,9 +59,14 @@ class WandbProject(Tracker):
     def ask(self, query: Callable[..., T], *arguments: Any) -> T:
         return self._sink.in_the_helper(query, *arguments)
 
+    def _config_of(self, run_id: str) -> dict[str, Any]:
+        return self.patiently(partial(self.ask, wandb_queries.config_of, RunPath(self.entity, self.project, run_id)))
+
     def contents(self) -> Contents:
         found = self.patiently(partial(self.ask, wandb_queries.described, self.entity, self.project, *self._only))
         configs, folder = {run.id: run.config for run in found}, f"{self.address}/{self.project}"
+        if self._only:
+            add_predecessors(configs, self._config_of)
         contents = Contents(covers=[] if self._only else [folder])
         for run in (run for run in found if LEDGER_TAG not in run.config and not is_replaced_or_unfinished(run.config)):
             run_id, modified = first_id(run.id, configs), _seconds(run.heartbeat) or 0

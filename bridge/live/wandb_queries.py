@@ -79,6 +79,12 @@ def _described(run: Any) -> Described:
     )
 
 
+def config_of(path: RunPath) -> dict[str, Any]:
+    """Empty for a run that was deleted."""
+    with borrowed_api() as api:
+        return dict(run.config) if (run := fetch(api, path)) else {}
+
+
 def internal_config(path: RunPath) -> dict[str, Any]:
     """The config's `_wandb`. The SDK drops it from the runs of a listing."""
     with borrowed_api() as api:

@@ -64,8 +64,8 @@ def from_file(content: bytes | None) -> list[TakenBack]:
         return []
     try:
         document = json.loads(content)
-        if document["format"] != _FORMAT:
-            raise ValueError
+        if document["format"] > _FORMAT:
+            raise FileStoreError(f"the run's file {FILE_NAME} is from a newer runbridge; upgrade")
         return [
             TakenBack(
                 one["reason"],

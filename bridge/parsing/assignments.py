@@ -82,7 +82,7 @@ def _data(node: ast.expr) -> Any:
     return literal(ast.unparse(node))
 
 
-def options_in(words: Sequence[str]) -> dict[str, Any]:
+def arguments_in(words: Sequence[str]) -> dict[str, Any]:
     """Of a command line: `--lr 0.1`, `--lr=0.1`, `lr=0.1`, and `--amp` without a value."""
     found: dict[str, Any] = {}
     for word, following in zip(words, [*words[1:], "--"], strict=False):

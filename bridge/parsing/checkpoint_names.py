@@ -22,7 +22,7 @@ def split_at_checkpoint(names: Sequence[str]) -> tuple[list[str], int | None]:
     while len(kept) > max(len(names) - _DEEPEST, 1):
         name = kept[-1]
         counted = _STEP.search(name)
-        is_a_number = name.isascii() and name.isdigit() and hints.has(kept[-2], _WORDS)
+        is_a_number = re.fullmatch("[0-9]{1,15}", name) and hints.has(kept[-2], _WORDS)
         is_generic = hints.has(name, _WORDS) and all(word in _WORDS or word.isdigit() for word in hints.words(name))
         if not (is_generic or is_a_number or _WEIGHTS.search(name) or (counted and not _has_a_name(name))):
             break

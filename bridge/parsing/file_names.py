@@ -20,7 +20,7 @@ _PROMISING = re.compile(r"loss|acc(?!o|e)|reward|hist|metric|log|curve|train|res
 _INNER_SUFFIX = re.compile(r"\.(?:log|out|csv|jsonl)\.md$")
 
 
-def may_be_a_record(name: str) -> bool:
+def may_hold_training_data(name: str) -> bool:
     """False for pictures, sound, code, documents, weights, hidden files and those that are still being copied."""
     stem, _, suffix = name.lower().rpartition(".")
     if stem and suffix in _NEVER:

@@ -133,7 +133,7 @@ class Folder:
         if is_url(path):
             system, inner = filesystem(path)
             info = system.info(inner)
-            return File(path, folder, info["size"], stamp=remote_stamp(info))
+            return File(path, folder, info["size"], remote_time(info), remote_stamp(info))
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise FileNotFoundError(f"{path} is not a regular file")

@@ -69,10 +69,12 @@ ARCHIVE_DEPTH = 4
 UNPACKED_BYTES = 1024 * MIB
 UNPACKED_RATIO = 200
 
+PAST = "past the limit of"
+
 
 def past(limit: int, what: str) -> str:
     shown = f"{limit // MIB:,} MiB" if what.endswith("size") else f"{limit:,}"
-    return f"past the limit of {shown} on {what}"
+    return f"{PAST} {shown} on {what}"
 
 
 def check(amount: int, limit: int, what: str) -> None:

@@ -134,7 +134,7 @@ def _is_wanted(name: str, size: int) -> bool:
     if name.endswith(_GROWING) or "tfevents" in name:
         return True
     return size <= limits.HISTORY_BYTES and (
-        file_names.may_be_a_record(name) or name.endswith((".bin", ".ckpt", ".metadata"))
+        file_names.may_hold_training_data(name) or name.endswith((".bin", ".ckpt", ".metadata"))
     )
 
 

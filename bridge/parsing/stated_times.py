@@ -12,7 +12,7 @@ _EVENLY_KEPT, _GAPS_KEPT = 32, 16
 def shift_to_true_time(last_stated: float, file_date: float) -> float:
     """What to add to times that were read as UTC. A file's date is its last line's, unless the file is a copy."""
     apart = file_date - last_stated
-    return apart if apart < WIDEST_ZONES_SECONDS else 0
+    return apart if abs(apart) < WIDEST_ZONES_SECONDS else 0
 
 
 def telling_rows(steps: NDArray[np.int64], times: NDArray[np.float64]) -> list[tuple[int, float]]:

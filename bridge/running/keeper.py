@@ -25,7 +25,7 @@ from bridge.commands.options import Options
 from bridge.formats.console.command import CommandRecord
 from bridge.model import Exit
 from bridge.parsing import hints
-from bridge.parsing.assignments import options_in
+from bridge.parsing.assignments import arguments_in
 from bridge.parsing.flatten import flatten
 from bridge.running.channels import Channel, Relay
 from bridge.running.console_file import ConsoleFile
@@ -109,7 +109,7 @@ class Keeper:
             streams=len(self._channels),
             is_requeued=os.environ.get("SLURM_RESTART_COUNT", "0") != "0",
             samples_the_machine=is_here,
-            derived_params=flatten(options_in(redacted_words(words, secrets)[1:])),
+            derived_params=flatten(arguments_in(redacted_words(words, secrets)[1:])),
             tags=launch_tags(words, Path(), secrets) | (machine.host_tags() if is_here else {}) | dict(given.tags),
         )
         record.hardware = machine.gpus_in_sight() if is_here and rank == 0 else record.hardware
@@ -167,7 +167,7 @@ class Keeper:
 
 def _own_outputs(words: Sequence[str], folder: Path) -> list[Path]:
     """What options such as `--output_dir` name. A folder that others have made may hold their runs."""
-    options = options_in(words[1:]).items()
+    options = arguments_in(words[1:]).items()
     named = (Path(value) for name, value in options if isinstance(value, str) and hints.has(name, hints.OUTPUT))
     return [one for one in named if not os.path.lexists(one) or one.resolve() in linked_from(folder)]
 

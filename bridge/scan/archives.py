@@ -22,7 +22,7 @@ def is_worth_unpacking(file: File) -> bool:
     """A data set's shard is known by its first lines. Not where the same file lies beside it."""
     if packed.is_archive(file.name):
         return True
-    if file.stem in file.folder.names or not file_names.may_be_a_record(file.stem):
+    if file.stem in file.folder.names or not file_names.may_hold_training_data(file.stem):
         return False
     is_a_log = file.size < _ALWAYS_OPENED_BYTES or re.search(r"\.(log|out|err)\b", file.name)
     return bool(is_a_log or _SHOWS_A_TRAINING.search(packed.beginning_of(file)[:4096]))

@@ -50,7 +50,8 @@ def is_settings_file(file: File) -> bool:
 
 def named_by(globs: Sequence[str]) -> Callable[[str], Any]:
     """A glob that names a folder takes all that is in it."""
-    return path_matcher([one for glob in globs if glob != AUTO for one in (glob, f"{glob.rstrip('/')}/*")])
+    folders = (glob.removesuffix("/**").rstrip("/") for glob in globs if glob != AUTO)
+    return path_matcher([one for folder in folders for one in (folder, f"{folder}/*")])
 
 
 def list_files(wanted: Mapping[Root, Sequence[str]], every_root: Sequence[Root], exclude: Exclusion) -> None:
@@ -119,9 +120,7 @@ class _FolderWalk(Walk):
         unlisted = [(one.path, one.reason) for one in self.ignored]
         unlisted += [(file.path, cause_of(error)) for file, error in self.unreadable]
         chosen.left_out += [Ignored(self._relative(path), reason) for path, reason in unlisted]
-        chosen.unmatched = [
-            glob for glob in self._globs if not any(map(path_matcher([glob, f"{glob}/*"]), chosen.named))
-        ]
+        chosen.unmatched = [glob for glob in self._globs if not any(map(named_by([glob]), chosen.named))]
         alike = Counter(family(relative) for _, _, relative, _ in ranked)
         for _, _, relative, file in sorted(ranked, key=lambda one: one[:3]):
             if alike[family(relative)] <= _MOST_ALIKE:

@@ -102,7 +102,7 @@ class Claimer:
 
     def is_worth_a_look(self, name: str) -> bool:
         """For a name that no adapter's patterns have. Of each kind of such files, only so many are opened in vain."""
-        return file_names.may_be_a_record(name) and not self._other_misses.are_enough(_kind_of_name(name))
+        return file_names.may_hold_training_data(name) and not self._other_misses.are_enough(_kind_of_name(name))
 
     def note_a_look(self, name: str, was_recognised: bool) -> None:
         self._other_misses.note(_kind_of_name(name), was_recognised)

@@ -275,8 +275,8 @@ class _Search:
         except FileNotFoundError:
             return None
         except Exception as error:
-            self.fail(file, error)
-            del self.unclaimed[file.path]
+            if self.unclaimed.pop(file.path, None):  # it may be looked at more than once
+                self.fail(file, error)
             return None
         if isinstance(answer, Refusal):
             self.unclaimed[file.path] = file, answer

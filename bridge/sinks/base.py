@@ -9,7 +9,6 @@ from typing import Any, Literal, Protocol
 
 from bridge.model import Attachment, Param, Series, Status
 from bridge.model.attachment import Kind
-from bridge.model.own_tags import LOCATION_TAG as LOCATION_TAG  # a plugin's `find_runs` needs it
 from bridge.model.recording import DataSet
 
 DEFAULT_COLLECTION = "runbridge"

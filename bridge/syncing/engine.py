@@ -124,7 +124,8 @@ class _Pass:
             survey = Survey(options, None if options.force else self.cache, stores)
             stack.callback(survey.close)
             if options.run_id and (len(survey.roots) != 1 or len(self.sinks) != 1):
-                raise UsageError(f"--run-id needs one run and one tracker; found {len(survey.roots)} folders with runs")
+                found = f"{counted(len(survey.roots), 'folder')} with runs and {counted(len(self.sinks), 'tracker')}"
+                raise UsageError(f"--run-id needs one run and one tracker; found {found}")
             self.names, self.found = survey.names, survey.found
             self.folders = moves.Folders(survey.found.roots)
             self.connections = [Connection(sink, self.writes, self.cache, self.stop) for sink in self.sinks]

@@ -183,10 +183,9 @@ class FolderSync:
         if theirs is None or theirs.deleted or theirs.stored_state or ours.foreign:
             return False
         is_replaceable = listing.sink.limits.replaces_runs and not self.options.keep_ids
-        if not is_replaceable or self._examine(disk, theirs)[0].missing:
-            outcome.news.append(
-                f"the tracker also has this run under its own id ({theirs.listed.url}), but not all of it"
-            )
+        if (is_short := self._examine(disk, theirs)[0].missing) or not is_replaceable:
+            but = ", but not all of it" if is_short else ""
+            outcome.news.append(f"the tracker also has this run under its own id ({theirs.listed.url}){but}")
             outcome.own_ids = [theirs.id]  # so that the next sync looks again
             return False
         if self.connection.writes:

@@ -57,7 +57,7 @@ def create(
                 listing.expect(disk.location, key)
                 raise TransientError("another sync has just created this run") from None
     else:
-        raise TerminalError("each id for this run is taken by another")
+        raise TerminalError("each id for this run is taken by another; send it to another --project")
     if not sink.limits.key_is_id and not sink.limits.lock_file:
         _yield_to_rival(listing, created, disk, known)
     listing.expect(disk.location, created.id)

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from bridge.adapters import Claim, Refusal, Role
 from bridge.errors import CutShortError, FormatError
 from bridge.formats import record_rows
-from bridge.formats.record import RANK, TrainingRecord
+from bridge.formats.record import RANK, TrainingRecord, refuse_if_newer
 from bridge.model import Exit, Facts, Series
 from bridge.model.edits import Edits
 from bridge.model.job import JOB_TAG, Start
@@ -48,12 +48,11 @@ class CommandRecord(TrainingRecord):
 
 
 def record_of(document: Any) -> CommandRecord:
+    refuse_if_newer(document, VERSION)
     try:
         record = CommandRecord.model_validate(document)
     except ValidationError as error:
         raise FormatError(f"its {COMMAND_RECORD} file is damaged: {error.errors()[0]['msg']}") from None
-    if record.format > VERSION:
-        raise FormatError(f"it has format {record.format}, from a newer runbridge; upgrade to read it")
     return record
 
 

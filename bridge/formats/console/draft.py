@@ -201,7 +201,9 @@ class Draft:
         if any(track.ranks_differ for track in self.tracks.values()):
             facts.notes.append("where a step was printed more than once with other values, took the first")
         for why, number in (+self.left_out).items():
-            (facts.warnings if "limit" in why else facts.notes).append(f"left out {number:,} printed row(s): {why}")
+            (facts.warnings if why.startswith(limits.PAST) else facts.notes).append(
+                f"left out {number:,} printed row(s): {why}"
+            )
         facts.warnings += [
             f"left out {number:,} lines like {first}, which look like a history; {self._advice}"
             for first, number in self.unread.most_common(_MOST_WARNINGS)

@@ -175,7 +175,7 @@ class Mentions(Grammar):
     """The paths that a job says it writes to."""
 
     @rule(
-        ("dir", "folder", "_path", "save", "saving", "writ", "logged", "logging to"),
+        ("dir", "folder", "path", "save", "saving", "writ", "logged", "logging"),
         rf"(?:{_OUTPUT_SETTING}|{_WRITING})[\"'`]?({_PATH})",
     )
     def output(self, found: Found) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import inspect
 import os
 import re
@@ -101,6 +102,8 @@ def _streamed(response: Response, consume: Consumer) -> bytes:
         with response:
             return consume(cast(IO[bytes], response.raw))
     except (HTTPError, OSError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise TerminalError(f"a download cannot be stored on this machine ({error})") from None
         raise unreachable(str(error)) from None
 
 
