@@ -17,6 +17,7 @@ BLOCK = 700
 ODD_CELLS = ["", "", " ", "nan", "-Inf", "NA", "-", "1_0", "0x1", "1e400", "50%", "tensor(0.5)", "x", "٣", '"2"', "1,5"]
 ROWS = [
     "step {step} | loss {loss:.4f} | lr {lr}",
+    "iter {step} loss {loss:.4f} acc {other:.3f} epoch {epoch}",
     "Epoch {epoch} [{batch}/40] loss: {loss:.3f} top{k}: {other:.1f}",
     "2024-05-01 10:{minute:02}:00 INFO iter {step:05}/900 loss={loss:.2e} acc={other:.2f}",
     "[rank0]: epoch={epoch} step={step} loss={loss:g} tokens={tokens:,}",
@@ -82,6 +83,7 @@ def both_ways(top, name, text, owner, method, nothing):
 WAYS = {table: (Splitter, "grid", None), log: (General, "read_steady_rows", 0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", WAYS)
 @settings(max_examples=effort(25, 300))
 @given(seed=st.integers(0, 10**6))

@@ -108,11 +108,12 @@ class General(Grammar):
     ) -> Iterator[tuple[str, float, Sequence[str]]]:
         """Their texts, times and numbers, as far as they have these steps and the first's words, epoch and totals."""
         parse, at_step, at_epoch = self.survey.parser.parse, meaning.step or 0, meaning.epoch
-        wanted = first.wording, first.tag, first.totals, at_epoch is None or first.values[at_epoch]
+        wanted = first.wording, first.tag, first.totals
         for step, (text, outline, time) in zip(map(str, steps), following, strict=False):
             wording, tag, _, cells, totals = parse(text, outline)
-            found = wording, tag, totals, at_epoch is None or cells[at_epoch]
-            if found != wanted or cells[at_step].lstrip("0") != step:
+            if (wording, tag, totals) != wanted or cells[at_step].lstrip("0") != step:
+                return
+            if at_epoch is not None and cells[at_epoch] != first.values[at_epoch]:
                 return
             yield text, time, cells
 
