@@ -160,6 +160,7 @@ def test_an_older_copy_takes_no_file_back_and_doubles_no_image(tracker, tmp_path
     assert [one.read() for one in watched.attachments if one.kind == "file"] == [b"new"]
 
 
+@pytest.mark.slow
 def test_images_stay_on_disk_until_they_are_sent(tmp_path):
     write_media(tmp_path, *(media.image("sample", step, START, media.png(step, 200)) for step in range(300)))
     tracemalloc.start()

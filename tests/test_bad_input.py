@@ -79,6 +79,7 @@ def test_a_damaged_file_beside_readable_ones_is_a_warning(tmp_path, capsys, dama
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("case", ["hf-finished", "fiddle", "orbax-mesh", "lightning/csv"])
+@pytest.mark.slow
 def test_encodings_and_line_ends_change_nothing(tmp_path, case, encoding):
     folder = copy_fixture(case, tmp_path / "run")
     clean = read_one(folder)

@@ -92,5 +92,6 @@ def test_both_ways_give_the_same(tmp_path_factory, make, seed):
 
 
 @pytest.mark.parametrize("make", WAYS)
+@pytest.mark.slow
 def test_many_of_those_files_are_read_in_bulk(tmp_path, make):
     assert sum(both_ways(tmp_path, *make(random.Random(seed)), *WAYS[make]) for seed in range(8)) >= 3

@@ -118,6 +118,7 @@ WITH_A_SECRET = {
 
 
 @pytest.mark.parametrize("name", WITH_A_SECRET)
+@pytest.mark.slow
 def test_any_other_file_with_a_secret_stays_behind_and_verify_says_so_too(tracker, name):
     store_with(tracker.folder, {name: WITH_A_SECRET[name], "model/MLmodel": "flavors: {}"})
     for report in (tracker.sync(), tracker.sync(), tracker.verify()):

@@ -165,6 +165,7 @@ def test_a_sync_stops_beside_a_file_that_it_does_not_obey(tree, to, capsys, comm
     ],
     ids=["table", "table with a wildcard", "top"],
 )
+@pytest.mark.slow
 def test_an_exclusion_holds_whatever_the_path_and_its_links(tree, tmp_path, link, path, text):
     for name in ("vision/a", "nlp/c"):
         write(Path("output", name, "config.yaml"), "lr: 0.1\nbatch_size: 8\n")

@@ -115,6 +115,7 @@ def test_a_live_log_that_srun_broke_gives_no_wrong_point(tmp_path):
     "prefix", [" 3: ", "[default3]:", "[rank0]:[rank0]:", "vm-07-14: ", "(pretraining, pid=4112) ", "12: [default1]:"]
 )
 @pytest.mark.parametrize("name", ["megatron", "maxtext", "keras quiet", "home-made"])
+@pytest.mark.slow
 def test_a_launchers_label_changes_nothing(tmp_path, name, prefix):
     lines = LOGS[name].text.replace("\r", "").splitlines()
     labelled, plain = run_of(tmp_path / "a", text(prefix + line for line in lines)), run_of(tmp_path / "b", text(lines))
@@ -402,6 +403,7 @@ def test_a_text_file_of_any_name_whose_rows_come_late(tmp_path):
 SCRIPT = [f"setting_{number} = choose({number})" for number in range(3000)]
 
 
+@pytest.mark.slow
 def test_a_text_file_that_begins_with_its_script(tmp_path):
     rows = [f"step:{step}/500 train_loss:{value}" for step, value in CURVE]
     assert points(run_of(tmp_path, text(SCRIPT, rows), "5f3a.txt"), "train_loss") == CURVE

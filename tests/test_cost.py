@@ -40,6 +40,7 @@ def sweep(folder, trials):
 
 
 @pytest.mark.parametrize("is_gone", [False, True])
+@pytest.mark.slow
 def test_each_run_of_an_earlier_sweep_is_read_back_once(tracker, tmp_path, is_gone):
     tracker.sync(earlier := sweep(tmp_path / "earlier", 12))
     if is_gone:

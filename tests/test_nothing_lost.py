@@ -84,6 +84,7 @@ def test_a_read_that_fails_once_fails_the_run_and_the_next_sync_sends_it(tracker
         ("lightning/csv", "own.csv"),
     ],
 )
+@pytest.mark.slow
 def test_an_io_error_on_any_file_is_a_failure_and_is_not_remembered(tracker, tmp_path, disk, case, name):
     write(copy_fixture(case, tmp_path / "run") / "version_0/own.csv", "step,loss\n1,2\n")
     disk.failing, disk.error = name, EIO

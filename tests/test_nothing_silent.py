@@ -65,6 +65,7 @@ def ignored(ran, folder):
         ("mlruns/1/abc/metrics/loss", "1 0.5 1", "mlruns/1/abc/metrics", "in no run of it"),
     ],
 )
+@pytest.mark.slow
 def test_data_beside_a_good_run_is_named_by_every_command(tmp_path, capsys, memory, name, content, path, reason):
     write(tmp_path / "good/metrics.csv", LOG)
     age(write(tmp_path / name, content).parent)

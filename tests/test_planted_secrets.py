@@ -66,6 +66,7 @@ def test_a_secret_reaches_no_tracker_output_or_cache(tmp_path, capsys, kind):
 
 
 @pytest.mark.parametrize("kind", planting.KINDS, ids=" ".join)
+@pytest.mark.slow
 def test_a_look_alike_arrives_unchanged(tmp_path, kind):
     for seed in range(max(FUZZ_ROUNDS // 10, 2)):
         one = planting.look_alike(Random(f"{kind} {seed}"))

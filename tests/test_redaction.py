@@ -138,6 +138,7 @@ def test_the_fixtures_secret_reaches_no_output_tracker_or_cache(tmp_path, standi
 
 
 @pytest.mark.parametrize("parent", [f"job-{SECRET}", f"lr=0.1,hub_token={SECRET}"], ids=["bare", "hydra"])
+@pytest.mark.slow
 def test_a_secret_in_the_runs_path_is_not_sent_and_a_copy_is_told_from_a_move(tmp_path, tracker, parent):
     first = copy_fixture("hf-finished", tmp_path / parent / "first")
     created = tracker.one(first)

@@ -140,6 +140,7 @@ def test_a_pickle_runs_nothing(tmp_path):
     assert (history(run), (tmp_path / "ran").exists()) == (BOTH, False)
 
 
+@pytest.mark.slow
 def test_a_pickle_that_shares_its_lists_is_refused_quickly(tmp_path):
     nested = LOSSES
     for _ in range(7):

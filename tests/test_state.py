@@ -119,6 +119,7 @@ def test_an_evaluation_that_follows_its_step_needs_no_read_back(tracker, tmp_pat
     assert read_backs(tracker) == 0
 
 
+@pytest.mark.slow
 def test_many_keys_at_their_own_pace_need_no_read_back(tracker, tmp_path):
     rows = [
         {"step": step, "loss": 1 / step} | {f"every_{n}": 1.0 for n in range(2, 30) if step % n == 0}
@@ -161,6 +162,7 @@ def test_a_released_state_is_migrated_by_the_first_write(tmp_path, tracker, rele
 
 
 @pytest.mark.parametrize("call", range(1, 7))
+@pytest.mark.slow
 def test_a_migration_that_is_interrupted(tmp_path, tracker, release, call):
     training = Training(tmp_path).train(3)
     (before,) = release.sync(tracker)

@@ -44,6 +44,7 @@ def stored(request):
 
 
 @pytest.mark.parametrize("folder", ["stored", "moved"])
+@pytest.mark.slow
 def test_a_released_run_is_continued(stored, folder):
     sink, run = tracker_with(stored)
     (result,) = bridge.sync(placed(stored["case"], folder), sink)

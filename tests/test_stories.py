@@ -278,6 +278,7 @@ def test_explain_says_why_each_file_was_joined(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS_OF_PEOPLE)
+@pytest.mark.slow
 def test_no_file_is_parsed_whole_twice(tracker, tmp_path, monkeypatch, layout):
     parsed = Counter()
     for adapter in registry.installed().adapters.values():

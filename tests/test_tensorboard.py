@@ -41,6 +41,7 @@ def test_nothing_is_sampled_and_times_are_the_trainings(tmp_path):
     assert (len(run.metrics["loss"]), run.started, run.ended) == (25_000, START, START + 25_000)
 
 
+@pytest.mark.slow
 def test_a_cut_tail_is_no_fault(tmp_path):
     path = write_events(tmp_path, curve([1]))
     before, record = path.read_bytes(), framed(scalar("loss", 2, 2.0))

@@ -163,6 +163,7 @@ def test_runs_that_every_release_reads_alike_keep_their_ids(tmp_path, real_relea
 
 
 @pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.slow
 def test_runs_that_are_read_better_now_are_continued(tmp_path, release_1, tracker, moved):
     read_better_now(tmp_path / "before")
     before = {result["run_id"] for result in release_1.sync(tracker)}

@@ -7,7 +7,6 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
 
-@cache
 def installed(distribution: str) -> str | None:
     try:
         return version(distribution)
