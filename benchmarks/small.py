@@ -63,7 +63,7 @@ def small(scale: float) -> Iterator[Row]:
     yield row(f"`inspect` of a clean CSV of {rows * len(KEYS):,} values", command("inspect", folder), 0.4)
     folder = _folder_with("gaps/metrics.csv", _table(rows, has_gaps=True))
     yield row("the same, with half of its cells empty", command("inspect", folder), None)
-    folder = _folder_with("rows/train.log", _printed(rows))
+    folder = _folder_with("steady/train.log", _printed(rows))
     yield row(f"`inspect` of a printed log of {rows:,} rows", command("inspect", folder), 0.5)
     folder = _folder_with("interrupted/train.log", _printed(rows, interrupted_every=10))
     yield row("the same, with another line after every ten", command("inspect", folder), None)

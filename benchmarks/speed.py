@@ -172,8 +172,8 @@ def events(scale: float) -> Iterator[Row]:
 def images(scale: float) -> Iterator[Row]:
     """Each has 100 KB."""
     number = int(5000 * scale)
-    for folder in ("pictures", "no-pictures"):
-        file = write_events(Path(folder), (scalar("loss", n, 1 / (n + 1)) for n in range(number)))
+    for folder, first in (("pictures", 1), ("no-pictures", 2)):  # with equal values, one would be the other's copy
+        file = write_events(Path(folder), (scalar("loss", n, first / (n + 1)) for n in range(number)))
     with open(Path("pictures", file.name), "ab") as events:
         events.writelines(media.image("sample", n, 1.7e9 + n, media.png(n, 182)) for n in range(number))
     os.mkdir("server")

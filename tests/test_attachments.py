@@ -340,3 +340,11 @@ def test_each_way_to_name_a_folder_takes_its_files(tmp_path, glob):
     write(Training(tmp_path).train(3).folder / "plots/a.txt", "text")
     run = read_one(tmp_path, files=glob)
     assert (len(attached(run, "file")), run.notes + run.warnings) == (1, [])
+
+
+def test_a_copy_adds_the_images_that_its_original_lacks(tmp_path, database):
+    write_media(tmp_path / "a")
+    write_media(tmp_path / "b", image(1), image(2))
+    actions = [bridge.sync(tmp_path / name, tracking_uri=database)[0].action for name in "abab"]
+    assert actions == ["created", "updated", "unchanged", "unchanged"]
+    assert bridge.verify(tmp_path / "b", tracking_uri=database).ok

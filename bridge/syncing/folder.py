@@ -218,8 +218,8 @@ class FolderSync:
         plan = make_plan(diff, mend, self.request.began, moved, disk.run.name if self.options.name else None)
         if is_a_copy:
             outcome.notes = [f"it is a copy of {tracker.listed.tags.get(PATH_TAG) or 'another folder'}"]
-        # A copy only adds points. Otherwise its name and tags would take turns with those of the run's own folder.
-        if is_a_copy and not plan.points:
+        # A copy only adds what was logged. Otherwise its name and tags would take turns with the original's.
+        if is_a_copy and not plan.points and not any(one.kind in ("image", "histogram") for one in plan.attachments):
             outcome.found_nothing_to_do()
             return
         self._announce(disk, diff, plan, outcome)
