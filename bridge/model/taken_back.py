@@ -66,6 +66,8 @@ def from_file(content: bytes | None) -> list[TakenBack]:
         document = json.loads(content)
         if document["format"] > _FORMAT:
             raise FileStoreError(f"the run's file {FILE_NAME} is from a newer runbridge; upgrade")
+        if document["format"] != _FORMAT:
+            raise ValueError
         return [
             TakenBack(
                 one["reason"],
