@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -108,7 +108,7 @@ class MlflowServer(Tracker):
         numbers = [run["info"]["experiment_id"] for run in found] or ([self._link["experiment"]] if self._link else [])
         experiments = self._experiments(numbers)
         found = found or self._runs_in(list(experiments))
-        contents, runs = Contents(), list[ListedRun]()
+        contents, runs = Contents(), list[_Run]()
         tags = {run["info"]["run_id"]: as_dict(run.get("data", {}).get("tags", [])) for run in found}
         if run_ids:
             add_predecessors(tags, self._tags_of)
@@ -118,7 +118,7 @@ class MlflowServer(Tracker):
             runs.append(self._listed(run, first_id(run_id, tags), experiment, tags[run_id]))
         if deleted := len(current) - len(runs):
             contents.ignored.append(Ignored(self.address, f"left behind {counted(deleted, 'deleted run')}"))
-        stores.add_linked({run.on_the_server: run for run in runs if isinstance(run, _Run)}, contents)
+        stores.add_linked({run.on_the_server: run for run in runs}, contents)
         named = [f"{self.address}/{one.name}" for one in experiments.values()]
         contents.covers = [] if run_ids else named if self._query or self._link else [self.address]
         return contents
@@ -184,7 +184,7 @@ class _Run(ListedRun):
     def on_the_server(self) -> str:
         return str(self.listed["info"]["run_id"])
 
-    @property
+    @cached_property
     def _phase(self) -> object:
         """The server does not show a point that is added at an earlier step, nor a file that is written anew in its
         old size. So all is loaded again whenever this changes.

@@ -28,8 +28,7 @@ from bridge.live.base import (
     is_replaced_or_unfinished,
 )
 from bridge.live.wandb_queries import Described, Reached
-from bridge.model.own_tags import LEDGER_TAG, LOCATION_TAG
-from bridge.model.recording import ID_TAG, TRACKER_TAG
+from bridge.model.own_tags import LEDGER_TAG
 from bridge.sinks import Destination
 from bridge.sinks.wandb import WandbSink
 from bridge.sinks.wandb.sdk import RunPath
@@ -83,12 +82,7 @@ class _Run(Listed):
 
     @property
     def copy_of(self) -> Copied | None:
-        config = self.listed.config
-        return (
-            Copied(config[LOCATION_TAG], config.get(TRACKER_TAG), config.get(ID_TAG))
-            if LOCATION_TAG in config
-            else None
-        )
+        return Copied.named_in(self.listed.config)
 
     @property
     def _place(self) -> RunPath:

@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from bridge.commands.options import Options
-from bridge.commands.results import Report, SyncResult
+from bridge.commands.results import CHANGES, Report, SyncResult
 from bridge.commands.terminal import Terminal
 from bridge.errors import UsageError
 from bridge.scan.walk import resolved
@@ -54,7 +54,7 @@ def view(options: Options, terminal: Terminal) -> None:
                 run.url = None  # it names MLflow's default port, and not this server's
             terminal.watched(report)
             began, report = time.monotonic(), next(passes)
-            if not any(run.action in ("created", "updated") for run in report):
+            if not any(run.action in CHANGES for run in report):
                 # Resting as long as the pass took keeps a large tree to half a core.
                 time.sleep(max(time.monotonic() - began - _INTERVAL_SECONDS, 0))
 

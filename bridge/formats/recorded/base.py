@@ -13,8 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 from bridge.errors import FileStoreError, FormatError
 from bridge.model import Attachment, Ignored, Param, Run, taken_back
 from bridge.model.findings import PARENT_RUN_TAG, is_sortable_figure
-from bridge.model.own_tags import STATE_TAG
+from bridge.model.own_tags import LOCATION_TAG, STATE_TAG
 from bridge.model.points import by_key, held
+from bridge.model.recording import ID_TAG, TRACKER_TAG
 from bridge.parsing import jsons, limits
 from bridge.parsing.files import File, Span
 from bridge.support.digests import digest, md5_of
@@ -50,6 +51,10 @@ class Copied(NamedTuple):
     location: str
     tracker: str | None
     id: str | None
+
+    @classmethod
+    def named_in(cls, tags: Mapping[str, Any]) -> Copied | None:
+        return cls(tags[LOCATION_TAG], tags.get(TRACKER_TAG), tags.get(ID_TAG)) if LOCATION_TAG in tags else None
 
 
 @dataclass(eq=False)

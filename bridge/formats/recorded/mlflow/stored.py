@@ -104,8 +104,7 @@ class ListedRun(Listed):
 
     @property
     def copy_of(self) -> Copied | None:
-        tags = self.tags
-        return Copied(tags[LOCATION_TAG], tags.get(TRACKER_TAG), tags.get(ID_TAG)) if LOCATION_TAG in tags else None
+        return Copied.named_in(self.tags)
 
     @property
     def key(self) -> str:
