@@ -189,8 +189,8 @@ sys.exit(7)"""
 
     def test_ctrl_c_arrives_once(self):
         code = """
-import signal, time
-signal.signal(signal.SIGINT, lambda *_: print("interrupt"))
+import os, signal, time
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupt"))
 print("ready")
 time.sleep(1)"""
         assert self.same(code, keys=b"\x03")[0].count(b"interrupt") == 1
@@ -229,6 +229,20 @@ time.sleep(1)"""
             send(process.pid, number)
             assert (process.stdout.read(), process.wait()) == ("got\n", 0)
         assert read_one("out").status == ("killed" if number == signal.SIGTERM else "finished")
+
+    def test_a_signals_handler_may_print_while_a_line_is_being_sent(self, monkeypatch):
+        monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+        code = """
+import fcntl, os, signal
+os.dup2((pipe := os.pipe())[1], 1)
+fcntl.fcntl(pipe[0], fcntl.F_SETOWN, os.getpid())
+fcntl.fcntl(pipe[0], fcntl.F_SETSIG, signal.SIGUSR1)
+signal.signal(signal.SIGUSR1, lambda *_: (fcntl.fcntl(pipe[0], fcntl.F_SETFL, 0), print("got")))
+fcntl.fcntl(pipe[0], fcntl.F_SETFL, os.O_ASYNC)  # so the write itself raises the signal
+print("a line")
+os.write(2, os.read(pipe[0], 99))"""
+        done = run(python(code))
+        assert (done.returncode, done.stderr) == (0, "a line\ngot\n")
 
     def test_an_ignored_signal_stays_ignored(self):
         code = "import signal; print(signal.getsignal(signal.SIGHUP).name)"

@@ -79,12 +79,15 @@ class Finder:
 
 def send_lines_at_once(stream: "Any") -> None:
     """Into a pipe, Python holds lines back for hours, and loses them when it is killed. A flood stays buffered."""
-    write, clock = stream.buffer.write, time.monotonic
+    write, flush, clock = stream.buffer.write, stream.buffer.flush, time.monotonic
     backlog, last, is_flood = 0.0, clock(), False
 
     def measuring(data: bytes) -> object:
         nonlocal backlog, last, is_flood
-        written, now = write(data), clock()
+        try:
+            written, now = write(data), clock()
+        except RuntimeError:  # a signal's handler prints, while the buffer is busy sending a line
+            return stream.buffer.raw.write(data)
         backlog = min(max(backlog - (now - last) * FLOOD_BYTES_A_SECOND, 0) + (written or 0), 2 * BURST_BYTES)
         last = now
         if is_flood != (backlog > BURST_BYTES):
@@ -93,8 +96,12 @@ def send_lines_at_once(stream: "Any") -> None:
                 stream.reconfigure(line_buffering=not is_flood)
         return written
 
+    def flush_unless_busy() -> None:
+        with contextlib.suppress(RuntimeError):
+            flush()
+
     stream.reconfigure(line_buffering=True)
-    stream.buffer.write = measuring
+    stream.buffer.write, stream.buffer.flush = measuring, flush_unless_busy
 
 
 def run_the_users_own() -> None:
