@@ -58,6 +58,23 @@ def test_a_sheet_for_each_model(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "typed",
+    [
+        str,
+        lambda value: f" {value} ".replace(".", ","),
+        lambda value: "".join(chr(ord(sign) + 0xFEE0) for sign in str(value)),
+        lambda value: f"tensor({value})",
+    ],
+    ids=["text", "decimal commas", "full width", "tensors"],
+)
+@pytest.mark.parametrize("units", [[], ["-", "-", "-"], ["[1]", "nats", "nats"]])
+def test_numbers_that_a_sheet_holds_as_text(tmp_path, typed, units):
+    rows = [[epoch, typed(loss), val] for epoch, loss, val in ROWS[1:]]
+    (run,) = read(tmp_path, {"history.xlsx": workbook(Sheet1=[ROWS[0], units, *rows])})
+    assert history(run) == BOTH
+
+
 @pytest.mark.parametrize("stem", ["epoch_{}", "metrics_epoch{:03}", "resnet-epoch={}"])
 def test_a_file_for_each_epoch(tmp_path, stem):
     files = {f"{stem.format(row['epoch'])}.json": row for row in FRAME.to_dict("records")}
@@ -115,6 +132,8 @@ def test_data_and_code_give_no_run_and_no_warning(tmp_path, name, content):
         ("history.pkl", pickle.dumps(FRAME), "a DataFrame", False),
         ("history.npy", SAVED["history.npy"][0][:-20], "cut short", False),
         ("history.xlsx", SAVED["history.xlsx"][0][:-20], "cut short", False),
+        ("history.xlsx", workbook(a=[["epoch", "loss"], [1, "2,125"], [2, "1,500"]]), "'2,125' is ambiguous", False),
+        ("history.yaml", f"```yaml\nloss: {LOSSES}\n```\n", "line 1", False),
         ("history.json", json.dumps(HISTORY)[:-1] + ",}", "trailing comma", False),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",

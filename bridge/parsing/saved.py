@@ -7,7 +7,7 @@ import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,9 +17,11 @@ from bridge.errors import CutShortError, FormatError
 from bridge.parsing import jsons, limits, pickles, yamls
 from bridge.parsing.assignments import printed_value
 from bridge.parsing.cells import number
+from bridge.parsing.decimals import DecimalMark, cell_parser
 from bridge.parsing.files import File
 from bridge.parsing.flatten import numpy_values
 from bridge.parsing.inert import Inert
+from bridge.parsing.table_lines import BLANK, TITLE_LINES
 from bridge.parsing.text import END_PADDING, decode
 
 NPY, ZIP, PARQUET = b"\x93NUMPY", b"PK\x03\x04", b"PAR1"
@@ -113,22 +115,41 @@ def _parquet(data: bytes) -> list[dict[str, Any]]:
 
 
 def _workbook(data: bytes) -> Any:
-    """A sheet's header is its first row with two texts, or its first row."""
     import openpyxl  # slow to load
 
     sheets = {}
     with _archive(data, "the workbook"):
         for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # a file may claim a million rows
-            rows = [row for row in sheet.iter_rows(values_only=True) if any(cell is not None for cell in row)]
-            start = next((at for at, row in enumerate(rows[:20]) if sum(type(cell) is str for cell in row) > 1), 0)
-            pairs = (zip(rows[start], row, strict=False) for row in rows[start + 1 :])
-            sheets[sheet.title] = [
-                {str(name).strip(): _plain(cell) for name, cell in row if name is not None and cell is not None}
-                for row in pairs
-            ]
-    sheets = {name: rows for name, rows in sheets.items() if rows}
+            if rows := _rows_of_a_sheet(sheet.iter_rows(values_only=True)):
+                sheets[sheet.title] = rows
     return next(iter(sheets.values())) if len(sheets) == 1 else sheets
+
+
+def _rows_of_a_sheet(grid: Iterable[tuple[Any, ...]]) -> list[dict[str, Any]]:
+    """The header is the first row with two texts, or the first row. A cell of text is read as in a CSV file."""
+    lines = [(line, row) for line, row in enumerate(grid, 1) if not all(map(_is_blank, row))]
+    headers = (at for at, (_, row) in enumerate(lines[:TITLE_LINES]) if sum(type(cell) is str for cell in row) > 1)
+    start = next(headers, 0)
+    rows = {
+        line: {
+            str(name).strip(): _plain(cell)
+            for name, cell in zip(lines[start][1], row, strict=False)
+            if name is not None and not _is_blank(cell)
+        }
+        for line, row in lines[start + 1 :]
+    }
+    texts = [(line, name, cell) for line, row in rows.items() for name, cell in row.items() if type(cell) is str]
+    mark = DecimalMark(delimiter="", is_counter=lambda name: False)
+    mark.add(texts)
+    parse = cell_parser(mark.decided())
+    for line, name, cell in texts:
+        rows[line][name] = parse(cell.strip())
+    return list(rows.values())
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (type(cell) is str and cell.strip().lower() in BLANK)
 
 
 def _text(text: str) -> Any:

@@ -27,7 +27,7 @@ _HISTORY_WORDS = frozenset({"history", "histories", "hist", "curve", "curves"})
 _OF_ANY_SAMPLE = frozenset({"score", "scores", "error", "errors", "err", "map", "lr", "precision", "recall", "entropy"})
 """An array of these more often has one for each sample or threshold."""
 _NAMES_OF_MODELS = frozenset({"model", "best", "checkpoint", "ckpt", "weights", "net", "epoch"})
-_WEIGHTS = (".pt", ".pth")
+_WEIGHTS, _YAML = (".pt", ".pth"), (".yaml", ".yml")
 _MOST_COLUMNS, _FEWEST_VALUES, _SEARCHED_BYTES = 12, 3, 2 * limits.MIB
 _IN_NO_ORDER = Refusal(
     "it is named like a history, but its values are in no order; if it is one, name it with --include", lost=True
@@ -47,7 +47,8 @@ class Saved(Adapter):
         except saved.MissingExtraError as error:
             return Refusal(str(error), lost=True)
         except FormatError as error:
-            return Refusal(str(error), lost=not file.fresh) if is_expected and not _is_text(file) else None
+            may_be_another_readers = _is_text(file) and file.suffix not in _YAML
+            return Refusal(str(error), lost=not file.fresh) if is_expected and not may_be_another_readers else None
         if columns := _bare_columns(file, document):
             return claim_of_a_log(file, []) if _is_a_history(file, columns) else _IN_NO_ORDER
         if logs_in(file, document, must_be_sure=not file.included):
@@ -111,7 +112,7 @@ def _is_worth_loading(file: File) -> bool:
     if file.suffix == ".xlsx":
         return is_named_as_a_log or file.size < _SEARCHED_BYTES // 8
     text = with_unix_breaks(decode(head))
-    if file.suffix in (".yaml", ".yml"):
+    if file.suffix in _YAML:
         return bool(_LIST_IN_YAML.search(text))
     return bool((is_named and _BARE_NUMBERS.match(text)) or (_PRINTED_DICT.match(text) and _has_a_key(file)))
 
