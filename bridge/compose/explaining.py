@@ -98,8 +98,14 @@ def folded(ignored: Iterable[Ignored], secrets: Secrets) -> list[Ignored]:
 
 def _fold(paths: set[str], most_below: int) -> dict[str, int]:
     """For each path that is left, how many it stands for."""
-    groups = {path: {path: 1} for path in paths}
-    for depth in range(max(path.count("/") for path in paths), 0, -1):
+    by_folder = defaultdict(list)
+    for path in paths:
+        by_folder[path.rpartition("/")[0]].append(path)
+    groups = {}
+    for beside in by_folder.values():
+        kept = beside[: _MOST_IN_A_FOLDER + 1]  # enough to fold them, so the first may count for a data set's rest
+        groups |= {path: {path: 1} for path in kept} | {kept[0]: {kept[0]: 1 + len(beside) - len(kept)}}
+    for depth in range(max(path.count("/") for path in groups), 0, -1):
         above: dict[str, dict[str, int]] = defaultdict(dict)
         for path, group in groups.items():
             above[parent_of(path) if path.count("/") == depth and posixpath.basename(path) else path].update(group)

@@ -107,6 +107,13 @@ class Claimer:
     def note_a_look(self, name: str, was_recognised: bool) -> None:
         self._other_misses.note(_kind_of_name(name), was_recognised)
 
+    def why_shut(self, path: str, folder: Folder) -> str | None:
+        """For a numbered sample of a data set, which is not worth even asking for its size."""
+        name = path.rpartition("/")[2]
+        if not _samples(folder.names).get(name) or self._included(path) or self._is_printed(path):
+            return None
+        return IN_DATA_SET.reason if self._misses.are_enough(*_samples_like(name, folder)) else None
+
     def answer(self, file: File) -> Entry | Refusal | None:
         """By name where an adapter can tell, else by content. Raises OSError where the file cannot be read."""
         file.included = bool(self._included(file.path))
@@ -123,10 +130,9 @@ class Claimer:
             found = self._by_content(file, self._of_any_name)
             self.note_a_look(file_name, isinstance(found, Entry))
             return found
-        samples = file.folder.path, _kind_of_name(file_name)[0]
-        tries = _SAMPLES_TRIED if in_data_set and file_names.is_promising(file_name) else 0
-        if in_data_set and family(file_name) != file_name and self._misses.are_enough(samples, tries):
+        if self.why_shut(file.path, file.folder):
             return IN_DATA_SET
+        samples, tries = _samples_like(file_name, file.folder)
         asked = self._adapters_for(file_name)
         is_like_the_others = not in_data_set and file.suffix not in _LOGS and self._misses.are_enough(_kind(file))
         refusal = self._by_name(file, asked, is_worth_caching=not is_like_the_others and not file.fresh)
@@ -222,14 +228,21 @@ def is_sample(file: File) -> bool:
 
 
 @lru_cache(maxsize=4)
-def _samples(names: frozenset[str]) -> frozenset[str]:
-    """The names of the samples, in a folder with a file for each. A log beside them is named differently."""
+def _samples(names: frozenset[str]) -> dict[str, bool]:
+    """The samples in a folder with a file for each, and whether each has a number. A log is named differently."""
     documents = [name for name in names if name.lower().endswith((".txt", ".json"))]
     if len(documents) <= _DATA_SET_FILES:
-        return frozenset()
-    sizes = Counter(map(family, documents))
-    numbered = [name for name in documents if sizes[family(name)] > _SERIES_FILES]
-    return frozenset(numbered if len(documents) - len(numbered) <= _DATA_SET_FILES else documents)
+        return {}
+    families = {name: family(name) for name in documents}
+    sizes = Counter(families.values())
+    numbered = [name for name, like in families.items() if sizes[like] > _SERIES_FILES]
+    samples = numbered if len(documents) - len(numbered) <= _DATA_SET_FILES else documents
+    return {name: families[name] != name for name in samples}
+
+
+def _samples_like(name: str, folder: Folder) -> tuple[tuple[str, str], int]:
+    """The kind of a sample, and how many of that kind are opened."""
+    return (folder.path, _kind_of_name(name)[0]), _SAMPLES_TRIED if file_names.is_promising(name) else 0
 
 
 class Misses:

@@ -83,7 +83,7 @@ class _Search:
     ) -> None:
         self.claimer, self.for_tracker, self.explain = claimer, for_tracker, explain
         self.sketches, self.parsed_cache = sketches, parsed_cache
-        self.walk = Walk(claimer.wanted, exclude, self.pass_over, claimer.is_worth_a_look)
+        self.walk = Walk(claimer.wanted, exclude, self.pass_over, claimer.is_worth_a_look, claimer.why_shut)
         self.store_files: list[File] = []
         self.found = Discovery(ignored=self.walk.ignored)
         self.entries: dict[str, Entry] = {}

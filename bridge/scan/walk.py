@@ -72,6 +72,8 @@ class Walk:
     """Called with the path of each thing that does not look like part of a run, and the reason."""
     is_worth_a_look: Callable[[str], bool] = lambda name: False
     """Asked about a name that is not `wanted`. Its answer may change during the walk."""
+    why_shut: Callable[[str, Folder], str | None] = lambda path, folder: None
+    """Gives the reason where a local file is to be listed as ignored, unseen."""
     ignored: list[Ignored] = field(default_factory=list)
     unreadable: list[tuple[File, OSError]] = field(default_factory=list)
     stores: list[Folder] = field(default_factory=list)
@@ -154,6 +156,8 @@ class Walk:
                     if entry.is_dir():
                         # Links wait, so that a folder is found under its real name where it has one.
                         (pending.appendleft if entry.is_symlink() else pending.append)((inner, folder))
+                    elif reason := self.why_shut(inner, folder):
+                        self.ignored.append(Ignored(inner, reason))
                     elif self._takes(name, folder) and stat.S_ISREG((status := entry.stat()).st_mode):
                         yield _local_file(inner, folder, status)
                     else:

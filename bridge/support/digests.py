@@ -7,11 +7,12 @@ import json
 import math
 from typing import IO, Any
 
+_AS_JSON = json.JSONEncoder(sort_keys=True, default=str).encode  # `json.dumps` would make an encoder for each call
+
 
 def digest(*parts: Any, length: int = 16) -> str:
     """Takes anything that JSON can hold."""
-    text = json.dumps(parts, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:length]
+    return hashlib.sha256(_AS_JSON(parts).encode()).hexdigest()[:length]
 
 
 def short(*parts: Any) -> str:
