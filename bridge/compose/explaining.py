@@ -101,7 +101,7 @@ def _fold(paths: set[str], most_below: int) -> dict[str, int]:
     by_folder = defaultdict(list)
     for path in paths:
         by_folder[path.rpartition("/")[0]].append(path)
-    groups = {}
+    groups: dict[str, dict[str, int]] = {}
     for beside in by_folder.values():
         kept = beside[: _MOST_IN_A_FOLDER + 1]  # enough to fold them, so the first may count for a data set's rest
         groups |= {path: {path: 1} for path in kept} | {kept[0]: {kept[0]: 1 + len(beside) - len(kept)}}

@@ -81,7 +81,7 @@ def _kind(entry: Entry) -> tuple[str, str]:
         return entry.adapter, entry.file.path
     if entry.claim.role is Role.CONSOLE:  # a scheduler keeps what a program also writes to a log of its own
         return entry.adapter, "scheduler" if launch_order(entry.file)[0] or "slurm" in entry.file.folder.name else ""
-    return entry.adapter, entry.file.suffix if entry.adapter in ("logs", "saved") else ""
+    return entry.adapter, entry.file.suffix if entry.traits.reads_any_name else ""
 
 
 def _is_picked_from(left: Root, right: Root) -> bool:

@@ -288,7 +288,7 @@ class Diff:
     @cached_property
     def lacking_files(self) -> dict[str, str]:
         fields = self.fields
-        differing = {*fields.missing_tags, *fields.changed_tags, *fields.outdated_tags} - fields.optional_tags
+        differing = {*fields.missing_tags, *fields.changed_tags, *fields.outdated_tags}
         page_is_outdated = any(key.startswith("sharding") for key in differing)
         return self.files.lacking(self.says_less, page_is_outdated)
 

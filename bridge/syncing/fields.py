@@ -11,20 +11,15 @@ from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Param, Run, Status
 from bridge.model.ending import EXIT_TAGS
 from bridge.model.findings import PASSING_TAGS
-from bridge.model.own_tags import FORMAT_TAG, FORMATS_TAG, NOTES_TAG, STATUS_TAG
+from bridge.model.own_tags import FORMATS_TAG, NOTES_TAG, STATUS_TAG
 from bridge.model.settings import param_text
-from bridge.model.sharding import PARALLEL_SIZES, UNCERTAIN_TAGS
+from bridge.model.sharding import UNCERTAIN_TAGS
 from bridge.parsing.text import UNDECODABLE
 from bridge.sinks.names import cut, is_stored
 from bridge.support.digests import short
 from bridge.support.properties import cached_property
 from bridge.syncing.overflow import Overflow, most_telling_first, room_for_params, room_for_tags
 from bridge.syncing.position import Position
-
-_TAGS_AFTER_VERSION_0_1 = (
-    *("parameters.", "performance.", "restarts", "sharding.bytes_weights", "sharding.bytes_optimizer"),
-    *(f"sharding.{name}" for name in (*PARALLEL_SIZES, "data_shards", "bytes_per_device_at_most")),
-)
 
 
 class FieldDiff:
@@ -135,13 +130,6 @@ class FieldDiff:
     def missing_tags(self) -> list[str]:
         """Those that the tracker has room for."""
         return self._absent_tags[: self._room_for_tags]
-
-    @cached_property
-    def optional_tags(self) -> set[str]:
-        """Missing tags that version 0.1 did not have. They alone are no reason to write to a run that it sent."""
-        if str(self.tracker.run.tags.get(FORMAT_TAG)) != "1":
-            return set()
-        return {key for key in self.missing_tags if key.startswith(_TAGS_AFTER_VERSION_0_1)} - self.given_tags
 
     @cached_property
     def changed_tags(self) -> list[str]:

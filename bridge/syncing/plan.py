@@ -97,8 +97,8 @@ def make_plan(diff: Diff, mend: Mend, began: float, moved: bool, given_name: str
 
 def _has_other_changes(diff: Diff, base: State, update: Update) -> bool:
     """Besides points, attachments and the group."""
-    old, tags = diff.state, update.tags.keys() - (diff.fields.optional_tags if diff.trusted else set())
-    if old is None or update.params or tags or update.files or update.name or diff.figures:
+    old = diff.state
+    if old is None or update.params or update.tags or update.files or update.name or diff.figures:
         return True
     wrong_status = old.status != diff.status or (diff.trusted is None and diff.tracker.run.status != update.status)
     return wrong_status or old.recorded != base.recorded or (diff.has_other_edits and not diff.says_less)

@@ -35,7 +35,7 @@ def differences(diff: Diff) -> list[str]:
         lines.append(f"param {key}: changed, {_both(stored, diff.run.params[key])}")
     if diff.state is None:
         return lines  # the framework's own logger sends none of the rest
-    if missing := [key for key in fields.missing_tags if key not in (*_UNCHECKED_TAGS, *fields.optional_tags)]:
+    if missing := [key for key in fields.missing_tags if key not in _UNCHECKED_TAGS]:
         lines.append(f"tags missing: {listed(missing)}")
     changed = [key for key in fields.changed_tags if key not in (*_UNCHECKED_TAGS, STATUS_TAG)]
     lines += [f"tag {key}: changed, {_both(remote.tags[key], fields.tags[key])}" for key in changed]

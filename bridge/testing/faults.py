@@ -12,7 +12,10 @@ from bridge.errors import TerminalError, TransientError
 from bridge.model import Attachment
 from bridge.sinks import RemoteRun, Sink, Update
 
-READS = ("find_runs", "get_run", "read_points", "read_file", "lacking_attachments", "file_names", "why_irreplaceable")
+READS = (
+    *("find_runs", "find_elsewhere", "find_sent_elsewhere", "get_run", "why_irreplaceable"),
+    *("read_points", "read_file", "lacking_attachments", "file_names"),
+)
 WRITES = ("create", "append", "set_tags", "delete", "take_back", "carry_over", "retire")
 When = Literal["before", "midway", "after"]
 
