@@ -32,6 +32,18 @@ def table_with_events(folder, seed):
     return 1
 
 
+def console_with_table(folder, seed):
+    write(folder / "train.log", "".join(f"step {step} loss={loss(step, seed):.4f}\n" for step in STEPS))
+    table(folder / "metrics.csv", STEPS, seed)
+    return 1
+
+
+def console_with_events(folder, seed):
+    write(folder / "train.log", "".join(f"step {step} loss={loss(step, seed):.4f}\n" for step in STEPS))
+    events(folder / "tb", STEPS, seed)
+    return 1
+
+
 def a_table_for_each_split(folder, seed):
     table(folder / "train_log.csv", STEPS, seed, "train_loss")
     table(folder / "val_log.csv", STEPS[3::4], seed + 1, "val_loss")
@@ -98,6 +110,8 @@ def trainer_with_events(folder, seed):
 
 LAYOUTS = [
     table_with_events,
+    console_with_table,
+    console_with_events,
     a_table_for_each_split,
     a_folder_for_each_split,
     sorted_by_kind,

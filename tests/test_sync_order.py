@@ -15,8 +15,8 @@ from bridge.testing import MemorySink
 from bridge.testing.harness import Harness
 from tests.answers import CASES, RUNS
 from tests.effort import effort
-from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB, age
-from tests.layouts import LAYOUTS
+from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB, age, write
+from tests.layouts import LAYOUTS, STEPS, events, loss, table
 
 
 def on_tracker(tracker):
@@ -31,7 +31,7 @@ def on_tracker(tracker):
 
 
 def are_alike(left, right):
-    """Where a table came before the event file, its rounded values were sent."""
+    """Where a rounded log came before an exact one, its values were sent."""
     if {key: len(points) for key, points in left.items()} != {key: len(points) for key, points in right.items()}:
         return False
     return all(np.allclose(left[key], right[key], rtol=1e-6, atol=1e-4) for key in left)
@@ -75,6 +75,19 @@ def test_a_layout_in_any_order(layout, seed, data):
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, layout.__name__)
         assert_order_makes_no_difference(source, layout(source, seed), data)
+
+
+@pytest.mark.parametrize("key", ["loss", "train_loss"])
+@pytest.mark.parametrize("digits", [2, 4])
+@pytest.mark.parametrize("log", [lambda folder, *rest: table(folder / "metrics.csv", *rest), events])
+def test_a_log_that_is_saved_at_the_end_doubles_no_printed_point(tracker, tmp_path, log, digits, key):
+    age(write(tmp_path / "a/train.log", "".join(f"step {step} loss={loss(step, 1):.{digits}f}\n" for step in STEPS)))
+    tracker.sync()
+    age(log(tmp_path / "a", STEPS, 1, key))
+    tracker.sync(stale_after="30m")
+    ((curves, _),) = on_tracker(tracker)
+    assert [[step for step, _ in points] for name, points in curves.items() if "summary/" not in name] == [list(STEPS)]
+    tracker.assert_settled(stale_after="30m")
 
 
 def test_a_run_that_was_named_after_its_first_part_gets_the_name_of_the_whole(tracker, tmp_path):

@@ -66,8 +66,7 @@ def _add(log: Training[Source], training: Training[Source], found: Comparison) -
     added = [] if may_catch_up else _lacking(log, training, found)
     for key, (name, precision) in found.matches.items():
         # The log may have been sent first. With its precision, those values are recognised in the better file.
-        if any(map(_grows_by_checkpoint, training.pieces)) or any(series.key == name for series in added):
-            theirs[name] = theirs[name].but(precision=theirs[name].precision.coarser(precision))
+        theirs[name] = theirs[name].but(precision=theirs[name].precision.coarser(precision))
         printed = log.history[key]
         if found.can_place(printed):
             training.abandoned += [found.in_their_terms(series) for series in log.abandoned if series.key == key]
