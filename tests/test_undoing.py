@@ -11,7 +11,7 @@ from bridge.testing import FaultySink, MemorySink
 from bridge.testing.faults import WRITES
 from bridge.testing.harness import Harness
 from bridge.testing.training import Training
-from tests.helpers import LIKE_MLFLOW, call, write
+from tests.helpers import LIKE_MLFLOW, call, copy_fixture, write
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +32,16 @@ class TestResend:
         training.train(1)
         assert tracker.one().run_id == result.run_id
         assert tracker.run(result.run_id).metric_keys == {tracker.name("loss"), tracker.name("epoch")}
+
+    @pytest.mark.parametrize("options", [{"params": {"cluster": "north"}}, {"names": "live"}])
+    def test_it_removes_the_params_that_other_options_sent(self, tracker, tmp_path, options):
+        copy_fixture("hf-finished", tmp_path / "a")
+        plain = tracker.run(tracker.one().run_id).params.keys()
+        tracker.renew()
+        tracker.sync(**options)
+        assert any("can go only by `resend`" in warning for warning in tracker.one().warnings)
+        (result,) = tracker.call("resend")
+        assert {key for key in tracker.run(result.run_id).params.keys() ^ plain if "runbridge" not in key} == set()
 
     def test_it_moves_a_run_and_later_syncs_follow(self, tracker, tmp_path):
         training, before = Training(tmp_path).train(3), Harness(tracker.sink, tmp_path)
@@ -138,6 +148,13 @@ class TestRetract:
         training.train(1).move(tmp_path / "b")
         shutil.rmtree(os.environ["RUNBRIDGE_CACHE_DIR"])
         assert ("was retracted" in tracker.one(force=True).warnings[0], tracker.runs()) == (True, [])
+
+    def test_verify_does_not_miss_it(self, tracker, tmp_path):
+        Training(tmp_path / "a").train(3)
+        tracker.sync()
+        tracker.call("retract")
+        (result,) = report = tracker.verify()
+        assert (report.ok, result.notes) == (True, ["not compared, as it was retracted"])
 
     def test_a_new_training_in_its_folder_is_sent(self, tracker, tmp_path):
         Training(tmp_path).train(3)

@@ -320,6 +320,9 @@ class FolderVerify(FolderSync):
         if isinstance(verdict, ReadOtherwise):
             outcome.differences = [_READ_OTHERWISE]
             return
+        if isinstance(verdict, Deleted) and RETRACTED_TAG in verdict.run.listed.tags:
+            outcome.notes = ["not compared, as it was retracted"]
+            return
         if not isinstance(verdict, Continues | LoggedLive):
             deleted = " (it was deleted)" if isinstance(verdict, Deleted) else ""
             outcome.differences = [f"the run is missing from the tracker{deleted}"]

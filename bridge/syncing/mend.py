@@ -284,7 +284,7 @@ class Mend:
         if self.way is Way.NEVER:
             return f"cannot take back {self.what_is_wrong()}: {self.cause}"
         if self.way is Way.LATER:
-            when = "the run is replaced once its training has finished or gone stale"
+            when = "the run is replaced once its files record an end, or are silent for --stale-after"
             return f"a mend is due for {self.what_is_wrong()}: {when}, and `runbridge resend` does it now"
         return None
 

@@ -11,6 +11,8 @@ from bridge.identity.resolve import Continues, Deleted, LoggedLive, New, ReadOth
 from bridge.identity.state import is_among
 from bridge.identity.tracker_run import TrackerRun
 from bridge.model import Series, taken_back
+from bridge.model.edited import to_send
+from bridge.model.edits import Edits
 from bridge.model.own_tags import OWN_PREFIX, RESENDING_TAG, RETRACTED_TAG
 from bridge.model.points import count
 from bridge.model.taken_back import TakenBack
@@ -26,6 +28,7 @@ from bridge.syncing.plan import make_plan
 from bridge.syncing.updates import description_digest
 
 _NOT_IN_THE_FILES = "not in the files when the run was sent again"
+_TELLING_DIGITS = 4
 
 
 class _Undoing(FolderSync):
@@ -145,14 +148,19 @@ def _edits_of_people(before: Diff, now: Diff, old: RemoteRun, new: RemoteRun, se
     if not state.group and not new.group and (old.collection == new.collection or now.limits.groups == "label"):
         update.group = old.group
 
+    under_live_names = run.model_copy(update={"edits": Edits(live_names=True)})
     of_the_files = {
         *run.params,
         *before.fields.param_names.of.values(),
         *before.tracker.param_names(run.params).of.values(),
+        *before.tracker.param_names(to_send(under_live_names, now.limits.typed_values).params).of.values(),
     }
+    # Of a run with very many such params, the digests are too short to tell.
+    chosen = [digest for digest in state.derived if len(digest) >= _TELLING_DIGITS]
 
     def of_people(stored: Mapping[str, Any]) -> dict[str, Any]:
         others = (key for key in stored if key not in of_the_files and not run.edits.drops(key))
+        others = (key for key in others if not is_among(short(key), chosen))
         return {key: stored[key] for key in others if not key.startswith(OWN_PREFIX.rstrip("."))}
 
     fields = (old.description, old.group)  # a tracker may keep these as tags
