@@ -11,11 +11,13 @@ import pandas as pd
 import pytest
 
 import bridge
+from bridge.parsing import limits
 from tests.effort import FUZZ_ROUNDS
 from tests.helpers import age, history, read_one, write
 from tests.saving import BOTH, FRAME, HISTORY, LOSSES, ROWS, SAVED, TEXTS, VALIDATED, workbook, written
 
 LOG = "step,loss\n1,0.5\n2,0.25\n"
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * 'a'}\nsize 12345\n"
 IN_NO_ORDER = np.random.default_rng(0).random(500)
 
 
@@ -86,6 +88,21 @@ def test_curves_that_are_only_named_by_their_file(tmp_path):
     assert history(run) == {"train": BOTH["loss"], "val": BOTH["val_loss"]}
 
 
+@pytest.mark.parametrize("metric", ["rmse", "l2", "ndcg@5"])
+@pytest.mark.parametrize("sets", [["train", "valid"], ["validation_0"]])
+@pytest.mark.parametrize(("name", "dumps"), [("evals_result.json", json.dumps), ("results.pkl", pickle.dumps)])
+def test_a_boosters_results_under_any_metric(tmp_path, name, dumps, sets, metric):
+    results = {one: {metric: values} for one, values in zip(sets, (LOSSES, VALIDATED), strict=False)}
+    (run,) = read(tmp_path, {name: dumps(results)})
+    assert history(run) == {f"{one}/{metric}": list(enumerate(results[one][metric])) for one in sets}
+
+
+def test_a_history_that_is_too_large_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "HISTORY_BYTES", 100)
+    (warning,) = read(tmp_path, {"run/log.csv": LOG, "run/val_loss.npy": SAVED["train_loss.npy"][0]}).warnings
+    assert "val_loss.npy: past the limit" in warning
+
+
 def test_each_models_config_inside_a_history(tmp_path):
     models = {
         name: {"loss": [n * one for one in LOSSES], "config": {"width": n}} for n, name in enumerate(("vgg", "vit"), 1)
@@ -107,6 +124,8 @@ def test_a_sweep_of_many_histories_is_no_data_set(tmp_path):
         ("data.npz", written(np.savez, x=np.arange(50.0), y=np.arange(50.0))),
         ("model.pkl", pickle.dumps({"loss": "hinge", "coef_": np.arange(50.0)})),
         ("people.parquet", pd.DataFrame({"age": [30, 40, 50], "height": [1.5, 1.625, 1.75]}).to_parquet()),
+        ("roc.json", json.dumps({"train": {"tpr": sorted([*LOSSES, 0.0])}, "test": {"tpr": sorted(LOSSES)}})),
+        ("train.csv", LFS_POINTER),
         ("thermo.yaml", "step: [1, 2, 3]\ntemperature: [1.125, 2.25, 3.375]\n"),
         ("README.md", "".join(f"epoch {n} loss {value}\n" for n, value in enumerate(LOSSES))),
         ("train.py", "".join(f"# epoch {n} loss {value}\n" for n, value in enumerate(LOSSES))),
@@ -133,6 +152,7 @@ def test_data_and_code_give_no_run_and_no_warning(tmp_path, name, content):
         ("history.npy", SAVED["history.npy"][0][:-20], "cut short", False),
         ("history.xlsx", SAVED["history.xlsx"][0][:-20], "cut short", False),
         ("history.xlsx", workbook(a=[["epoch", "loss"], [1, "2,125"], [2, "1,500"]]), "'2,125' is ambiguous", False),
+        *((name, LFS_POINTER, "git lfs pull", False) for name in ("metrics.csv", "train.log", "val_loss.npy")),
         ("history.yaml", f"```yaml\nloss: {LOSSES}\n```\n", "line 1", False),
         ("history.json", json.dumps(HISTORY)[:-1] + ",}", "trailing comma", False),
     ],

@@ -25,7 +25,7 @@ LONGEST_SILENCE_SECONDS = 600
 _PAGE = 4096
 _LONGEST_PAUSE_SECONDS = 86400
 LFS_POINTER = "this is a Git LFS pointer, not the file itself; run `git lfs pull`"
-_LFS_START = b"version https://git-lfs.github.com/spec/"
+LFS_START = b"version https://git-lfs.github.com/spec/"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "hf": "hf"}
 
 
@@ -262,5 +262,5 @@ def check_present(start: bytes) -> None:
     """Raises FormatError where a file's first bytes show that its content is not there."""
     if not start:
         raise CutShortError("the file is empty")
-    if start.startswith(_LFS_START):
+    if start.startswith(LFS_START):
         raise FormatError(LFS_POINTER)

@@ -22,7 +22,7 @@ from bridge.model import Facts
 from bridge.model.points import last_step
 from bridge.parsing import hints, json_lines, jsons, limits, tables
 from bridge.parsing.cells import Row
-from bridge.parsing.files import File
+from bridge.parsing.files import LFS_POINTER, LFS_START, File
 from bridge.parsing.frames import Frame
 from bridge.parsing.stated_times import shift_to_true_time
 from bridge.parsing.text import UNDECODABLE, decode, garbled_keys_warning, is_binary
@@ -32,6 +32,7 @@ _LIST_OF_LOSSES = re.compile(r'loss(?:es)?(?:_history|_list)?"\s*:\s*\[\s*-?\d+\
 _A_LOSS_IN_A_ROW = re.compile(r'(?:loss|acc)\w*": ?\d+\.\d', re.IGNORECASE)
 _A_KEY_OF_A_LOSS = re.compile(r'loss\w*"', re.IGNORECASE)
 _NESTED_KEY = re.compile(r'"([^"\\\n]{1,60})"\s*:\s*[\[{]')
+_KEY_OF_CURVES = re.compile(r'"(\w{1,60})"\s*:\s*\{\s*"[^"\n]{1,60}"\s*:\s*\[\s*-?\d+\.\d')
 _A_FOLDERS_LOG = re.compile(r"(metrics|results?|progress|history|logs?|logging)\.\w+")
 _TABLES_BY_FILE_NAME = [
     (re.compile("|".join(map(fnmatch.translate, one.names))).match, one) for one in frameworks.TABLES if one.names
@@ -53,6 +54,8 @@ class Logs(Adapter):
             return refusal
         if is_binary(file.head()):
             return None
+        if file.head().startswith(LFS_START) and _is_named_like_a_log(file):
+            return Refusal(LFS_POINTER, lost=True)
         head = _head(file)
         if _is_one_document(file, head):
             return claim_of_a_log(file, []) if _holds_logs(file, head) else _refusal_by_looks(file, head)
@@ -175,13 +178,19 @@ def _is_one_document(file: File, head: str) -> bool:
     return not (is_a_row and "\n" not in document.strip() and not _LIST_OF_LOSSES.search(document))
 
 
+def _is_named_like_a_log(file: File) -> bool:
+    is_a_console = file.suffix in (".log", ".out")
+    return is_a_console or hints.has(file.stem, hints.LOGS | hints.OBJECTIVES) or bool(_A_FOLDERS_LOG.match(file.name))
+
+
 def _holds_logs(file: File, head: str) -> bool:
     """Parses the whole file, so only where a name is promising."""
     promising = hints.has(file.stem, hints.LOGS | hints.OBJECTIVES) or any(
         hints.has(key, hints.LOGS) or hints.is_measure(key) or is_counter(key) or key == "columns"
         for key in set(_NESTED_KEY.findall(head))
     )
-    if not (promising or _A_LOSS_IN_A_ROW.search(head)) or file.size > limits.SETTINGS_BYTES:
+    has_sets = any(map(hints.split_in, _KEY_OF_CURVES.findall(head)))
+    if not (promising or has_sets or _A_LOSS_IN_A_ROW.search(head)) or file.size > limits.SETTINGS_BYTES:
         return False
     try:
         document = jsons.parse(jsons.unwrapped(head)) if file.size <= limits.HEAD_BYTES else jsons.load(file)

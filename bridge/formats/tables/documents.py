@@ -9,10 +9,10 @@ from bridge.adapters import Refusal
 from bridge.formats import frameworks
 from bridge.formats.framework import Table
 from bridge.formats.settings_or_scores import recorded_settings
-from bridge.formats.tables.evidence import JUDGED_ROWS, Evidence, flattened
+from bridge.formats.tables.evidence import JUDGED_ROWS, Evidence, flattened, runs_like_a_curve
 from bridge.formats.tables.labels import is_value_column, with_prefix
 from bridge.formats.tables.rows import columns_of
-from bridge.formats.tables.steps import is_counter
+from bridge.formats.tables.steps import is_counter, numbers_in
 from bridge.formats.tables.trainings import GENERIC, of_several, read_trainings
 from bridge.model import Facts
 from bridge.parsing import hints
@@ -22,6 +22,7 @@ from bridge.parsing.frames import Frame
 from bridge.parsing.nested_tables import NestedTable, tables_in
 
 _POSITION_COLUMNS = ("index", "wall_time", "timestamp")
+_FEWEST_ROUNDS = 5
 
 
 def table_of(file: File, columns: list[str]) -> Table:
@@ -34,9 +35,26 @@ def logs_in(file: File, document: Any, must_be_sure: bool = False) -> list[Neste
     judged = [(table, _evidence(file, table)) for table in tables_in(document) if not _holds_settings(table)]
     if searches := [table for table, evidence in judged if table_of(file, evidence.columns).trials]:
         return searches[:1]
+    if _are_curves_of_sets(tables := [table for table, _ in judged]):
+        return tables
     if not any(evidence.is_surely_a_log() if must_be_sure else evidence.is_log() for _, evidence in judged):
         return [table for table, evidence in judged if file.included and evidence.measured and len(table.rows) > 1]
     return [table for table, evidence in judged if evidence.is_log() or evidence.may_go_with_a_log()]
+
+
+def _are_curves_of_sets(tables: list[NestedTable]) -> bool:
+    """As a booster's `evals_result` has, whatever its metrics are called: for each set the same curves, equally long.
+
+    A curve over thresholds, such as a ROC curve, has another length for each set.
+    """
+    if not tables or not all(len(table.path) == 1 and hints.split_in(table.path[0]) for table in tables):
+        return False
+    shapes = {(len(table.rows), *columns_of(table.rows[:1])) for table in tables}
+    is_a_numbered_set = tables[0].path[0].rpartition("_")[2].isdecimal()
+    if len(shapes) > 1 or len(tables[0].rows) < _FEWEST_ROUNDS or not (len(tables) > 1 or is_a_numbered_set):
+        return False
+    rows = tables[0].rows[:JUDGED_ROWS]
+    return all(runs_like_a_curve(numbers_in(rows, name)) for name in columns_of(rows))
 
 
 def refusal_of(file: File, document: Any) -> Refusal | None:

@@ -97,14 +97,15 @@ def _is_worth_loading(file: File) -> bool:
     """By its name and its first bytes. An array of numbers has no other name than its file's."""
     head, is_named = file.head(), _key_in_the_name(file) is not None
     is_named_as_a_log = is_named or hints.has(file.stem, hints.LOGS | hints.SCORES)
-    if file.size > limits.HISTORY_BYTES:
-        return file.included or hints.has(file.stem, _HISTORY_WORDS)
+    is_a_history, is_small = hints.has(file.stem, _HISTORY_WORDS), file.size < _SEARCHED_BYTES
     if file.suffix in _WEIGHTS:
-        return is_named_as_a_log and not hints.has(file.stem, _NAMES_OF_MODELS) and file.size < _SEARCHED_BYTES
+        return is_named_as_a_log and not hints.has(file.stem, _NAMES_OF_MODELS) and (is_small or is_a_history)
+    if file.size > limits.HISTORY_BYTES:  # loading will name the limit
+        return is_named or is_a_history
     if head.startswith(saved.NPY):
         return is_named or (b"'|O'" in head[:200] and _has_a_key(file)) or bool(_A_KEY_OF_A_HISTORY.search(head[:500]))
     if saved.is_pickle(head):
-        return is_named or (_has_a_key(file) and (is_named_as_a_log or file.size < _SEARCHED_BYTES))
+        return is_named or (is_named_as_a_log and is_small) or ((is_named_as_a_log or is_small) and _has_a_key(file))
     if head.startswith(saved.PARQUET) or file.suffix == ".npz":  # both have their names at the end
         return is_named or bool(
             _A_KEY_OF_A_HISTORY.search(file.part(max(file.size - limits.HEAD_BYTES, 0), limits.HEAD_BYTES))
