@@ -138,9 +138,12 @@ def test_an_archive_that_cannot_be_checked_stays_behind(tmp_path, monkeypatch):
     nested = b"text"
     for _ in range(limits.ARCHIVE_DEPTH + 1):
         nested = gzip.compress(nested)
-    store_with(tmp_path, {"bomb.gz": gzip.compress(bytes(20 << 20)), "nested.gz": nested})
+    artifacts = store_with(tmp_path, {"bomb.gz": gzip.compress(bytes(20 << 20)), "nested.gz": nested})
+    write(artifacts / "code.tar.zst", b"\x28\xb5\x2f\xfd" + WEIGHTS)
+    age(tmp_path)
     assert carried(tmp_path)[1].warnings == [
         "left out bomb.gz: it unpacks to too much to be checked for secrets",
+        "left out code.tar.zst: it is packed in a way that cannot be checked for secrets; use zip or tar.gz",
         "left out nested.gz: past the limit of 4 on archives within archives",
     ]
 
@@ -171,6 +174,12 @@ def test_settings_with_a_secret_stay_valid_and_get_a_note(tmp_path, name, text, 
     files, run = carried(tmp_path)
     assert load(files[name].decode()) == expected
     assert (run.notes, run.warnings) == ([f"masked what is private in {name}"], [])
+
+
+def test_an_empty_file_goes_along_only_where_a_glob_names_it(tmp_path):
+    Training(tmp_path).train(3)
+    age(write(tmp_path / "README.md", ""))
+    assert [carried(tmp_path, files=files)[0].get("README.md") for files in ("*.md", "auto")] == [b"", None]
 
 
 def test_a_link_to_the_folders_credentials_stays_behind(tmp_path):

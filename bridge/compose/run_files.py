@@ -63,7 +63,7 @@ class RunFiles:
                 elif number >= budget.files or total + size > budget.bytes:
                     reason = f"past the budget of {budget.files:,} files or {size_text(budget.bytes)}"
                     self._left_out.append(Ignored(name, reason, lost=True))
-                elif size:
+                elif size or files is chosen.named:
                     yield name, file, file.size - size
                     number, total = number + 1, total + size
 

@@ -24,6 +24,8 @@ HOLDS_A_SECRET, HOLDS_CREDENTIALS = "it holds a secret", "its name says that it 
 _BLOCK_BYTES, _OVERLAP_BYTES, _START_BYTES = 4 * limits.MIB, 8192, 4096
 _SMALL_BYTES = 64 << 10
 
+_OTHER_ARCHIVES = b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18"
+"""7z, RAR, Zstandard and LZ4."""
 _MARK_PRINTABLE = bytes(byte in b"\t\n\x1b" or 32 <= byte < 127 for byte in range(256))
 _SHORTEST_STRING = b"\1" * 8
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
@@ -59,6 +61,8 @@ class Screening:
         whole = io.BufferedReader(_Rejoined(start, stream))
         unpack = next((opener for magic, opener in COMPRESSED.items() if start.startswith(magic)), None)
         is_zip, is_tar = start.startswith(b"PK\x03\x04"), start[257:262] == b"ustar"
+        if start.startswith(_OTHER_ARCHIVES):
+            raise FormatError("it is packed in a way that cannot be checked for secrets; use zip or tar.gz")
         if not (unpack or is_zip or is_tar):
             return self._check_content(whole, name, start)
         limits.check(depth + 1, limits.ARCHIVE_DEPTH, "archives within archives")
