@@ -38,6 +38,8 @@ class TestHealth:
             ({"loss": [*SOUND, 0.3, 0, 0], "grad_norm": [*SOUND, NAN, NAN, NAN]}, ("grad_norm", 50)),
             ({"loss": [*SOUND, 0, 0], "eval_loss": [*SOUND, None, NAN]}, ("eval_loss", 50)),
             ({"loss": SOUND * 4, "grad_norm": SOUND + [INF] * 12}, ("grad_norm", 50)),
+            ({"eval_loss": [*SOUND, NAN, NAN]}, ("eval_loss", 50)),
+            ({"eval_loss": [NAN] * 4, "accuracy": SOUND}, None),
             ({"loss": [*SOUND, 0.4], "grad_norm": [*SOUND, INF]}, None),
             ({"loss": SOUND, "grad_norm": [INF] * 4}, None),
             ({"loss": [0.9, NAN, 0.6, 0.5]}, None),

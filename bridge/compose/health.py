@@ -22,6 +22,7 @@ def divergence_of(run: Run, checkpoints: Iterable[Entry]) -> Divergence | None:
     curves = [series for series in run.history.values() if not series.summary and len(series)]
     losses = [one for one in curves if hints.is_loss(one.key) and hints.direction(one.key) < 0]
     trained = [one for one in losses if hints.split_in(one.key) in (None, hints.TRAIN)]
+    trained = trained or [one for one in losses if np.isfinite(one.values).any()]  # a log of evaluations alone
     gradients = [one for one in curves if _is_a_gradient(one.key)]
     # The Trainer logs a loss that is not finite as 0.
     is_dead = bool(trained) and all(one.values[-1] == 0 or not np.isfinite(one.values[-1]) for one in trained)
