@@ -24,6 +24,7 @@ from tests import services
 from tests.helpers import (
     FIXTURES,
     PROJECT,
+    age,
     call,
     command,
     copy_fixture,
@@ -32,7 +33,9 @@ from tests.helpers import (
     mlflow_runs,
     read_one,
     spawn,
+    write,
 )
+from tests.saving import SAVED
 
 CASES = ["hf-finished", "lightning", "orbax-mesh", "safetensors-sharded", "torch-dcp", "fiddle"]
 
@@ -176,10 +179,11 @@ def test_the_rsync_recipe_leaves_the_weights_and_keeps_the_runs(tmp_path):
     cluster, laptop, sink = tmp_path / "cluster", tmp_path / "laptop", MemorySink()
     for case in CASES:
         copy_fixture(case, cluster / case)
+    age(write(cluster / "saved/train_loss.npy", SAVED["train_loss.npy"][0]))
+    age(write(cluster / "pickled/history.pt", SAVED["resnet.pkl"][0]))
     subprocess.run([PROJECT / "examples/copy_without_weights.sh", f"{cluster}/", laptop], check=True)
-    assert not [
-        path for path in laptop.rglob("*") if path.suffix in (".safetensors", ".distcp", ".pt") or path.name == "d"
-    ]
+    large = [one for one in laptop.rglob("*") if one.suffix in (".safetensors", ".distcp", ".pt") or one.name == "d"]
+    assert large == [laptop / "pickled/history.pt"]
     assert [(run.name, history(run), run.params, run.started, run.warnings) for run in bridge.read(laptop)] == [
         (run.name, history(run), run.params, run.started, []) for run in bridge.read(cluster)
     ]

@@ -13,8 +13,9 @@ class StepLog(Adapter):
 
     def read(self, file: File) -> Facts:
         points = defaultdict(list)
-        # What follows the last line break may be half-written.
-        for number, line in enumerate(file.read().decode(errors="replace").split("\n")[:-1], 1):
+        *lines, rest = file.read().decode(errors="replace").split("\n")
+        is_held_back = bool(rest) and file.may_grow  # what follows the last line break may be half-written
+        for number, line in enumerate([*lines, rest] if rest and not is_held_back else lines, 1):
             try:
                 step, *pairs = line.split()
                 for key, value in (pair.split("=") for pair in pairs):
@@ -22,4 +23,4 @@ class StepLog(Adapter):
             except ValueError:
                 raise FormatError(f"line {number} is not a step followed by key=value pairs") from None
         series = [Series.of(key, *zip(*pairs, strict=True)) for key, pairs in points.items()]
-        return Facts(format="steplog", series=series)
+        return Facts(format="steplog", series=series, growing=is_held_back)
