@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from bridge.model import Array, Attachment, Exit, Facts, Hardware, Ignored, Precision, Run, Series, Sharding
     from bridge.pages.differences import Differences
     from bridge.parsing.files import File
-    from bridge.sinks import Destination, Handover, Limits, NewRun, RemoteRun, Sink, Update
+    from bridge.sinks import Destination, Handover, Limits, Lineage, NewRun, RemoteRun, Sink, Update
 
 __all__ = [
     "Adapter",
@@ -46,6 +46,7 @@ __all__ = [
     "KeyDeletedError",
     "KeyTakenError",
     "Limits",
+    "Lineage",
     "NewRun",
     "Precision",
     "Refusal",

@@ -217,6 +217,6 @@ def test_the_advice_after_a_timeout_works_from_another_directory(tmp_path, stand
 def test_a_tracker_that_hangs_delays_a_death_by_the_timeout_and_its_password_is_not_shown(tmp_path, caplog):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         uri = f"http://me:{SECRET}@127.0.0.1:{listener.getsockname()[1]}"
-        with pytest.raises(ValueError, match="mine"), bridge.record(tmp_path, tracking_uri=uri, timeout=1):
+        with pytest.raises(ValueError, match="mine"), bridge.record(tmp_path, tracking_uri=uri, timeout="1s"):
             raise ValueError("mine")
     assert ("did not answer within 1 s" in caplog.text, SECRET in caplog.text) == (True, False)

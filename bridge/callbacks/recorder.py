@@ -24,6 +24,7 @@ from bridge.callbacks.surroundings import Surroundings, note_outputs
 from bridge.callbacks.wishes import Wishes, chosen_destination
 from bridge.commands import config
 from bridge.commands.keywords import CallbackKeywords
+from bridge.commands.options import Options
 from bridge.compose.figures import first_known
 from bridge.formats.record import TrainingRecord
 from bridge.model import Exit
@@ -87,7 +88,7 @@ class Recorder:
         """
         given = {**options} if to is AS_CONFIGURED else {**options, "to": to or ()}
         self._wishes = Wishes(config.from_python("sync", os.devnull, given, callback=True))
-        self._sync_on_save, self._timeout = sync_on_save, timeout
+        self._sync_on_save, self._timeout = sync_on_save, Options.parse("sync", os.devnull, timeout=timeout).timeout
         self._parent = parent and _absolute(os.fspath(parent))
         self._said: set[tuple[str, str]] = set()
 

@@ -228,7 +228,7 @@ class Sink(Protocol):
     ) -> Iterable[RemoteRun]:
         """The collection's runs, deleted ones too where the tracker lists them. Each has its values of `params`.
 
-        With `location`, only those whose tag `runbridge.location` (LOCATION_TAG) has that value.
+        With `location`, only those whose tag `runbridge.location` has that value.
         """
         ...
 
@@ -256,7 +256,7 @@ class Sink(Protocol):
         return []
 
     def find_sent_elsewhere(self, collection: str) -> Iterable[RemoteRun]:
-        """Optional: the runs of other collections that have a LOCATION_TAG, so that none is sent a second time."""
+        """Optional: the runs of other collections that have the tag `runbridge.location`, lest one be sent twice."""
         return []
 
     def file_names(self, run: RemoteRun) -> list[str]:
@@ -264,7 +264,10 @@ class Sink(Protocol):
         raise NotImplementedError
 
     def take_back(self, run: RemoteRun, going: Sequence[Series], staying: Mapping[str, Series]) -> None:
-        """Removes the points that `bridge.model.points.to_remove` selects, all or none. May be repeated."""
+        """Removes each point with the step and value of one in `going`, but for as many equal ones as `staying` has.
+
+        It removes all of them or none, and may be repeated.
+        """
         raise NotImplementedError
 
     def why_irreplaceable(self, run: RemoteRun) -> str | None:
