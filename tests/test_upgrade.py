@@ -84,8 +84,13 @@ def test_each_run_is_continued_and_nothing_is_doubled(tmp_path, real_release, tr
     # Release 1 left a NumPy array out of one run's size. The others only lack what later releases add.
     corrected = {"orbax-single"} if real_release.number == 1 else set()
     checked = spawn("verify", tmp_path, *trackers.arguments)
-    added_tags = "compute" if real_release.number == 2 else "compute|parameters|performance|restarts|sharding"
-    is_added = re.compile(rf"summary summary/\S+: missing|tags missing: ({added_tags})\b").match
+    additions = [r"summary summary/\S+: missing", r"tags missing: compute\."]
+    if real_release.number == 1:  # the sharding page shows the sizes that these tags add
+        additions += [
+            r"tags missing: (parameters|performance|restarts|sharding)\b",
+            "file sharding/report.html: changed",
+        ]
+    is_added = re.compile("|".join(additions)).match
     assert {result["name"] for result in checked.runs if not all(map(is_added, result["differences"]))} == corrected
     same = spawn("sync", tmp_path, *trackers.arguments)
     assert (same.status, ids(same.runs)) == (0, ids(before.runs))
