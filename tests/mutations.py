@@ -101,6 +101,10 @@ class Tracer:
         sys.settrace(self._on_call)
         threading.settrace(self._on_call)
 
+    def pytest_runtest_logreport(self, report):
+        if report.failed:  # pytest's own output is not shown
+            print(report.nodeid, report.longrepr, sep="\n", file=sys.stderr)
+
     def _on_call(self, frame, event, argument):
         name = frame.f_code.co_filename.rpartition("/bridge/")[2]
         return partial(self._on_line, name) if name in DECIDING else None
@@ -122,7 +126,7 @@ def passes(top, tests, mutant=None, plugins=()):
         sys.path.insert(0, folder)
         del sys.modules["tests"]
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        options = ["-x", "--tb=no", "-p", "no:cacheprovider", f"--basetemp={folder}/tmp"]
+        options = ["-x", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={folder}/tmp"]
         status = pytest.main([*options, "-m", "not service", *tests], list(plugins))
         assert status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERRUPTED), status
         return status == pytest.ExitCode.OK
