@@ -20,6 +20,10 @@ def table(path, steps, seed, key="loss", style=""):
     return write(path, f"step,{key}\n" + "".join(f"{step},{loss(step, seed):{style}}\n" for step in steps))
 
 
+def console(path, steps, seed, digits=4):
+    return write(path, "".join(f"step {step} loss={loss(step, seed):.{digits}f}\n" for step in steps))
+
+
 def events(folder, steps, seed, key="loss", started=START, delay=0):
     logged = [scalar(key, step, loss(step, seed), started + delay + number + 1) for number, step in enumerate(steps)]
     return write_events(folder, logged, started + delay)
@@ -33,13 +37,13 @@ def table_with_events(folder, seed):
 
 
 def console_with_table(folder, seed):
-    write(folder / "train.log", "".join(f"step {step} loss={loss(step, seed):.4f}\n" for step in STEPS))
+    console(folder / "train.log", STEPS, seed)
     table(folder / "metrics.csv", STEPS, seed)
     return 1
 
 
 def console_with_events(folder, seed):
-    write(folder / "train.log", "".join(f"step {step} loss={loss(step, seed):.4f}\n" for step in STEPS))
+    console(folder / "train.log", STEPS, seed)
     events(folder / "tb", STEPS, seed)
     return 1
 

@@ -15,8 +15,8 @@ from bridge.testing import MemorySink
 from bridge.testing.harness import Harness
 from tests.answers import CASES, RUNS
 from tests.effort import effort
-from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB, age, write
-from tests.layouts import LAYOUTS, STEPS, events, loss, table
+from tests.helpers import LIKE_A_SERVER, LIKE_MLFLOW, LIKE_WANDB, age
+from tests.layouts import LAYOUTS, STEPS, console, events, table
 
 
 def on_tracker(tracker):
@@ -81,7 +81,7 @@ def test_a_layout_in_any_order(layout, seed, data):
 @pytest.mark.parametrize("digits", [2, 4])
 @pytest.mark.parametrize("log", [lambda folder, *rest: table(folder / "metrics.csv", *rest), events])
 def test_a_log_that_is_saved_at_the_end_doubles_no_printed_point(tracker, tmp_path, log, digits, key):
-    age(write(tmp_path / "a/train.log", "".join(f"step {step} loss={loss(step, 1):.{digits}f}\n" for step in STEPS)))
+    age(console(tmp_path / "a/train.log", STEPS, 1, digits))
     tracker.sync()
     age(log(tmp_path / "a", STEPS, 1, key))
     tracker.sync(stale_after="30m")
