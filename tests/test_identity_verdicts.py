@@ -279,6 +279,12 @@ class TestACopy:
         assert lab.verdicts(copy) == [(Deleted, sent)]
         assert lab.verdicts(copy, force=True) == NEW
 
+    def test_of_a_run_that_was_purged_since_the_listing_is_new(self, lab, monkeypatch):
+        lab.send(lab.output(began=stores.BEGAN))
+        copy, listing = shutil.copytree(lab.folder / "a", lab.folder / "b"), lab.listing()
+        monkeypatch.setattr(lab.sink, "get_run", lambda *_: None)
+        assert lab.verdicts(copy, listing) == NEW
+
     def test_in_the_same_folder_is_another_run(self, lab):
         sent = lab.send(folder := lab.output(began=stores.BEGAN))
         assert lab.verdicts(folder, times=2) == [(Continues, sent), *NEW]
