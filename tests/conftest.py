@@ -2,6 +2,7 @@ import contextlib
 import functools
 import os
 import shutil
+import signal
 import uuid
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from tests.proxy import Proxy
 for name in [name for name in os.environ if name.startswith(("MLFLOW_", "WANDB_"))]:
     del os.environ[name]
 os.environ.update(services.OFFLINE)
+# A shell's background job ignores Ctrl-C, and so would each command that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
