@@ -23,7 +23,7 @@ from bridge.callbacks.sampling import MACHINE, Sampler
 from bridge.callbacks.surroundings import Surroundings, note_outputs
 from bridge.callbacks.wishes import Wishes, chosen_destination
 from bridge.commands import config
-from bridge.commands.keywords import CallbackKeywords
+from bridge.commands.keywords import CallbackKeywords, Duration
 from bridge.commands.options import Options
 from bridge.compose.figures import first_known
 from bridge.formats.record import TrainingRecord
@@ -77,7 +77,7 @@ class Recorder:
         to: Trackers = AS_CONFIGURED,
         *,
         sync_on_save: bool = False,
-        timeout: float = 60,
+        timeout: Duration = 60,
         parent: str | os.PathLike[str] | None = None,
         **options: Unpack[CallbackKeywords],
     ) -> None:

@@ -79,5 +79,5 @@ class CallbackKeywords(_Recording, _Params, total=False):
 
 class RecordKeywords(_Recording, total=False):
     sync_on_save: bool
-    timeout: float
+    timeout: Duration
     parent: str | os.PathLike[str] | None
