@@ -143,6 +143,16 @@ def test_a_last_line_without_a_break_counts_if_it_ends_as_the_row_before_does(tm
     assert (points(run, "lm loss"), run.notes) == (CURVE, [])
 
 
+@pytest.mark.parametrize("between", [" ", "\t", " | "])
+def test_so_does_the_last_row_of_a_printed_table(tmp_path, between):
+    curve = [(epoch, round(1 / epoch, 4)) for epoch in range(1, 9)]
+    table = "\n".join([f"epoch{between}loss", *(f"{epoch}{between}{value:.4f}" for epoch, value in curve)])
+    run = run_of(tmp_path / "whole", table)
+    assert (points(run, "loss"), run.notes) == (curve, [])
+    run = run_of(tmp_path / "cut", table[:-2])
+    assert (points(run, "loss"), "has no line break" in run.notes[0]) == (curve[:-1], True)
+
+
 @pytest.mark.parametrize("labelled", [True, False])
 def test_of_several_ranks_the_first_to_print_gives_the_curve(tmp_path, labelled):
     first, second = ([f"[rank{rank}]:" * labelled + row for row in rows(scale=1 + rank)] for rank in (0, 1))

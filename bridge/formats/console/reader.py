@@ -71,7 +71,7 @@ class Reader:
         self._opening: list[str] = []
         """The lines since the last row. If a job begins with the next, they may have its settings."""
         self._last_row = b""
-        """Its outline."""
+        """Its outline as it was printed, without the names that a table's header gives it."""
         grammars = [Patterns(log, patterns)] if patterns else [grammar(log) for grammar in frameworks.CONSOLES]
         self._rules = _RuleSet(
             [pair for one in grammars for pair in one.rules()],
@@ -135,7 +135,7 @@ class Reader:
         block = without_stamps(whole)
         log, lines, outlines = self.log, block.split("\n"), _outline(block).split(b"\n")
         stamped, bare = whole.split("\n") if len(block) < len(whole) else None, lines
-        counts = Counter(outlines)
+        counts, as_printed = Counter(outlines), outlines
         if may_name_a_secret(b"\n".join(counts).decode(errors="replace")):
             log.secrets.learn_from_text(block)
         if self.general and (named := self._tables.named(lines, outlines, counts)):
@@ -172,7 +172,7 @@ class Reader:
                 if log.has_taken_a_row:
                     if log.newly_begun:
                         self._add_settings(self._opening + lines[after_a_row:number])
-                    self._opening, self._last_row, after_a_row = [], outline, number + 1
+                    self._opening, self._last_row, after_a_row = [], as_printed[number], number + 1
                     is_general = outline in shaped and log.is_whole and not log.is_taken
                     if self.general and is_general and not (log.listeners or until()):
                         after_a_row += self.general.read_steady_rows(plain_lines(after_a_row))
