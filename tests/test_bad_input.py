@@ -35,6 +35,7 @@ from tests.helpers import (
     write,
     write_state,
 )
+from tests.saving import TRAINER_TABLE, notebook, printing, raising, showing
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 3771\n"
 RUN_FILES = {
@@ -295,6 +296,8 @@ def fuzz_samples():
     record = {"framework": "lightning", "started": 1.7e9, "rows": [{"step": 1, "time": 1.7e9, "values": {"loss": 1}}]}
     documents = {"a/training_info.json": {"training_config": {"lr": 1}, "job_info": job}, "a/runbridge.json": record}
     samples |= {name: json.dumps(document).encode() for name, document in documents.items()}
+    trained = printing("".join(f"Epoch {epoch}: loss {1 / epoch:.4f}\n" for epoch in range(1, 9)))
+    samples["a/train.ipynb"] = notebook([trained, raising("KeyboardInterrupt")], showing(TRAINER_TABLE)).encode()
     return samples | {"a/log_history.json": json.dumps(rows).encode(), "a/metrics.json": json.dumps(rows).encode()}
 
 
