@@ -153,6 +153,25 @@ def test_so_does_the_last_row_of_a_printed_table(tmp_path, between):
     assert (points(run, "loss"), "has no line break" in run.notes[0]) == (curve[:-1], True)
 
 
+def table_under(header):
+    return text(header, (f"{epoch} {1 / epoch:.4f} {2 / epoch:.4f}" for epoch in range(1, 9)))
+
+
+def test_a_table_whose_names_cannot_be_told_apart_is_named_with_the_cure(tmp_path):
+    cause, unclear = "5 words for 3 columns; put two spaces between its names", table_under("Epoch Train Loss Val Loss")
+    with pytest.raises(bridge.UsageError, match=cause):
+        run_of(tmp_path / "alone", unclear)
+    run = run_of(tmp_path / "beside other rows", text(rows()) + unclear)
+    assert (points(run, "loss"), cause in run.warnings[0]) == (CURVE, True)
+    run = run_of(tmp_path / "cured", table_under("Epoch  Train Loss  Val Loss"))
+    assert (list(run.metrics), run.warnings) == (["Train Loss", "Val Loss"], [])
+
+
+def test_a_short_first_row_does_not_make_a_header_unclear(tmp_path):
+    run = run_of(tmp_path, table_under("epoch loss val_loss\n0 1.5000"))
+    assert (len(points(run, "val_loss")), run.warnings) == (8, [])
+
+
 @pytest.mark.parametrize("labelled", [True, False])
 def test_of_several_ranks_the_first_to_print_gives_the_curve(tmp_path, labelled):
     first, second = ([f"[rank{rank}]:" * labelled + row for row in rows(scale=1 + rank)] for rank in (0, 1))

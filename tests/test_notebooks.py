@@ -127,3 +127,11 @@ def test_the_trainers_rows_do_not_take_their_steps_from_a_bar_in_another_stream(
     totals = {"train_runtime": 4.9412, "train_steps_per_second": 20.238, "train_loss": 2.5, "epoch": 2.0}
     (run,) = runs_of(tmp_path, [*outputs, printing(f"{totals}\n")])
     assert points(run, "loss") == [(25 * number, loss(number)) for number in (1, 2, 3, 4)]
+
+
+def test_a_table_whose_names_cannot_be_told_apart_is_named_whatever_cell_follows(tmp_path):
+    table = printing(text("Epoch Train Loss", (f"{n} {loss(n):.3f}" for n in TEN)))
+    with pytest.raises(bridge.UsageError, match="3 words for 2 columns"):
+        runs_of(tmp_path, table, printing("done\n"))
+    (run,) = runs_of(tmp_path, table, rows(2))
+    assert "3 words for 2 columns" in run.warnings[0]

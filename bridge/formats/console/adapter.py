@@ -132,7 +132,8 @@ def unread_history(reader: Reader) -> Refusal | None:
     """For a text that gave no run."""
     unread = sum((job.unread for job in reader.log.jobs), Counter[str]())
     if not unread:
-        return None
+        why = reader.why_a_table_is_unread()
+        return Refusal(why, lost=True) if why else None
     first, lines = unread.most_common(1)[0]
     what = f"{lines:,} lines like {first} have a rising counter, but no loss or score"
     return Refusal(f"{what}; if they are a training's, name the file with --include", lost=True)
@@ -164,6 +165,8 @@ def jobs_of(reader: Reader, file: File) -> list[Facts]:
     last.info.is_live = not has_ended and time.time() - file.modified < LONGEST_SILENCE_SECONDS
     if reader.ends_in_a_cut_row and not file.fresh:
         last.facts.notes.append(f"left out the last line of {file.name}, which has no line break and may lack digits")
+    if why := reader.why_a_table_is_unread():
+        last.facts.warnings.append(f"left out some rows, as {why}")
     if log.is_full:
         last.facts.warnings.append(f"left out the rest, which is {limits.past(limits.CONSOLE_JOBS, 'jobs')}")
     return jobs

@@ -32,6 +32,15 @@ class PrintedTables:
         """Of the block before."""
         self._box: list[str] = []
         self._section = ""
+        self._unclear: dict[_Layout, int] = {}
+        """Headers with more words than the row below has numbers, and how many it has."""
+
+    def why_unread(self) -> str | None:
+        """Where single spaces part both the columns and the words of a name, nothing says which is which."""
+        for (delimiter, words), numbers in self._unclear.items():
+            if (delimiter, words) not in self._headers:
+                return f"a table's header has {words} words for {numbers} columns; put two spaces between its names"
+        return None
 
     def named(self, lines: list[str], outlines: list[bytes], distinct: Collection[bytes]) -> list[str] | None:
         """A block's lines, with names in the rows of its tables. None where it has none."""
@@ -61,7 +70,14 @@ class PrintedTables:
             elif _CELL.fullmatch(cell) and len(self._box) < _LONGEST_LINE:
                 self._box.append(f"{self._section if indent else ''}{name}{NAME_ENDS}{cell}{CELL_ENDS}")
             return ""
+        if above and all(map(_CELL.fullmatch, cells := text.split())):
+            self._note_if_unclear(_parts(above[-1])[1].lstrip("# ").strip(), len(cells))
         return line
+
+    def _note_if_unclear(self, header: str, numbers: int) -> None:
+        words = header.split(" ")
+        if 1 < numbers < len(words) and (" ", len(words)) in _headers_in(header) and any(map(hints.is_measure, words)):
+            self._unclear[" ", len(words)] = numbers
 
     def _row(self, text: str, above: list[str]) -> str | None:
         """A header just above it goes before those of earlier tables."""

@@ -68,6 +68,7 @@ class Reader:
         """That of a last row which may not be final."""
         self.ends_in_a_cut_row = False
         self._lines, self._tables = CleanLines(), PrintedTables()
+        self._why_an_earlier_table_is_unread: str | None = None
         self._opening: list[str] = []
         """The lines since the last row. If a job begins with the next, they may have its settings."""
         self._last_row = b""
@@ -83,6 +84,9 @@ class Reader:
 
     def has_seen_a_training(self) -> bool:
         return any(job.has_trained() for job in self.log.jobs)
+
+    def why_a_table_is_unread(self) -> str | None:
+        return self._why_an_earlier_table_is_unread or self._tables.why_unread()
 
     def feed(self, block: bytes) -> None:
         if not self.log.is_full:
@@ -112,7 +116,7 @@ class Reader:
     def read_apart(self, text: str, expectation: Expectation, where: str) -> None:
         """For a text whose shapes and counters have nothing to do with those before it, as a notebook's cell."""
         self.log.may_begin()
-        self._tables = PrintedTables()
+        self._why_an_earlier_table_is_unread, self._tables = self.why_a_table_is_unread(), PrintedTables()
         if self.general:
             self.general.start_afresh(Survey(expectation, self._known_rows, where))
         if not self.log.is_full:
