@@ -357,6 +357,14 @@ def test_a_folder_without_its_log_gives_its_results_and_is_the_same_run_once_tha
     assert (later.action, later.run_id, later.points_sent) == ("updated", first.run_id, 12)
 
 
+def test_a_folder_without_its_log_says_how_to_get_the_printed_rows(tmp_path):
+    files = tmp_path / "wandb/offline-run-20231114_000000-abcd1234/files"
+    write(files / "wandb-summary.json", {"test": 0.5, "_step": 11})
+    console = write(files / "output.log", "".join(f"Epoch {n}: loss {1 / 2**n:.5f}\n" for n in range(1, 6)))
+    assert "give output.log as PATH" in read_one(tmp_path).notes[1]
+    assert history(read_one(console)) == {"loss": [(n, 1 / 2**n) for n in range(1, 6)]}
+
+
 def test_a_folder_from_before_the_log(tmp_path):
     folder = tmp_path / "wandb/dryrun-20191220_140406-old12345"
     write_lines(

@@ -160,8 +160,10 @@ def _media(starts: Sequence[Start], results: dict[str, tuple[int, Logged]], hist
 
 def _report_left_out(run: Run, starts: Sequence[Start], media: LoggedMedia) -> None:
     run.warnings += [warning for start in starts for warning in start.warnings]
-    if not all(start.has_history_file for start in starts):
+    if lacking := [start for start in starts if not start.has_history_file]:
         run.notes.append("a folder of this run lacks its history, which W&B keeps only in run-<id>.wandb")
+        if any(start.console for start in lacking):
+            run.notes.append(f"if that file is lost, give {side_files.CONSOLE} as PATH to get the rows that it printed")
     run.notes += abandoned_notes(run.abandoned)
     run.notes += columns.not_numbers_warnings({key for start in starts for key in start.rows.not_numbers})
     if media.absent:
